@@ -1,0 +1,42 @@
+cmake_minimum_required(VERSION 3.22)
+project(onnxweld VERSION 0.1.0 DESCRIPTION "An ONNX engine for CPUs" LANGUAGES CXX)
+
+option(ONNXWELD_LIBRARY "Build and install the C++ library" ON)
+option(ONNXWELD_PYTHON "Build the Python extension" OFF)
+option(ONNXWELD_TESTS "Build the C++ tests" OFF)
+option(ONNXWELD_WARNINGS_AS_ERRORS "Stop at a compiler warning" OFF)
+set(ONNXWELD_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
+
+if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
+endif()
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+
+include(cmake/compiler.cmake)
+include(cmake/dependencies.cmake)
+
+# Operators register themselves, so the engine is a set of objects: a static library would drop them as unused.
+file(GLOB_RECURSE engine_sources CONFIGURE_DEPENDS src/*.cpp)
+add_library(onnxweld_engine OBJECT ${engine_sources})
+target_include_directories(onnxweld_engine PUBLIC include src)
+target_compile_definitions(onnxweld_engine PUBLIC ONNXWELD_VERSION="${PROJECT_VERSION}")
+target_link_libraries(onnxweld_engine PUBLIC onnxweld_options onnxweld_dependencies)
+
+file(GLOB_RECURSE kernel_sources CONFIGURE_DEPENDS src/kernels/*.cpp)
+set_source_files_properties(${kernel_sources} PROPERTIES COMPILE_OPTIONS $<$<NOT:$<CONFIG:Debug>>:-O3>)
+
+if(ONNXWELD_LIBRARY)
+  include(cmake/library.cmake)
+endif()
+if(ONNXWELD_PYTHON)
+  add_subdirectory(python)
+endif()
+if(ONNXWELD_TESTS)
+  enable_testing()
+  add_subdirectory(tests/cpp)
+endif()

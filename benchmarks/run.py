@@ -1,0 +1,183 @@
+"""Time onnxweld against onnxruntime on the reference workloads, and print the ratios.
+
+Both run in this process, on the same number of threads, through their ordinary Python calls, after their results are
+checked to agree. Rounds alternate between the two, and each figure is the median round.
+"""
+
+from __future__ import annotations
+
+import argparse
+import itertools
+import statistics
+import time
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import onnxruntime
+
+import onnxweld
+import workloads
+from onnxweld._cli.terminal import duration, print_table
+
+ROUNDS = 15
+ROUND_SECONDS = 0.02
+#: onnxruntime's threads spin for a while after a call, and would take a core from whoever is timed next.
+SPIN_SECONDS = 0.15
+#: Small batches rotate through this many rows, since one repeated row would train the branch predictor.
+ROTATED_ROWS = 1000
+
+#: Makes a number of calls.
+Caller = Callable[[int], None]
+
+
+@dataclass
+class Result:
+    """Seconds a call, for one case."""
+
+    name: str
+    size: int
+    ours: float
+    theirs: float
+
+    @property
+    def ratio(self) -> float:
+        """How many times faster onnxweld is."""
+        return self.theirs / self.ours
+
+
+def open_peer(model: bytes, threads: int) -> onnxruntime.InferenceSession:
+    """Load a model in onnxruntime, with its default optimisations."""
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads
+    options.log_severity_level = 3
+    return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+
+
+def check_agreement(ours: Sequence[Any], theirs: Sequence[Any]) -> None:
+    """Stop unless results agree within 1e-4 of the largest. Sums of a million float32 differ that much by order."""
+    for got, expected in zip(ours, theirs, strict=True):
+        if isinstance(expected, list):
+            got, expected = (np.array([list(row.values()) for row in rows]) for rows in (got, expected))
+        np.testing.assert_allclose(got, expected, rtol=0, atol=1e-4 * np.abs(expected).max(), strict=True)
+
+
+def race(ours: Caller, theirs: Caller, threads: int) -> tuple[float, float]:
+    """Give the median seconds a call of each."""
+
+    def seconds_a_call(caller: Caller, calls: int) -> float:
+        start = time.perf_counter()
+        caller(calls)
+        return (time.perf_counter() - start) / calls
+
+    def calls_in_round(caller: Caller) -> int:
+        caller(2)
+        calls = 1
+        while (seconds := seconds_a_call(caller, calls)) * calls < ROUND_SECONDS / 4:
+            calls *= 4
+        return max(1, round(ROUND_SECONDS / seconds))
+
+    sides = [(caller, calls_in_round(caller), list[float]()) for caller in (ours, theirs)]
+    for _ in range(ROUNDS):
+        time.sleep(SPIN_SECONDS if threads > 1 else 0)
+        for caller, calls, rounds in sides:
+            rounds.append(seconds_a_call(caller, calls))
+    return statistics.median(sides[0][2]), statistics.median(sides[1][2])
+
+
+def running(session: Any, batches: list[workloads.Feeds]) -> Caller:
+    """Call `run` on each batch in turn."""
+    rotation = itertools.cycle(batches)
+
+    def call(times: int) -> None:
+        for feeds in itertools.islice(rotation, times):
+            session.run(None, feeds)
+
+    return call
+
+
+def batches_of(suite: str, workload: workloads.Workload, size: int) -> list[workloads.Feeds]:
+    """Give the inputs to rotate through."""
+    count = max(1, ROTATED_ROWS // size) if suite == "tabular" else 1
+    feeds = workload.feeds(size * count)
+    if count == 1:
+        return [feeds]
+    return [{name: x[i * size : (i + 1) * size].copy() for name, x in feeds.items()} for i in range(count)]
+
+
+def time_runs(suite: str, workload: workloads.Workload, threads: int) -> Iterator[Result]:
+    """Time `run` at each of a workload's sizes."""
+    model = workload.model.SerializeToString()
+    ours, theirs = onnxweld.InferenceSession(model, threads=threads), open_peer(model, threads)
+    for size in workload.sizes:
+        batches = batches_of(suite, workload, size)
+        check_agreement(ours.run(None, batches[0]), theirs.run(None, batches[0]))
+        yield Result(workload.name, size, *race(running(ours, batches), running(theirs, batches), threads))
+
+
+def time_bound(workload: workloads.Workload, threads: int) -> Result:
+    """Time a bound call on one row against `run_with_iobinding`, with the outputs allocated ahead on both sides."""
+    model, feeds = workload.model.SerializeToString(), workload.feeds(1)
+    binding = onnxweld.InferenceSession(model, threads=threads).bind(feeds)
+    peer = open_peer(model, threads)
+    peer_binding = peer.io_binding()
+    peer_outputs = {name: np.empty_like(array) for name, array in binding.outputs.items()}
+    for name, array in feeds.items():
+        peer_binding.bind_cpu_input(name, array)
+    for name, array in peer_outputs.items():
+        peer_binding.bind_output(name, "cpu", 0, array.dtype, array.shape, array.ctypes.data)
+
+    def ours(times: int) -> None:
+        for _ in range(times):
+            binding.run()
+
+    def theirs(times: int) -> None:
+        for _ in range(times):
+            peer.run_with_iobinding(peer_binding)
+
+    ours(1)
+    theirs(1)
+    check_agreement(list(binding.outputs.values()), list(peer_outputs.values()))
+    return Result(f"{workload.name}, bound", 1, *race(ours, theirs, threads))
+
+
+def run_suite(suite: str, only: list[str], threads: int) -> None:
+    """Time a suite, and print its table."""
+    results, bound, refused = list[Result](), list[Result](), []
+    for workload in workloads.SUITES[suite]():
+        if only and workload.name not in only:
+            continue
+        try:
+            results += time_runs(suite, workload, threads)
+        except onnxweld.UnsupportedError as error:
+            refused.append(f"{workload.name}: {error}")
+        if workload.name == "axpy":
+            bound.append(time_bound(workload, threads))
+    print(f"\n{suite}, {threads} thread{'s' * (threads > 1)}, onnxruntime {onnxruntime.__version__}\n")
+    columns = ["workload", "size", "onnxweld", "onnxruntime", "ratio"]
+    rows = [[r.name, f"{r.size:,}", duration(r.ours), duration(r.theirs), f"{r.ratio:.2f}x"] for r in results + bound]
+    print_table(columns, rows, right=columns[1:])
+    if ratios := [result.ratio for result in results]:
+        print(f"\n{len(ratios)} cases of `run`: geometric mean {statistics.geometric_mean(ratios):.2f}x, least {min(ratios):.2f}x")
+    for line in refused:
+        print(f"not run: {line}")
+
+
+def main() -> None:
+    """Run the suites named on the command line."""
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("suites", nargs="*", metavar="suite", help=f"of {', '.join(workloads.SUITES)} (default: all)")
+    parser.add_argument("--only", action="append", default=[], metavar="WORKLOAD")
+    parser.add_argument("--threads", type=int, default=1)
+    options = parser.parse_args()
+    if unknown := set(options.suites) - set(workloads.SUITES):
+        parser.error(f"there is no suite '{unknown.pop()}'")
+    warnings.simplefilter("ignore")
+    for suite in options.suites or workloads.SUITES:
+        run_suite(suite, options.only, options.threads)
+
+
+if __name__ == "__main__":
+    main()

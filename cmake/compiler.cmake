@@ -1,0 +1,27 @@
+# How all of the project's own code is compiled: the target onnxweld_options.
+
+find_program(CCACHE ccache)
+if(CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
+  set(CMAKE_CXX_COMPILER_LAUNCHER ${CCACHE})
+endif()
+
+add_library(onnxweld_options INTERFACE)
+target_compile_options(onnxweld_options INTERFACE
+  -Wall -Wextra -Wshadow -Wno-missing-field-initializers
+  $<$<BOOL:${ONNXWELD_WARNINGS_AS_ERRORS}>:-Werror>
+  # Only the kernels gain from -O3, and they ask for it.
+  $<$<CONFIG:Release>:-O2>
+  # These three let loops vectorise, and change no result. A multiply and an add are fused only where the code says so.
+  -fno-math-errno -fno-trapping-math -ffp-contract=off
+  -fno-semantic-interposition)
+
+if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 13)
+  # GCC 12 raises this inside std::string's own operator+.
+  target_compile_options(onnxweld_options INTERFACE -Wno-restrict)
+endif()
+
+if(ONNXWELD_SANITIZE)
+  target_compile_options(onnxweld_options INTERFACE
+    -fsanitize=${ONNXWELD_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
+  target_link_options(onnxweld_options INTERFACE -fsanitize=${ONNXWELD_SANITIZE})
+endif()

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <exception>
+#include <string>
+#include <string_view>
+#include <utility>
+
+namespace onnxweld {
+
+/// The base of every error that onnxweld raises.
+class Error : public std::exception {
+  public:
+    explicit Error(std::string message) : message_(std::move(message)) {}
+
+    const char* what() const noexcept override { return message_.c_str(); }
+
+    /// Says where the error happened, ahead of what it already says.
+    void add_context(std::string_view context) { message_.insert(0, std::string(context) + ": "); }
+
+  private:
+    std::string message_;
+};
+
+/// The model is unreadable or breaks ONNX's rules.
+class ModelError : public Error {
+  public:
+    using Error::Error;
+};
+
+/// The model is fine, but what the caller gave it is not.
+class InputError : public Error {
+  public:
+    using Error::Error;
+};
+
+/// The model is valid ONNX that onnxweld cannot run.
+class UnsupportedError : public Error {
+  public:
+    using Error::Error;
+};
+
+}  // namespace onnxweld

@@ -1,0 +1,8 @@
+// The whole public API.
+#pragma once
+
+#include "onnxweld/error.h"
+#include "onnxweld/expr.h"
+#include "onnxweld/model.h"
+#include "onnxweld/profile.h"
+#include "onnxweld/session.h"

@@ -1,0 +1,77 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "onnxweld/datum.h"
+#include "onnxweld/model.h"
+#include "onnxweld/signature.h"
+
+namespace onnxweld {
+
+struct SessionOptions {
+    /// The most threads that one call uses. 0 means every CPU that the process may use.
+    int threads = 0;
+
+    /// Otherwise the graph runs node by node, as written.
+    bool optimize = true;
+};
+
+using Feeds = std::map<std::string, Datum>;
+
+class Engine;
+
+/// Inputs and outputs at fixed addresses, so that a run does no look-up and no allocation. One thread at a time.
+///
+/// A run overwrites the outputs. Its results are as if all inputs were read first, even where an output is an input.
+class Binding {
+  public:
+    ~Binding();
+    Binding(Binding&&) noexcept;
+    Binding& operator=(Binding&&) noexcept;
+
+    void run();
+
+    /// Every output of the model, by name. One whose size depends on the data is there only after a run.
+    const Feeds& outputs() const;
+
+    /// Replaces some inputs or outputs. If that raises InputError, the binding is as it was.
+    void rebind(const Feeds& inputs, const std::map<std::string, Tensor>& outputs = {});
+
+  private:
+    friend struct SessionAccess;
+    friend class Session;
+    struct State;
+
+    explicit Binding(std::shared_ptr<const Engine> engine);
+
+    std::unique_ptr<State> state_;
+};
+
+/// A model that is ready to run. Calls from many threads at once are safe, and a failed one leaves it as it was.
+class Session {
+  public:
+    /// Raises UnsupportedError, naming them all, if the model has operators that cannot be run.
+    explicit Session(const Model& model, SessionOptions options = {});
+
+    const std::vector<Port>& inputs() const;
+    const std::vector<Port>& outputs() const;
+
+    /// The inputs that have a default, and need not be fed.
+    const std::vector<Port>& parameters() const;
+
+    /// The values named in `outputs`, which may be any of the graph's; by default its outputs. Results own their memory.
+    std::vector<Datum> run(const Feeds& feeds, const std::vector<std::string>& outputs = {}) const;
+
+    /// Outputs that are left out are allocated once. The caller keeps borrowed memory alive.
+    Binding bind(const Feeds& inputs, const std::map<std::string, Tensor>& outputs = {}) const;
+
+  private:
+    friend struct SessionAccess;
+
+    std::shared_ptr<const Engine> engine_;
+};
+
+}  // namespace onnxweld

@@ -1,0 +1,49 @@
+#define ONNXWELD_DEFINE_NUMPY_API
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
+#include <nanobind/stl/vector.h>
+
+#include "convert.h"
+#include "kernels/simd.h"
+#include "python_session.h"
+
+namespace onnxweld::python {
+namespace {
+
+void raise_as(const char* class_name, const Error& error) {
+    const nb::object kind = nb::module_::import_("onnxweld._errors").attr(class_name);
+    PyErr_SetObject(kind.ptr(), to_str(error.what()).ptr());
+}
+
+void translate(const std::exception_ptr& raised, void* /*payload*/) {
+    try {
+        std::rethrow_exception(raised);
+    } catch (const ModelError& error) {
+        raise_as("ModelError", error);
+    } catch (const InputError& error) {
+        raise_as("InputError", error);
+    } catch (const UnsupportedError& error) {
+        raise_as("UnsupportedError", error);
+    }
+}
+
+void bind_all(nb::module_& module) {
+    if (_import_array() < 0) throw nb::python_error();
+    nb::register_exception_translator(translate);
+    nb::set_leak_warnings(false);  // A session in a user's global variable is no leak.
+    module.attr("version") = ONNXWELD_VERSION;
+    module.def("simd_targets", &simd_targets);
+    module.def("simd_target", &simd_target);
+    module.def("use_simd_target", &use_simd_target);
+    bind_model(module);
+    bind_session(module);
+    bind_binding(module);
+    bind_profile(module);
+}
+
+}  // namespace
+}  // namespace onnxweld::python
+
+NB_MODULE(_core, module) {
+    onnxweld::python::bind_all(module);
+}

@@ -1,0 +1,51 @@
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "numpy_api.h"
+#include "runtime/access.h"
+#include "runtime/engine.h"
+
+namespace onnxweld::python {
+
+/// A call of more cycles than this, about 10 microseconds, lets other Python threads run. For a shorter one, giving up
+/// the interpreter's lock and waiting to get it back would cost more than the call.
+constexpr double kLongCallCycles = 30'000;
+
+/// A Session, with a call path that compares names by identity and wraps nothing that it need not.
+class PythonSession {
+  public:
+    explicit PythonSession(Session session) : session_(std::move(session)), engine_(SessionAccess::engine(session_)) {}
+
+    const Session& session() const { return session_; }
+
+    nb::object run(nb::handle output_names, nb::handle feeds);
+
+    /// Feeds that keep alive whatever they refer to.
+    Feeds convert(nb::handle feeds) const;
+
+  private:
+    /// A request, with its names as Python strings.
+    struct Signature {
+        std::shared_ptr<const Request> request;
+        std::vector<nb::object> outputs;
+        std::vector<nb::object> inputs;  ///< Null for an optional one that is not fed.
+        size_t fed = 0;
+    };
+
+    std::shared_ptr<const Signature> signature_for(nb::handle output_names, nb::handle feeds, std::span<nb::object> values);
+    std::shared_ptr<const Signature> make_signature(nb::handle output_names, nb::handle feeds) const;
+    nb::object run_direct(const Plan& plan, std::span<const Datum> inputs) const;
+
+    Session session_;
+    const Engine& engine_;
+    std::vector<std::shared_ptr<const Signature>> signatures_;  ///< Guarded by the interpreter's lock.
+};
+
+void bind_session(nb::module_& module);
+void bind_binding(nb::module_& module);
+void bind_model(nb::module_& module);
+void bind_profile(nb::module_& module);
+
+}  // namespace onnxweld::python

@@ -1,0 +1,194 @@
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include <array>
+#include <memory_resource>
+
+#include "base/dtypes.h"
+#include "base/thread_pool.h"
+#include "convert.h"
+#include "python_session.h"
+
+namespace onnxweld::python {
+namespace {
+
+constexpr size_t kMostSignatures = 16;
+
+// numpy keeps a cache of blocks below this size. Larger outputs come from the engine, aligned and recycled.
+constexpr size_t kSmallOutputBytes = 1024;
+
+/// Memory on the stack for a call's short lists, with the heap behind it for a model of many inputs.
+class CallMemory {
+  public:
+    template <class T>
+    std::pmr::vector<T> list(size_t capacity) {
+        std::pmr::vector<T> made(&resource_);
+        made.reserve(capacity);
+        return made;
+    }
+
+  private:
+    alignas(std::max_align_t) std::array<std::byte, 4096> buffer_;
+    std::pmr::monotonic_buffer_resource resource_{buffer_.data(), buffer_.size(), std::pmr::new_delete_resource()};
+};
+
+std::vector<std::string> names_in(nb::handle names, std::string_view what) {
+    std::vector<std::string> found;
+    if (names.is_none()) return found;
+    if (nb::isinstance<nb::str>(names) || !nb::hasattr(names, "__iter__")) {
+        fail<InputError>("{} must be a list, not {}", what, nb::inst_name(names).c_str());
+    }
+    for (const nb::handle name : names) {
+        if (!nb::try_cast(name, found.emplace_back())) fail<InputError>("{} must be strings, not {}", what, nb::repr(name).c_str());
+    }
+    return found;
+}
+
+bool are_same_names(const std::vector<nb::object>& known, nb::handle given) {
+    if (given.is_none()) return known.empty();
+    if (!PyList_CheckExact(given.ptr()) || PyList_GET_SIZE(given.ptr()) != std::ssize(known)) return false;
+    for (size_t i = 0; i < known.size(); ++i) {
+        PyObject* name = PyList_GET_ITEM(given.ptr(), i);
+        if (name != known[i].ptr() && (!PyUnicode_Check(name) || PyUnicode_Compare(name, known[i].ptr()) != 0)) return false;
+    }
+    return true;
+}
+
+nb::object interned(const std::string& name) {
+    PyObject* string = to_str(name).release().ptr();
+    PyUnicode_InternInPlace(&string);
+    return nb::steal(string);
+}
+
+nb::object as_dict(nb::handle feeds) {
+    return PyDict_Check(feeds.ptr()) ? nb::borrow(feeds) : nb::module_::import_("onnxweld._feeds").attr("as_dict")(feeds);
+}
+
+}  // namespace
+
+std::shared_ptr<const PythonSession::Signature> PythonSession::make_signature(nb::handle output_names, nb::handle feeds) const {
+    const std::vector<std::string> outputs = names_in(output_names, "the output names");
+    const std::vector<std::string> fed = names_in(feeds, "the input names");
+    Signature signature{engine_.request(outputs, fed), {}, {}, fed.size()};
+    for (const std::string& name : outputs) signature.outputs.push_back(interned(name));
+    for (const Port& port : signature.request->inputs) {
+        signature.inputs.push_back(std::ranges::count(fed, port.name) > 0 ? interned(port.name) : nb::object());
+    }
+    return std::make_shared<const Signature>(std::move(signature));
+}
+
+/// Also fills `values` with what is fed to each of the request's inputs.
+std::shared_ptr<const PythonSession::Signature> PythonSession::signature_for(nb::handle output_names, nb::handle feeds,
+                                                                             std::span<nb::object> values) {
+    const auto look_up_inputs = [&](const Signature& signature) {
+        for (size_t i = 0; i < signature.inputs.size(); ++i) {
+            values[i] = nb::borrow(signature.inputs[i] ? PyDict_GetItem(feeds.ptr(), signature.inputs[i].ptr()) : Py_None);
+            if (!values[i]) return false;
+        }
+        return true;
+    };
+    const auto fed = static_cast<size_t>(PyDict_GET_SIZE(feeds.ptr()));
+    for (const auto& signature : signatures_) {
+        if (signature->fed == fed && are_same_names(signature->outputs, output_names) && look_up_inputs(*signature)) return signature;
+    }
+    std::shared_ptr<const Signature> made = make_signature(output_names, feeds);
+    if (!look_up_inputs(*made)) fail<InputError>("the inputs changed while they were being read");
+    std::erase_if(signatures_, [&](const auto& signature) { return signature->request == made->request && signature->fed == fed; });
+    if (signatures_.size() == kMostSignatures) signatures_.pop_back();
+    signatures_.insert(signatures_.begin(), made);
+    return made;
+}
+
+nb::object PythonSession::run(nb::handle output_names, nb::handle feeds) {
+    if (!PyDict_Check(feeds.ptr())) return run(output_names, as_dict(feeds));
+    CallMemory memory;
+    const size_t most_inputs = engine_.inputs().size() + engine_.parameters().size();
+    auto values = memory.list<nb::object>(most_inputs);
+    values.resize(most_inputs);
+    const std::shared_ptr<const Signature> signature = signature_for(output_names, feeds, values);
+    const Request& request = *signature->request;
+
+    auto inputs = memory.list<Datum>(request.inputs.size());
+    for (size_t i = 0; i < request.inputs.size(); ++i) {
+        const DType dtype = dtype_if_usable(values[i]);
+        if (dtype != DType::Undefined) {
+            inputs.emplace_back(borrow(values[i], dtype));
+        } else {
+            inputs.push_back(to_datum(values[i], request.inputs[i]));
+        }
+    }
+    std::shared_ptr<const Plan> plan = request.program.find_plan(inputs);
+    if (!plan) {
+        const nb::gil_scoped_release unlocked;
+        plan = request.plan_for(inputs);
+    }
+    if (plan->structure->is_direct) return run_direct(*plan, inputs);
+
+    std::vector<Datum> results;
+    {
+        const nb::gil_scoped_release unlocked;
+        results = engine_.run(request, {inputs.begin(), inputs.end()});
+    }
+    return to_python(std::move(results));
+}
+
+nb::object PythonSession::run_direct(const Plan& plan, std::span<const Datum> inputs) const {
+    CallMemory memory;
+    auto terminals = memory.list<void*>(inputs.size() + plan.outputs.size());
+    for (const Datum& input : inputs) terminals.push_back(input.tensor().data());
+    nb::object results = nb::steal(PyList_New(std::ssize(plan.outputs)));
+    std::pmr::vector<std::pair<size_t, Tensor>> converted_later(terminals.get_allocator());
+    for (size_t i = 0; i < plan.outputs.size(); ++i) {
+        const auto& [dtype, shape] = plan.outputs[i];
+        if (is_native(dtype) && static_cast<size_t>(shape.count()) < kSmallOutputBytes / size_of(dtype)) {
+            PyObject* array = new_array(dtype, shape).release().ptr();
+            PyList_SET_ITEM(results.ptr(), i, array);
+            terminals.push_back(PyArray_DATA(reinterpret_cast<PyArrayObject*>(array)));
+        } else {
+            terminals.push_back(converted_later.emplace_back(i, Tensor(dtype, shape)).second.data());
+        }
+    }
+    const ThreadBudget budget(engine_.threads());
+    if (plan.cycles < kLongCallCycles) {
+        plan.run(terminals.data());
+    } else {
+        const nb::gil_scoped_release unlocked;
+        plan.run(terminals.data());
+    }
+    for (auto& [i, tensor] : converted_later) PyList_SET_ITEM(results.ptr(), i, to_python(std::move(tensor)).release().ptr());
+    return results;
+}
+
+Feeds PythonSession::convert(nb::handle feeds) const {
+    const nb::object dict = as_dict(feeds);
+    Feeds converted;
+    for (const Port& port : engine_.request({}, names_in(dict, "the input names"))->inputs) {
+        if (PyObject* value = PyDict_GetItem(dict.ptr(), to_str(port.name).ptr())) converted[port.name] = to_datum(value, port);
+    }
+    return converted;
+}
+
+void bind_session(nb::module_& module) {
+    using namespace nb::literals;
+    nb::class_<PythonSession>(module, "Session")
+        .def(
+            "__init__",
+            [](PythonSession* self, const Model& model, int threads, bool optimize) {
+                const nb::gil_scoped_release unlocked;
+                new (self) PythonSession(Session(model, {threads, optimize}));
+            },
+            "model"_a, "threads"_a, "optimize"_a)
+        .def(
+            "run", [](PythonSession& self, nb::handle names, nb::handle feeds, nb::handle /*options*/) { return self.run(names, feeds); },
+            "output_names"_a.none(), "input_feed"_a.none(), "run_options"_a.none() = nb::none(),
+            "Runs the model, and gives a list of the values named, which may be any in the graph; None means its outputs.")
+        .def_prop_ro("_inputs", [](const PythonSession& self) { return self.session().inputs(); })
+        .def_prop_ro("_outputs", [](const PythonSession& self) { return self.session().outputs(); })
+        .def_prop_ro("_parameters", [](const PythonSession& self) { return self.session().parameters(); })
+        .def("_cache_sizes", [](const PythonSession& self) {
+            const Program& program = SessionAccess::engine(self.session()).usual_request()->program;
+            return nb::make_tuple(program.structure_count(), program.plan_count());
+        });
+}
+
+}  // namespace onnxweld::python

@@ -1,0 +1,98 @@
+"""The arguments that name a model and its inputs."""
+
+from __future__ import annotations
+
+import argparse
+import zipfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from onnxweld import InferenceSession, InputError
+from onnxweld._sample_inputs import sample_inputs
+
+Arrays = dict[str, NDArray[Any]]
+
+
+def count(text: str) -> int:
+    """Parse an argument that must be a whole number from 1 on."""
+    if not text.isdecimal() or not 0 < int(text) < 2**31:
+        raise argparse.ArgumentTypeError(f"expected a whole number from 1 on, got '{text}'")
+    return int(text)
+
+
+def _dim(text: str) -> tuple[str, int]:
+    name, _, size = text.rpartition("=")
+    if not name or not size.isdecimal() or int(size) >= 2**31:
+        raise argparse.ArgumentTypeError(f"expected NAME=SIZE, such as N=1000, got '{text}'")
+    return name, int(size)
+
+
+def add_model_arguments(parser: argparse.ArgumentParser) -> None:
+    """Add the arguments that `open_model` reads."""
+    parser.add_argument("model", type=Path, help="an .onnx file")
+    parser.add_argument(
+        "--input",
+        action="append",
+        default=[],
+        metavar="[NAME=]FILE",
+        help="read inputs from an .npz, .npy or .pb file; without any, they are made up",
+    )
+    parser.add_argument(
+        "--dim", action="append", default=[], type=_dim, metavar="NAME=SIZE", help="size an axis of made-up inputs"
+    )
+    parser.add_argument("--threads", type=count, help="the most threads to use (default: every CPU)")
+    parser.add_argument("--no-optimize", action="store_true", help="run node by node, as written")
+
+
+def open_model(options: argparse.Namespace) -> tuple[InferenceSession, Arrays]:
+    """Load the model, and read or make up its inputs."""
+    session = InferenceSession(options.model, threads=options.threads, optimize=not options.no_optimize)
+    if not options.input:
+        return session, sample_inputs(session.get_inputs(), dict(options.dim))
+    if options.dim:
+        raise InputError("--dim sizes made-up inputs, so it cannot be used with --input")
+    names = [port.name for port in session.get_inputs()]
+    feeds: Arrays = {}
+    for argument in options.input:
+        given, _, path = ("", "", argument) if Path(argument).exists() else argument.rpartition("=")
+        arrays = _read(Path(path))
+        if given and len(arrays) != 1:
+            raise InputError(f"'{path}' holds {len(arrays)} arrays, so it cannot be the input '{given}'")
+        for stored, array in arrays.items():
+            name = given or stored or next((name for name in names if name not in feeds), "")
+            if not name or name in feeds:
+                raise InputError(f"'{path}' is one input too many" + (f": '{name}' is given twice" if name else ""))
+            feeds[name] = array
+    return session, feeds
+
+
+def _read(path: Path) -> Arrays:
+    """Read the arrays of a file. One that has no name is the first input that is still missing."""
+    if path.suffix not in (".npz", ".npy", ".pb"):
+        raise InputError(f"cannot read '{path}': inputs must be .npz, .npy or .pb files")
+    try:
+        if path.suffix == ".pb":
+            return _read_tensor_proto(path)
+        loaded = np.load(path, allow_pickle=False)
+        if isinstance(loaded, np.ndarray):
+            return {"": loaded}
+        with loaded:
+            return {"" if loaded.files == ["arr_0"] else name: loaded[name] for name in loaded.files}
+    except OSError as error:
+        raise InputError(f"cannot read '{path}': {error.strerror or error}") from None
+    except (ValueError, TypeError, EOFError, zipfile.BadZipFile) as error:
+        raise InputError(f"cannot read '{path}': it is not a whole {path.suffix} file of plain arrays") from error
+
+
+def _read_tensor_proto(path: Path) -> Arrays:
+    import onnx
+    from google.protobuf.message import DecodeError
+
+    try:
+        tensor = onnx.load_tensor(path)
+    except DecodeError as error:
+        raise ValueError(path) from error
+    return {tensor.name: onnx.numpy_helper.to_array(tensor, str(path.parent))}

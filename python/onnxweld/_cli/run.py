@@ -1,0 +1,82 @@
+"""Run a model once, and show or save its outputs."""
+
+from __future__ import annotations
+
+import argparse
+import io
+import json
+import math
+import zipfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from onnxweld import InputError
+from onnxweld._cli.inputs import add_model_arguments, open_model
+from onnxweld._cli.terminal import print_table
+from onnxweld._files import write_atomically
+
+_VALUES_SHOWN = 6
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Add the command's arguments."""
+    add_model_arguments(parser)
+    parser.add_argument(
+        "--value", action="append", metavar="NAME", help="give this value of the graph (default: the model's outputs)"
+    )
+    parser.add_argument("--json", action="store_true", help="print every value as JSON")
+    parser.add_argument("--output", type=Path, metavar="FILE", help="save the values in an .npz or .json file")
+
+
+def execute(options: argparse.Namespace) -> None:
+    """Run the command."""
+    if options.output and options.output.suffix not in (".npz", ".json"):
+        raise InputError(f"cannot write '{options.output}': --output must be an .npz or .json file")
+    session, feeds = open_model(options)
+    names = options.value or [port.name for port in session.get_outputs()]
+    results = dict(zip(names, session.run(names, feeds), strict=True))
+    if options.output:
+        write_atomically(options.output, _as_npz(results) if options.output.suffix == ".npz" else _as_json(results).encode())
+    if options.json:
+        print(_as_json(results))
+    else:
+        print_table(["value", "type", "shape", "first elements"], ([name, *_summary(x)] for name, x in results.items()))
+
+
+def _plain(value: Any) -> Any:
+    """JSON has no NaN or infinity, so they become the strings that `float` reads back."""
+    if isinstance(value, np.ndarray):
+        return _plain(value.tolist())
+    if isinstance(value, list):
+        return [_plain(item) for item in value]
+    if isinstance(value, dict):
+        return {key: _plain(item) for key, item in value.items()}
+    return str(value) if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def _as_json(results: dict[str, Any]) -> str:
+    return json.dumps(_plain(results))
+
+
+def _as_npz(results: dict[str, Any]) -> bytes:
+    buffer = io.BytesIO()
+    # Not `np.savez`, which would take a value called "file" for its own argument.
+    with zipfile.ZipFile(buffer, "w") as archive:
+        for name, value in results.items():
+            if not isinstance(value, np.ndarray):
+                raise InputError(f"'{name}' is not a tensor, so it cannot go in an .npz file; use .json")
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.save(member, value.astype(str) if value.dtype == object else value)
+    return buffer.getvalue()
+
+
+def _summary(value: Any) -> list[str]:
+    if not isinstance(value, np.ndarray):
+        items = value if isinstance(value, list) else [value]
+        return [type(value).__name__, f"[{len(items)}]", str(_plain(items[0])) if items else ""]
+    first = value.ravel()[:_VALUES_SHOWN].tolist()
+    shown = [f"{item:.6g}" if isinstance(item, float) else repr(item) for item in first]
+    more = ["..."] if value.size > len(first) else []
+    return ["string" if value.dtype == object else value.dtype.name, str(list(value.shape)), ", ".join(shown + more)]

@@ -1,0 +1,72 @@
+"""Inputs that are not yet numpy arrays. The extension takes arrays itself, and asks here about all else."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from onnxweld._core import NodeArg
+from onnxweld._errors import InputError
+
+
+def numpy_dtype(name: str) -> np.dtype[Any]:
+    """Find the dtype that the engine calls `name`, in numpy or else in ml_dtypes."""
+    if name == "string":
+        return np.dtype(object)
+    if hasattr(np, name):
+        return np.dtype(name)
+    import ml_dtypes
+
+    return np.dtype(getattr(ml_dtypes, name))
+
+
+def as_dict(feeds: object) -> dict[str, Any]:
+    """Turn any mapping of input names to values into a dict."""
+    if isinstance(feeds, Mapping):
+        return dict(feeds)
+    raise InputError(f"the inputs must be a dict from names to arrays, not {type(feeds).__name__}")
+
+
+def coerce(value: Any, port: NodeArg) -> Any:
+    """Bring a value to the plain form of its input's type: an array, a list, a tuple of keys and values, or None."""
+    kind, contained = port.type.partition("(")[0], port._contained
+    if value is None:
+        return None
+    if contained is None:
+        return _to_array(value, port)
+    if kind == "optional":
+        return coerce(value, contained)
+    if kind == "seq" and isinstance(value, list | tuple):
+        return [coerce(item, contained) for item in value]
+    if kind == "map" and isinstance(value, Mapping):
+        return _from_numbers(list(value), port), _from_numbers(list(value.values()), contained)
+    raise InputError(f"input '{port.name}': expected {port.type}, got {type(value).__name__}")
+
+
+def _to_array(value: Any, port: NodeArg) -> NDArray[Any]:
+    """Arrays of any library keep their dtype. Python's own numbers and lists take the input's."""
+    if isinstance(value, np.ndarray | np.generic):
+        return np.asarray(value)
+    if hasattr(value, "__array__"):
+        return np.asarray(value)
+    return _from_numbers(value, port)
+
+
+def _from_numbers(value: Any, port: NodeArg) -> NDArray[Any]:
+    refusal = f"input '{port.name}': expected {port.type}, got"
+    try:
+        if port._dtype == "string":
+            return np.array(value, dtype=object)
+        natural = np.asarray(value)
+        wanted = natural.dtype if port._dtype == "undefined" else numpy_dtype(port._dtype)
+        loses_meaning = natural.dtype.kind in "OSU" or (wanted.kind in "biu" and natural.dtype.kind not in "biu")
+        if natural.size and loses_meaning:
+            raise InputError(f"{refusal} {type(value).__name__} of {natural.dtype.name}")
+        return np.array(value, dtype=wanted)
+    except InputError:
+        raise
+    except (ValueError, TypeError, OverflowError) as error:
+        raise InputError(f"{refusal} a {type(value).__name__} that does not fit it: {error}") from None

@@ -1,0 +1,76 @@
+#include "base/files.h"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <atomic>
+#include <cerrno>
+#include <system_error>
+
+#include "base/errors.h"
+
+namespace onnxweld {
+namespace {
+
+class Descriptor {
+  public:
+    explicit Descriptor(int number) : number_(number) {}
+    ~Descriptor() {
+        if (number_ >= 0) close(number_);
+    }
+    Descriptor(const Descriptor&) = delete;
+    Descriptor& operator=(const Descriptor&) = delete;
+
+    int number() const { return number_; }
+
+  private:
+    int number_;
+};
+
+std::string last_error() {
+    return std::generic_category().message(errno);
+}
+
+bool write_all(int descriptor, std::span<const std::string_view> pieces) {
+    for (std::string_view piece : pieces) {
+        while (!piece.empty()) {
+            const ssize_t written = write(descriptor, piece.data(), piece.size());
+            if (written < 0 && errno != EINTR) return false;
+            if (written > 0) piece.remove_prefix(static_cast<size_t>(written));
+        }
+    }
+    return true;
+}
+
+}  // namespace
+
+MappedFile::MappedFile(const std::filesystem::path& path) {
+    const Descriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
+    struct stat status {};
+    if (file.number() < 0 || fstat(file.number(), &status) != 0) {
+        fail<ModelError>("cannot read '{}': {}", path.string(), last_error());
+    }
+    if (!S_ISREG(status.st_mode)) fail<ModelError>("cannot read '{}': it is not a regular file", path.string());
+    size_ = static_cast<size_t>(status.st_size);
+    if (size_ == 0) return;
+    void* mapping = mmap(nullptr, size_, PROT_READ, MAP_PRIVATE, file.number(), 0);
+    if (mapping == MAP_FAILED) fail<ModelError>("cannot read '{}': {}", path.string(), last_error());
+    data_ = {static_cast<const char*>(mapping), [mapping, size = size_](const char*) { munmap(mapping, size); }};
+}
+
+void write_atomically(const std::filesystem::path& path, std::span<const std::string_view> pieces) {
+    static std::atomic<unsigned> serial = 0;
+    const std::string draft = text("{}.{}-{}.part", path.string(), getpid(), serial++);
+    const Descriptor file(open(draft.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666));
+    if (file.number() >= 0 && write_all(file.number(), pieces) && fsync(file.number()) == 0 &&
+        rename(draft.c_str(), path.c_str()) == 0) {
+        return;
+    }
+    const std::string reason = last_error();
+    unlink(draft.c_str());
+    fail<InputError>("cannot write '{}': {}", path.string(), reason);
+}
+
+}  // namespace onnxweld

@@ -1,0 +1,48 @@
+// Arithmetic on extents and strides.
+#pragma once
+
+#include <cstdint>
+
+#include "onnxweld/dtype.h"
+#include "onnxweld/shape.h"
+
+namespace onnxweld {
+
+/// `a * b`. Raises InputError on overflow.
+int64_t checked_product(int64_t a, int64_t b);
+
+/// Bytes that a dense tensor takes. Raises InputError on overflow.
+size_t bytes_of(DType dtype, const Shape& shape);
+
+/// Row-major strides, in elements.
+Shape dense_strides(const Shape& shape);
+
+/// Steps `index` to the next position of `shape` in row-major order. False once it has wrapped round to zeros.
+inline bool advance(Shape& index, const Shape& shape) {
+    for (size_t axis = shape.size(); axis-- > 0;) {
+        if (++index[axis] < shape[axis]) return true;
+        index[axis] = 0;
+    }
+    return false;
+}
+
+/// A shape of `rank` zeros: the first index.
+Shape zeros(size_t rank);
+
+inline int64_t offset_of(const Shape& index, const Shape& strides) {
+    int64_t offset = 0;
+    for (size_t axis = 0; axis < index.size(); ++axis) offset += index[axis] * strides[axis];
+    return offset;
+}
+
+template <class T>
+constexpr T divide_up(T a, T b) {
+    return (a + b - 1) / b;
+}
+
+template <class T>
+constexpr T round_up(T a, T multiple) {
+    return divide_up(a, multiple) * multiple;
+}
+
+}  // namespace onnxweld

@@ -1,0 +1,138 @@
+#include "base/tensors.h"
+
+#include <cstring>
+
+#include "base/dtypes.h"
+#include "base/memory.h"
+#include "base/narrow_types.h"
+#include "base/shapes.h"
+
+namespace onnxweld {
+
+Tensor::Tensor(DType dtype, const Shape& shape) : dtype_(dtype), shape_(shape) {
+    const size_t bytes = bytes_of(dtype, shape);
+    owner_ = allocate(bytes);
+    data_ = owner_.get();
+    if (dtype != DType::String) return;
+    const size_t count = bytes / sizeof(std::string);
+    auto* strings = static_cast<std::string*>(data_);
+    std::uninitialized_default_construct_n(strings, count);
+    owner_ = {strings, [count, memory = owner_](std::string* first) { std::destroy_n(first, count); }};
+}
+
+Tensor Tensor::borrow(DType dtype, const Shape& shape, void* data, std::shared_ptr<void> owner) {
+    Tensor tensor;
+    tensor.dtype_ = dtype;
+    tensor.shape_ = shape;
+    tensor.data_ = data;
+    tensor.owner_ = std::move(owner);
+    return tensor;
+}
+
+Tensor Tensor::clone() const {
+    Tensor copy(dtype_, shape_);
+    copy_elements(dtype_, copy.data_, data_, count());
+    return copy;
+}
+
+Tensor Tensor::reshaped(const Shape& shape) const {
+    expect_count(static_cast<size_t>(shape.count()));
+    return borrow(dtype_, shape, data_, owner_);
+}
+
+void Tensor::expect_count(size_t given) const {
+    if (given != static_cast<size_t>(count())) {
+        fail<InputError>("shape {} has {} elements, not {}", shape_, count(), given);
+    }
+}
+
+void Tensor::expect_dtype(DType dtype) const {
+    if (dtype != dtype_) fail<InputError>("expected a tensor of {}, got {}", dtype, dtype_);
+}
+
+const Sequence& Datum::sequence() const {
+    if (!is_sequence()) refuse_as("a sequence");
+    return *std::get<std::shared_ptr<const Sequence>>(held_);
+}
+
+const Map& Datum::map() const {
+    if (!is_map()) refuse_as("a map");
+    return *std::get<std::shared_ptr<const Map>>(held_);
+}
+
+void Datum::refuse_as(const char* expected) const {
+    fail<InputError>("expected {}, got {}", expected, describe(*this));
+}
+
+std::string describe(const Datum& datum) {
+    if (datum.is_tensor()) return text("{}{}", datum.tensor().dtype(), datum.tensor().shape());
+    if (datum.is_sequence()) return text("a sequence of {}", datum.sequence().size());
+    if (datum.is_map()) return text("a map from {} to {}", datum.map().keys.dtype(), datum.map().values.dtype());
+    return "nothing";
+}
+
+void copy_elements(DType dtype, void* to, const void* from, int64_t count) {
+    if (dtype == DType::String) {
+        std::copy_n(static_cast<const std::string*>(from), count, static_cast<std::string*>(to));
+    } else if (count > 0) {
+        std::memcpy(to, from, static_cast<size_t>(count) * size_of(dtype));
+    }
+}
+
+bool identical(const Tensor& a, const Tensor& b) {
+    if (a.dtype() != b.dtype() || a.shape() != b.shape()) return false;
+    if (a.dtype() == DType::String) return std::ranges::equal(a.values<std::string>(), b.values<std::string>());
+    return a.count() == 0 || std::memcmp(a.data(), b.data(), a.bytes()) == 0;
+}
+
+std::vector<int64_t> to_integers(const Tensor& tensor) {
+    if (is_float(tensor.dtype())) fail<ModelError>("expected integers, got {}", tensor.dtype());
+    return with_native_type(tensor.dtype(), [&]<class T>() {
+        return std::vector<int64_t>(tensor.values<T>().begin(), tensor.values<T>().end());
+    });
+}
+
+std::vector<double> to_doubles(const Tensor& tensor) {
+    const DType dtype = tensor.dtype();
+    if (is_native(dtype)) {
+        return with_native_type(
+            dtype, [&]<class T>() { return std::vector<double>(tensor.values<T>().begin(), tensor.values<T>().end()); });
+    }
+    std::vector<double> values(static_cast<size_t>(tensor.count()));
+    for (size_t i = 0; i < values.size(); ++i) values[i] = decode_narrow(dtype, narrow_code_at(dtype, tensor.data(), i));
+    return values;
+}
+
+Tensor from_doubles(DType dtype, const Shape& shape, const std::vector<double>& values) {
+    Tensor tensor(dtype, shape);
+    if (is_native(dtype)) {
+        with_native_type(dtype, [&]<class T>() {
+            std::ranges::transform(values, tensor.values<T>().begin(), convert_number<T, double>);
+        });
+        return tensor;
+    }
+    for (size_t i = 0; i < values.size(); ++i) {
+        set_narrow_code(dtype, tensor.data(), i, encode_narrow(dtype, values[i], {}));
+    }
+    return tensor;
+}
+
+Tensor from_integers(DType dtype, const Shape& shape, const std::vector<int64_t>& values) {
+    Tensor tensor(dtype, shape);
+    with_native_type(dtype, [&]<class T>() {
+        std::ranges::transform(values, tensor.values<T>().begin(), convert_number<T, int64_t>);
+    });
+    return tensor;
+}
+
+Datum owning(const Datum& datum) {
+    if (datum.is_tensor()) return datum.tensor().owner().use_count() == 1 ? datum.tensor() : datum.tensor().clone();
+    if (datum.is_map()) return Map{datum.map().keys.clone(), datum.map().values.clone()};
+    if (datum.is_none()) return datum;
+    // A sequence may itself be shared, so the count of a tensor's owners says nothing there.
+    Sequence items;
+    for (const Datum& item : datum.sequence()) items.push_back(item.is_tensor() ? item.tensor().clone() : owning(item));
+    return items;
+}
+
+}  // namespace onnxweld

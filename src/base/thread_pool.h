@@ -1,0 +1,40 @@
+// One pool of threads for the whole process.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+
+namespace onnxweld {
+
+/// The CPUs that this process may use, by its affinity mask and its cgroup's quota.
+int available_cpus();
+
+/// Lets `parallel_for` on this thread use up to `threads` threads, for the length of a scope. The default is one.
+class ThreadBudget {
+  public:
+    explicit ThreadBudget(int threads);
+    ~ThreadBudget();
+    ThreadBudget(const ThreadBudget&) = delete;
+    ThreadBudget& operator=(const ThreadBudget&) = delete;
+
+  private:
+    int previous_;
+};
+
+/// Work below this many cycles, about 20 microseconds, is done before a sleeping thread would wake.
+constexpr double kParallelCycles = 60'000;
+
+void share_among_threads(int64_t count, const std::function<void(int64_t, int64_t)>& body);
+
+/// Calls `body(first, last)` on ranges that cover [0, count). `cycles` is a rough cost of one item. How the ranges
+/// fall depends on the threads at hand, so no result may. The first error that a body raises is raised here.
+template <class Body>
+void parallel_for(int64_t count, double cycles, const Body& body) {
+    if (count > 1 && static_cast<double>(count) * cycles >= kParallelCycles) {
+        share_among_threads(count, std::cref(body));
+    } else if (count > 0) {
+        body(int64_t{0}, count);
+    }
+}
+
+}  // namespace onnxweld

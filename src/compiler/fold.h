@@ -1,0 +1,40 @@
+#pragma once
+
+#include <optional>
+#include <unordered_map>
+#include <vector>
+
+#include "graph/graph.h"
+
+namespace onnxweld {
+
+/// Computes nodes whose inputs are all constants, by running them on the engine itself.
+///
+/// A large view of a constant, such as transposed weights, is left as a view, since most readers take it as it lies.
+/// It still counts as a constant to the nodes that read it.
+class ConstantFolder {
+  public:
+    explicit ConstantFolder(const Graph& graph) : graph_(graph) {}
+
+    /// The node's results, unless it is not constant, they would be much larger than its inputs, or it fails. A node
+    /// that fails is left to do so when it runs, which it may never do.
+    std::optional<std::vector<Tensor>> fold(const Node& node, const Types& results) const;
+
+    /// Tells of a node that was appended to the graph without being folded.
+    void note(const Node& node);
+
+    /// The elements of a view that was left unfolded, unless it is no such thing or repeats them many times over.
+    std::optional<Tensor> fold_view(ValueId view) const;
+
+  private:
+    bool has_constant_inputs(const Node& node) const;
+    double source_bytes(const Node& node) const;
+    bool stays_small(const Node& node, const Types& results) const;
+    std::optional<std::vector<Tensor>> evaluate(const Node& node) const;
+    std::vector<ValueId> copy_into(Graph& graph, const Node& node, int depth) const;
+
+    const Graph& graph_;
+    std::unordered_map<ValueId, const Node*> views_;
+};
+
+}  // namespace onnxweld

@@ -1,0 +1,40 @@
+#include "compiler/kernel_call.h"
+
+#include "compiler/program.h"
+#include "compiler/rewriter.h"
+
+namespace onnxweld {
+
+std::optional<ConstantOperand> CompilerCall::constant_operand(size_t input) const {
+    if (!has(input)) return std::nullopt;
+    const auto& [buffer, view, origins] = placements_[node().inputs[input]];
+    const Value& value = builder().graph()[buffer];
+    const auto extents = constants_of(view.dims);
+    const auto strides = constants_of(view.strides);
+    if (value.kind != Value::Kind::Constant || !extents || !strides || !view.offset.is_constant()) return std::nullopt;
+    const int64_t offset = view.offset.settle() * static_cast<int64_t>(size_of(value.type.dtype));
+    return ConstantOperand{*value.data, static_cast<const std::byte*>(value.data->data()) + offset,
+                           {value.type.dtype, Shape(*extents), Shape(*strides)}};
+}
+
+Procedure CompilerCall::subgraph(std::string_view attribute) const {
+    Graph body = *attributes.subgraph(attribute);
+    // An outer constant is a constant inside too, so that it can be folded and packed there.
+    for (size_t back = 1; back <= node().captures; ++back) {
+        const Value& outer = builder().graph()[node().inputs[node().inputs.size() - back]];
+        if (outer.kind == Value::Kind::Constant) body[body.inputs[body.inputs.size() - back].value] = outer;
+    }
+    body.prune();
+    CompileOptions options = options_;
+    options.may_alias = true;
+    return [program = std::make_shared<const Program>(std::move(body), options)](std::vector<Datum> inputs) {
+        return program->run(std::move(inputs));
+    };
+}
+
+std::shared_ptr<const void> CompilerCall::share(std::shared_ptr<const void> source, const std::string& variant,
+                                                const std::function<std::shared_ptr<const void>()>& make) const {
+    return options_.shared->find_or_make(source, variant, make);
+}
+
+}  // namespace onnxweld

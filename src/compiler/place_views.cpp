@@ -1,0 +1,109 @@
+#include "compiler/place_views.h"
+
+#include <algorithm>
+#include <map>
+#include <set>
+
+#include "graph/op.h"
+#include "kernels/loop.h"
+
+namespace onnxweld {
+namespace {
+
+const Op kCopy{
+    .name = "Copy",
+    .domain = kInternalDomain,
+    .strided = true,
+    .element = [](const Call&, LoopProgram&, std::span<const int> arguments) { return arguments[0]; },
+    .kernel = [](const KernelCall& c) { return copy_kernel(c.dtype(0)); },
+};
+
+class ViewPlacer {
+  public:
+    ViewPlacer(Graph& graph, bool optimize) : graph_(graph), builder_(graph), optimize_(optimize) {
+        for (ValueId id = 0; id < std::ssize(graph.values); ++id) place_alone(id);
+    }
+
+    std::vector<Placement> run() && {
+        for (Node& node : std::exchange(graph_.nodes, {})) {
+            if (node.op->view) {
+                place(node);
+                continue;
+            }
+            if (!node.op->strided && !runs_in_loop(graph_, node)) {
+                for (ValueId& input : node.inputs) input = input == kAbsent ? input : dense(input, node.origins);
+            }
+            for (const ValueId output : node.outputs) producers_[output] = node.origins;
+            graph_.nodes.push_back(std::move(node));
+        }
+        std::set<ValueId> taken;
+        for (Terminal& output : graph_.outputs) {
+            if (!fills_computed_buffer(output.value) || !taken.insert(placements_[output.value].buffer).second) {
+                output.value = copy(output.value, producers_[placements_[output.value].buffer]);
+            }
+        }
+        return std::move(placements_);
+    }
+
+  private:
+    void place_alone(ValueId id) { placements_.push_back({id, View::dense(graph_[id].type.dims)}); }
+
+    void place(const Node& node) {
+        const Call call(builder_, node);
+        ValueId source = node.inputs.front();
+        std::optional<View> view = node.op->view(call, placements_[source].view);
+        if (!view) {
+            source = copy(source, node.origins);
+            view = node.op->view(call, placements_[source].view);
+        }
+        const ValueId result = node.outputs.front();
+        placements_[result] = {placements_[source].buffer, view.value(), placements_[source].origins};
+        merge_origins(placements_[result].origins, node.origins);
+        if (optimize_ || graph_[result].name.empty()) return;
+        // The copy reads through a stand-in, since from here on the result itself lies in the copy.
+        const ValueId stand_in = graph_.add_value(Value(graph_[result]));
+        placements_.push_back(placements_[result]);
+        const ValueId copied = copy(stand_in, node.origins);
+        placements_[result] = placements_[copied];
+    }
+
+    ValueId copy(ValueId id, const Origins& origins) {
+        const ValueId result = graph_.add_value({.type = {graph_[id].type.dtype, graph_[id].type.dims}});
+        place_alone(result);
+        graph_.nodes.push_back({.op = &kCopy, .op_type = "Copy", .inputs = {id}, .outputs = {result}, .origins = origins});
+        return result;
+    }
+
+    ValueId dense(ValueId id, const Origins& origins) {
+        if (placements_[id].view.is_dense()) return id;
+        if (!dense_copies_.contains(id)) dense_copies_[id] = copy(id, origins);
+        return dense_copies_[id];
+    }
+
+    bool fills_computed_buffer(ValueId id) const {
+        const auto& [buffer, view, origins] = placements_[id];
+        return graph_[buffer].kind == Value::Kind::Computed && view.offset.is(0) && view.is_dense() &&
+               holds(product(view.dims) == product(graph_[buffer].type.dims));
+    }
+
+    Graph& graph_;
+    Builder builder_;
+    bool optimize_;
+    std::vector<Placement> placements_;
+    std::map<ValueId, ValueId> dense_copies_;
+    std::map<ValueId, Origins> producers_;
+};
+
+}  // namespace
+
+std::vector<Placement> place_views(Graph& graph, bool optimize) {
+    return ViewPlacer(graph, optimize).run();
+}
+
+bool runs_in_loop(const Graph& graph, const Node& node) {
+    const auto is_string = [&](ValueId id) { return id != kAbsent && graph[id].type.dtype == DType::String; };
+    return (node.op->element || node.op->reduction) && std::ranges::none_of(node.inputs, is_string) &&
+           std::ranges::none_of(node.outputs, is_string);
+}
+
+}  // namespace onnxweld

@@ -1,0 +1,62 @@
+// A structure laid out for one set of shapes: all that is left to do is to call each step.
+#pragma once
+
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "compiler/structure.h"
+
+namespace onnxweld {
+
+struct TensorShape {
+    DType dtype = DType::Undefined;
+    Shape shape;
+};
+
+struct Plan {
+    /// An operand's address is one of a call's base addresses plus an offset. The bases are null, for the addresses
+    /// of constants; the arena; the inputs; the outputs; and the string temporaries.
+    struct Place {
+        static constexpr size_t kAbsolute = 0;
+        static constexpr size_t kArena = 1;
+        static constexpr size_t kFirstTerminal = 2;
+
+        size_t base = kAbsolute;
+        uintptr_t offset = 0;
+    };
+
+    struct Step {
+        Task task;
+        size_t first_place = 0;
+        double bytes = 0;  ///< Read and written.
+    };
+
+    std::shared_ptr<const Structure> structure;
+    std::vector<int64_t> symbol_values;
+
+    // What it was laid out for.
+    std::vector<TensorShape> inputs;
+    std::vector<std::pair<size_t, Tensor>> inputs_read;
+
+    std::vector<TensorShape> outputs;
+    std::vector<Step> steps;
+    std::vector<Place> places;
+    std::vector<Tensor> sizes;             ///< The results of shape arithmetic that steps read.
+    std::vector<Shape> string_temporaries;  ///< Strings must be constructed, so they cannot live in the arena.
+    size_t arena_bytes = 0;
+    double cycles = 0;  ///< A rough cost of a call.
+
+    bool fits(std::span<const Datum> given) const;
+
+    /// `terminals` has the address of each input, then of each output. Without an `arena`, the call finds its own.
+    void run(Addresses terminals, void* arena = nullptr) const;
+};
+
+/// `symbol_values` are what the structure's symbols evaluate to for `inputs`.
+std::shared_ptr<const Plan> lay_out(std::shared_ptr<const Structure> structure, std::vector<int64_t> symbol_values,
+                                    std::span<const Datum> inputs);
+
+Shape evaluate(const Dims& dims, std::span<const int64_t> symbol_values);
+
+}  // namespace onnxweld

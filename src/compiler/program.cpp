@@ -1,0 +1,88 @@
+#include "compiler/program.h"
+
+#include "base/memory.h"
+#include "compiler/step_observer.h"
+
+namespace onnxweld {
+namespace {
+
+bool has_same_kinds(const Structure& structure, std::span<const Datum> inputs) {
+    return std::ranges::equal(structure.inputs, inputs, [](const auto& kind, const Datum& input) {
+        if (!input.is_tensor()) return kind.first == DType::Undefined;
+        return kind.first == input.tensor().dtype() && kind.second == input.tensor().rank();
+    });
+}
+
+std::vector<Datum> follow(const std::vector<Wire>& wires, const std::vector<Datum>& slots) {
+    std::vector<Datum> data;
+    data.reserve(wires.size());
+    for (const Wire& wire : wires) data.push_back(wire.slot == kAbsent ? wire.constant : slots[wire.slot]);
+    return data;
+}
+
+void run_procedure(const ProcedureStep& step, std::vector<Datum>& slots) {
+    StepObserver* const observer = StepObserver::current();
+    try {
+        if (observer != nullptr) observer->enter(step.info, 0, 0);
+        std::vector<Datum> results = step.run(follow(step.inputs, slots));
+        if (observer != nullptr) observer->leave();
+        if (results.size() < step.output_count) {
+            fail<ModelError>("it has {} outputs, but only {} can be computed", step.output_count, results.size());
+        }
+        std::move(results.begin(), results.begin() + static_cast<ptrdiff_t>(step.output_count), std::back_inserter(slots));
+    } catch (Error& error) {
+        error.add_context(to_string(step.info->origins));
+        throw;
+    }
+}
+
+/// The results of one stage, given its inputs.
+std::vector<Datum> run_stage(const Plan& plan, std::vector<Datum> slots) {
+    const size_t input_count = slots.size();
+    slots.reserve(input_count + plan.outputs.size());
+    for (const auto& [dtype, shape] : plan.outputs) slots.emplace_back(Tensor(dtype, shape));
+    if (!plan.steps.empty()) {
+        const Scratch terminals(slots.size() * sizeof(void*));
+        for (size_t i = 0; i < slots.size(); ++i) terminals.data<void*>()[i] = slots[i].is_tensor() ? slots[i].tensor().data() : nullptr;
+        plan.run(terminals.data<void*>());
+    }
+    const Structure& structure = *plan.structure;
+    if (structure.is_direct) {
+        slots.erase(slots.begin(), slots.begin() + static_cast<ptrdiff_t>(input_count));
+        return slots;
+    }
+    for (const ProcedureStep& step : structure.procedures) run_procedure(step, slots);
+    return follow(structure.results, slots);
+}
+
+}  // namespace
+
+std::shared_ptr<const Plan> Program::plan_for(std::span<const Datum> inputs) const {
+    if (inputs.size() != graph_.inputs.size()) {
+        fail<ModelError>("graph '{}' has {} inputs, and is given {}", graph_.name, graph_.inputs.size(), inputs.size());
+    }
+    if (std::shared_ptr<const Plan> plan = find_plan(inputs)) return plan;
+    std::optional<std::vector<int64_t>> values;
+    std::shared_ptr<const Structure> structure = structures_.find([&](const Structure& candidate) {
+        if (has_same_kinds(candidate, inputs)) values = candidate.symbols.evaluate(inputs);
+        return values.has_value();
+    });
+    if (!structure) {
+        structure = structures_.insert(compile_structure(graph_, inputs, options_));
+        values = structure->symbols.evaluate(inputs);
+    }
+    if (!values) fail<InputError>("an input changed while it was being read");
+    return plans_.insert(lay_out(std::move(structure), std::move(*values), inputs));
+}
+
+std::vector<Datum> Program::run(std::vector<Datum> inputs) const {
+    std::shared_ptr<const Program> next;
+    for (const Program* stage = this; stage != nullptr; stage = next.get()) {
+        const std::shared_ptr<const Plan> plan = stage->plan_for(inputs);
+        inputs = run_stage(*plan, std::move(inputs));
+        next = plan->structure->rest;
+    }
+    return inputs;
+}
+
+}  // namespace onnxweld

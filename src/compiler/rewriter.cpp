@@ -1,0 +1,148 @@
+#include "compiler/rewriter.h"
+
+#include <algorithm>
+
+#include "base/tensors.h"
+
+namespace onnxweld {
+namespace {
+
+// Scalars, shapes and lists of axes: merging these is what lets the nodes that read them merge.
+constexpr size_t kMergedConstantBytes = 128;
+
+/// The tensor that a type describes completely, if it does.
+std::optional<Tensor> known_tensor(const Type& type) {
+    const auto extents = constants_of(type.dims);
+    const auto elements = type.contents ? constants_of(*type.contents) : std::nullopt;
+    if (!extents || !elements) return std::nullopt;
+    return from_integers(type.dtype, Shape(*extents), *elements);
+}
+
+}  // namespace
+
+void Rewriter::rewrite(const Graph& source, Types input_types) {
+    Graph& target = graph();
+    target.name = source.name;
+    std::vector<ValueId> ids(source.values.size(), kAbsent);
+    for (size_t i = 0; i < source.inputs.size(); ++i) {
+        Value value = source[source.inputs[i].value];
+        if (value.kind != Value::Kind::Constant) value.type = std::move(input_types[i]);
+        target.inputs.push_back({target.add_value(std::move(value)), source.inputs[i].port});
+        ids[source.inputs[i].value] = target.inputs.back().value;
+    }
+    const auto bring = [&](ValueId id) {
+        if (id == kAbsent || ids[id] != kAbsent) return id == kAbsent ? id : ids[id];
+        ids[id] = id_of(constant(*source[id].data));
+        if (target[ids[id]].name.empty()) target[ids[id]].name = source[id].name;
+        return ids[id];
+    };
+    for (const Node& original : source.nodes) {
+        Node node = original;
+        std::ranges::transform(node.inputs, node.inputs.begin(), bring);
+        origins = node.origins;
+        Exprs results;
+        try {
+            results = emit(node);
+        } catch (Error& error) {
+            const auto show = [&](ValueId id) { return id == kAbsent ? "-" : to_string(target[id].type); };
+            error.add_context(text("{} on ({})", origins, join(node.inputs, ", ", show)));
+            throw;
+        }
+        for (size_t i = 0; i < original.outputs.size(); ++i) {
+            const ValueId id = ids[original.outputs[i]] = id_of(results[i]);
+            if (target[id].name.empty()) target[id].name = source[original.outputs[i]].name;
+        }
+    }
+    for (const Terminal& output : source.outputs) target.outputs.push_back({bring(output.value), output.port});
+    target.prune();
+}
+
+Expr Rewriter::constant(Tensor tensor) {
+    if (!optimize_ || tensor.dtype() == DType::String || tensor.bytes() > kMergedConstantBytes) {
+        return Builder::constant(std::move(tensor));
+    }
+    std::string key = text("{}{}", tensor.dtype(), tensor.shape());
+    key.append(static_cast<const char*>(tensor.data()), tensor.bytes());
+    const auto [entry, added] = small_constants_.try_emplace(std::move(key));
+    if (added) entry->second = graph().add_constant(std::move(tensor));
+    return expr(entry->second);
+}
+
+bool Rewriter::has_typed_inputs(const Node& node) const {
+    return std::ranges::all_of(node.inputs, [&](ValueId id) { return id == kAbsent || graph()[id].type.is_tensor(); });
+}
+
+Exprs Rewriter::emit(Node node) {
+    const Op& op = *node.op;
+    if (op.is_alias) return op.decompose(Call(*this, node)).items;
+    node.deferred = !op.procedure && !has_typed_inputs(node);
+    Types types = node.deferred ? Types() : infer(node);
+    if (op.procedure) node.deferred = false;
+    if (!node.deferred) {
+        if (Exprs results = fold(node, types); !results.empty()) return results;
+        if (Exprs results = try_replacing(node); !results.empty()) return results;
+    }
+    return merge_or_append(std::move(node), std::move(types));
+}
+
+Exprs Rewriter::try_replacing(Node& node) {
+    if (!has_typed_inputs(node)) return {};
+    try {
+        Exprs results = replace(Call(*this, node));
+        if (results.empty() && node.op->kernel && !node.op->strided) fold_views(node);
+        return results;
+    } catch (const Undetermined&) {
+        node.deferred = !node.op->procedure;
+        return {};
+    }
+}
+
+void Rewriter::fold_views(Node& node) {
+    for (ValueId& input : node.inputs) {
+        if (std::optional<Tensor> tensor = folder_.fold_view(input)) input = id_of(constant(std::move(*tensor)));
+    }
+}
+
+Exprs Rewriter::fold(const Node& node, const Types& types) {
+    std::optional<std::vector<Tensor>> tensors;
+    if (std::optional<Tensor> known = types.size() == 1 ? known_tensor(types.front()) : std::nullopt) {
+        tensors = {std::move(*known)};
+    } else if (optimize_) {
+        tensors = folder_.fold(node, types);
+    }
+    Exprs results;
+    for (Tensor& tensor : tensors.value_or(std::vector<Tensor>())) results.push_back(constant(std::move(tensor)));
+    return results;
+}
+
+Exprs Rewriter::merge_or_append(Node node, Types types) {
+    if (!optimize_ || node.op->random) return append(std::move(node), std::move(types));
+    auto key = std::pair(node.op, node.inputs);
+    const auto [first, last] = nodes_.equal_range(key);
+    for (auto entry = first; entry != last; ++entry) {
+        Node& twin = *entry->second;
+        if (twin.outputs.size() != node.outputs.size() || !twin.attributes.is_same(node.attributes)) continue;
+        merge_origins(twin.origins, origins);
+        Exprs results;
+        for (const ValueId output : twin.outputs) results.push_back(expr(output));
+        return results;
+    }
+    Exprs results = append(std::move(node), std::move(types));
+    nodes_.emplace(std::move(key), &graph().nodes.back());
+    folder_.note(graph().nodes.back());
+    return results;
+}
+
+Types input_types_of(const Graph& graph) {
+    Types types;
+    for (const Terminal& input : graph.inputs) types.push_back(graph[input.value].type);
+    return types;
+}
+
+Graph simplify(const Graph& graph, bool optimize) {
+    Graph simple;
+    Rewriter(simple, optimize).rewrite(graph, input_types_of(graph));
+    return simple;
+}
+
+}  // namespace onnxweld

@@ -1,0 +1,101 @@
+#include "compiler/split_stage.h"
+
+#include <algorithm>
+
+#include "graph/op.h"
+
+namespace onnxweld {
+namespace {
+
+/// When a value is at hand.
+enum class Ready : uint8_t { InPlan, AfterProcedures, Later };
+
+/// What a later stage may rely on. Contents are marked as wanted, so that shape arithmetic can go on there.
+Type type_handed_on(const Type& type) {
+    Type known{type.dtype};
+    for (const Dim dim : type.dims) known.dims.push_back(dim.is_constant() ? dim : Dim::unknown());
+    if (type.contents) known.contents.emplace();
+    return known;
+}
+
+/// A node that waits though all its inputs are at hand would wait for ever.
+void refuse_if_stuck(const Graph& graph, const Node& node) {
+    for (const ValueId id : node.inputs) {
+        if (id != kAbsent && (graph[id].kind == Value::Kind::Computed || graph[id].kind == Value::Kind::Sizes)) return;
+    }
+    for (const ValueId id : node.inputs) {
+        if (id != kAbsent && !graph[id].type.is_tensor()) fail<ModelError>("{}: '{}' is not a tensor", node.origins, graph[id].name);
+    }
+    fail<InputError>("{}: the size of its result is too large, or cannot be worked out", node.origins);
+}
+
+Graph gather_rest(const Graph& graph, std::deque<Node> nodes, std::vector<ValueId>& handed_on) {
+    Graph rest{.name = graph.name, .nodes = std::move(nodes), .outputs = graph.outputs};
+    std::vector<ValueId> ids(graph.values.size(), kAbsent);
+    const auto bring = [&](ValueId& id) {
+        if (id == kAbsent) return;
+        if (ids[id] == kAbsent && graph[id].kind == Value::Kind::Constant) {
+            ids[id] = rest.add_value(graph[id]);
+        } else if (ids[id] == kAbsent) {
+            ids[id] = rest.add_value({Value::Kind::Input, graph[id].name, type_handed_on(graph[id].type)});
+            rest.inputs.push_back({ids[id], {graph[id].name}});
+            handed_on.push_back(id);
+        }
+        id = ids[id];
+    };
+    for (Node& node : rest.nodes) {
+        std::ranges::for_each(node.inputs, bring);
+        for (ValueId& id : node.outputs) id = ids[id] = rest.add_value({.name = graph[id].name});
+    }
+    for (Terminal& output : rest.outputs) bring(output.value);
+    return rest;
+}
+
+void keep_as_outputs(Graph& graph, const Remainder& remainder, const std::vector<Ready>& ready) {
+    graph.outputs.clear();
+    std::vector<bool> kept(graph.values.size());
+    const auto keep = [&](ValueId id) {
+        if (id == kAbsent || kept[id] || ready[id] != Ready::InPlan) return;
+        kept[id] = true;
+        if (graph[id].kind == Value::Kind::Computed || graph[id].kind == Value::Kind::Sizes) graph.outputs.push_back({id});
+    };
+    std::ranges::for_each(remainder.results, keep);
+    for (const Node& node : remainder.procedures) std::ranges::for_each(node.inputs, keep);
+}
+
+}  // namespace
+
+Remainder split_stage(Graph& graph, bool may_alias) {
+    Remainder remainder;
+    std::vector<Ready> ready(graph.values.size(), Ready::InPlan);
+    std::deque<Node> now;
+    std::deque<Node> later;
+    for (Node& node : graph.nodes) {
+        Ready inputs = Ready::InPlan;
+        for (const ValueId id : node.inputs) inputs = id == kAbsent ? inputs : std::max(inputs, ready[id]);
+        const bool sized = std::ranges::all_of(node.outputs, [&](ValueId id) { return graph[id].type.is_complete(); });
+        Ready outputs = inputs == Ready::InPlan && sized && !node.deferred ? Ready::InPlan : Ready::Later;
+        if (node.op->procedure) outputs = std::max(inputs, Ready::AfterProcedures);
+        for (const ValueId id : node.outputs) ready[id] = outputs;
+        switch (outputs) {
+            case Ready::InPlan: now.push_back(std::move(node)); break;
+            case Ready::AfterProcedures: remainder.procedures.push_back(std::move(node)); break;
+            case Ready::Later: refuse_if_stuck(graph, later.emplace_back(std::move(node)));
+        }
+    }
+    graph.nodes = std::move(now);
+    if (later.empty()) {
+        for (const Terminal& output : graph.outputs) remainder.results.push_back(output.value);
+    } else {
+        remainder.rest = gather_rest(graph, std::move(later), remainder.results);
+    }
+    const bool all_tensors = std::ranges::all_of(graph.inputs, [&](auto& input) { return graph[input.value].type.is_tensor(); });
+    if (may_alias || !all_tensors || remainder.rest || !remainder.procedures.empty()) {
+        keep_as_outputs(graph, remainder, ready);
+    } else {
+        remainder.results.clear();
+    }
+    return remainder;
+}
+
+}  // namespace onnxweld

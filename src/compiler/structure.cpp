@@ -1,0 +1,214 @@
+#include "compiler/structure.h"
+
+#include <algorithm>
+#include <map>
+
+#include "compiler/fuse.h"
+#include "compiler/kernel_call.h"
+#include "compiler/lower_region.h"
+#include "compiler/program.h"
+#include "compiler/specialise.h"
+#include "compiler/split_stage.h"
+#include "graph/op.h"
+#include "kernels/loop.h"
+
+namespace onnxweld {
+namespace {
+
+template <class Visit>
+void for_each_node(const Region& region, Visit visit) {
+    if (region.kernel != nullptr) visit(*region.kernel);
+    for (const Member& member : region.members) visit(*member.node);
+}
+
+template <class Make>
+auto in_context_of(const Origins& origins, Make make) {
+    try {
+        return make();
+    } catch (Error& error) {
+        error.add_context(to_string(origins));
+        throw;
+    }
+}
+
+/// Fills a Structure from a graph that has been cut down to one stage.
+class Lowerer {
+  public:
+    Lowerer(Structure& structure, Graph& graph, const CompileOptions& options)
+        : structure_(structure), graph_(graph), builder_(graph), options_(options) {
+        // Slots go by the values that the outputs were, before any is replaced by its copy.
+        for (const Terminal& input : graph.inputs) slots_.emplace(input.value, slot_count_++);
+        for (const Terminal& output : graph.outputs) slots_.emplace(output.value, slot_count_++);
+        placements_ = place_views(graph, options.optimize);
+        buffer_ids_.assign(graph.values.size(), kAbsent);
+    }
+
+    void add_steps() {
+        for (size_t i = 0; i < graph_.inputs.size(); ++i) add_terminal(graph_.inputs[i].value, Buffer::Kind::Input, i);
+        for (size_t i = 0; i < graph_.outputs.size(); ++i) {
+            const Placement& placement = placements_[graph_.outputs[i].value];
+            add_terminal(placement.buffer, Buffer::Kind::Output, i);
+            structure_.outputs.push_back(graph_[graph_.outputs[i].value].type);
+            merge_origins(output_origins_[placement.buffer], placement.origins);
+        }
+        const std::vector<Region> regions = fuse(graph_, placements_, options_.optimize);
+        std::vector<const Region*> last_reader(graph_.values.size());
+        for (const Region& region : regions) {
+            for_each_node(region, [&](const Node& node) {
+                for (const ValueId input : node.inputs) {
+                    if (input != kAbsent) last_reader[placements_[input].buffer] = &region;
+                }
+            });
+        }
+        for (const Region& region : regions) {
+            const auto escapes = [&](ValueId id) { return output_origins_.contains(id) || last_reader[id] > &region; };
+            StepSketch step{.info = describe(region)};
+            in_context_of(step.info->origins, [&] { lower(region, escapes, step); });
+            structure_.steps.push_back(std::move(step));
+        }
+    }
+
+    void add_remainder(Remainder remainder) {
+        for (const Node& node : remainder.procedures) {
+            ProcedureStep step{std::make_shared<StepInfo>(StepInfo{node.op_type, node.origins})};
+            step.run = in_context_of(node.origins, [&] { return node.op->procedure(call_for(node)); });
+            for (const ValueId input : node.inputs) step.inputs.push_back(wire(input));
+            for (const ValueId output : node.outputs) slots_.emplace(output, slot_count_++);
+            step.output_count = node.outputs.size();
+            structure_.procedures.push_back(std::move(step));
+        }
+        for (const ValueId result : remainder.results) structure_.results.push_back(wire(result));
+        structure_.is_direct = remainder.results.empty() && !remainder.rest;
+        if (!remainder.rest) return;
+        CompileOptions options = options_;
+        options.may_alias = true;
+        structure_.rest = std::make_shared<const Program>(std::move(*remainder.rest), options);
+    }
+
+  private:
+    CompilerCall call_for(const Node& node) { return {builder_, node, placements_, options_}; }
+
+    Wire wire(ValueId id) const {
+        if (id == kAbsent) return {};
+        return graph_[id].kind == Value::Kind::Constant ? Wire{.constant = *graph_[id].data} : Wire{slots_.at(id)};
+    }
+
+    void add_terminal(ValueId id, Buffer::Kind kind, size_t index) {
+        buffer_ids_[id] = static_cast<BufferId>(structure_.buffers.size());
+        structure_.buffers.push_back({kind, graph_[id].type, index});
+    }
+
+    Access access(ValueId buffer, View view, bool writes) {
+        const size_t step = structure_.steps.size();
+        if (buffer_ids_[buffer] == kAbsent) {
+            const Value& value = graph_[buffer];
+            const auto kind = value.kind == Value::Kind::Constant ? Buffer::Kind::Constant
+                              : value.kind == Value::Kind::Sizes  ? Buffer::Kind::Sizes
+                                                                  : Buffer::Kind::Temporary;
+            buffer_ids_[buffer] = static_cast<BufferId>(structure_.buffers.size());
+            structure_.buffers.push_back({.kind = kind, .type = value.type, .constant = value.data});
+        }
+        Buffer& used = structure_.buffers[buffer_ids_[buffer]];
+        if (writes) used.first_step = step;
+        used.last_step = step;
+        return {buffer_ids_[buffer], std::move(view), writes};
+    }
+
+    Access access(ValueId id, bool writes) {
+        return id == kAbsent ? Access() : access(placements_[id].buffer, placements_[id].view, writes);
+    }
+
+    std::shared_ptr<const StepInfo> describe(const Region& region) {
+        StepInfo info{region.kernel == nullptr ? "Fused" : region.kernel->op_type + (region.members.empty() ? "" : "+Fused")};
+        for_each_node(region, [&](const Node& node) {
+            merge_origins(info.origins, node.origins);
+            for (const ValueId input : node.inputs) {
+                if (input != kAbsent) merge_origins(info.origins, placements_[input].origins);
+            }
+            for (const ValueId output : node.outputs) {
+                if (output_origins_.contains(output)) merge_origins(info.origins, output_origins_[output]);
+            }
+        });
+        return std::make_shared<const StepInfo>(std::move(info));
+    }
+
+    void lower(const Region& region, const std::function<bool(ValueId)>& escapes, StepSketch& step) {
+        LoweredRegion loop;
+        if (!region.members.empty()) loop = lower_region(graph_, placements_, region, escapes);
+        if (region.kernel == nullptr) {
+            for (auto& [buffer, view, writes] : loop.operands) step.accesses.push_back(access(buffer, std::move(view), writes));
+            find_in_place_pairs(loop.program, step);
+            step.kernel = loop_kernel(std::move(loop.program), region.reduced);
+            return;
+        }
+        const Node& node = *region.kernel;
+        CompilerCall call = call_for(node);
+        for (const ValueId input : node.inputs) step.accesses.push_back(access(input, false));
+        if (region.members.empty()) {
+            for (const ValueId output : node.outputs) step.accesses.push_back(access(output, true));
+        } else {
+            for (auto& [buffer, view, writes] : std::span(loop.operands).subspan(1)) {
+                step.accesses.push_back(access(buffer, std::move(view), writes));
+            }
+            call.epilogue = std::move(loop.program);
+        }
+        if (!node.op->kernel) fail<UnsupportedError>("{} is not supported here", call.dtype(0));
+        step.kernel = node.op->kernel(call);
+    }
+
+    void find_in_place_pairs(const LoopProgram& program, StepSketch& step) const {
+        const std::vector<Access>& accesses = step.accesses;
+        const auto element_size = [&](int i) { return size_of(structure_.buffers[accesses[i].buffer].type.dtype); };
+        for (int stored = 0; stored < std::ssize(accesses); ++stored) {
+            if (!accesses[stored].writes) continue;
+            std::map<BufferId, bool> safe;
+            for (int loaded = 0; loaded < std::ssize(accesses); ++loaded) {
+                if (accesses[loaded].writes) continue;
+                bool& so_far = safe.try_emplace(accesses[loaded].buffer, true).first->second;
+                so_far = so_far && element_size(loaded) == element_size(stored) &&
+                         accesses[loaded].view.is_same(accesses[stored].view) && program.may_overwrite(loaded, stored);
+            }
+            for (const auto& [buffer, is_safe] : safe) {
+                if (is_safe) step.in_place.emplace_back(buffer, accesses[stored].buffer);
+            }
+        }
+    }
+
+    Structure& structure_;
+    Graph& graph_;
+    Builder builder_;
+    const CompileOptions& options_;
+    std::vector<Placement> placements_;
+    std::vector<BufferId> buffer_ids_;
+    std::map<ValueId, Origins> output_origins_;  ///< For each buffer that is an output, those of the views on the way.
+    std::map<ValueId, int> slots_;
+    int slot_count_ = 0;
+};
+
+}  // namespace
+
+bool Structure::may_overwrite(size_t input, size_t output) const {
+    const auto pair = std::pair(static_cast<BufferId>(input), static_cast<BufferId>(inputs.size() + output));
+    const size_t written = buffers[pair.second].first_step;
+    const auto reads = [&](const Access& access) { return access.buffer == pair.first; };
+    const size_t last_read = buffers[input].last_step;
+    if (last_read != written) return last_read < written;
+    return std::ranges::none_of(steps[written].accesses, reads) || std::ranges::count(steps[written].in_place, pair) > 0;
+}
+
+std::shared_ptr<const Structure> compile_structure(const Graph& graph, std::span<const Datum> inputs,
+                                                   const CompileOptions& options) {
+    auto structure = std::make_shared<Structure>();
+    for (const Datum& input : inputs) {
+        structure->inputs.push_back(input.is_tensor() ? std::pair(input.tensor().dtype(), input.tensor().rank())
+                                                      : std::pair(DType::Undefined, size_t{0}));
+    }
+    Graph special = specialise(graph, inputs, structure->symbols, options.optimize);
+    Remainder remainder = split_stage(special, options.may_alias);
+    Lowerer lowerer(*structure, special, options);
+    lowerer.add_steps();
+    lowerer.add_remainder(std::move(remainder));
+    return structure;
+}
+
+}  // namespace onnxweld

@@ -1,0 +1,97 @@
+// The costly part of compiling, which does not depend on sizes: a graph as a list of steps over buffers, with every
+// extent, stride and offset a Dim.
+#pragma once
+
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "compiler/shared_data.h"
+#include "graph/call.h"
+
+namespace onnxweld {
+
+class Program;
+
+struct CompileOptions {
+    /// Otherwise each of the user's nodes runs by itself, as written.
+    bool optimize = true;
+
+    /// Whether a result may be an input or a constant itself, rather than a copy.
+    bool may_alias = false;
+
+    std::shared_ptr<SharedData> shared = std::make_shared<SharedData>();
+};
+
+/// What errors and profiles say of a step.
+struct StepInfo {
+    std::string op_type;  ///< "Fused" for a loop, else the operator of the kernel, with "+Fused" if it has an epilogue.
+    Origins origins;
+};
+
+struct Buffer {
+    enum class Kind : uint8_t { Input, Output, Constant, Sizes, Temporary };
+
+    Kind kind = Kind::Temporary;
+    Type type;            ///< With the contents, for Sizes.
+    size_t terminal = 0;  ///< Which input or output.
+    std::shared_ptr<const Tensor> constant;
+    size_t first_step = 0;
+    size_t last_step = 0;
+};
+
+using BufferId = int;
+
+struct Access {
+    BufferId buffer = kAbsent;
+    View view;
+    bool writes = false;
+};
+
+struct StepSketch {
+    std::shared_ptr<const StepInfo> info;
+    std::vector<Access> accesses;
+    Kernel kernel;
+
+    /// Pairs of a buffer that the step reads and one that it writes, which may be the very same memory.
+    std::vector<std::pair<BufferId, BufferId>> in_place;
+};
+
+/// Where a datum comes from after the steps have run. Slots hold the inputs, then the steps' outputs, then each
+/// procedure's results in turn.
+struct Wire {
+    int slot = kAbsent;
+    Datum constant;  ///< If it has no slot.
+};
+
+struct ProcedureStep {
+    std::shared_ptr<const StepInfo> info;
+    Procedure run;
+    std::vector<Wire> inputs;
+    size_t output_count = 0;
+};
+
+struct Structure {
+    /// What it was compiled for, of each input: the dtype and rank, or Undefined for what is not a tensor.
+    std::vector<std::pair<DType, size_t>> inputs;
+    Symbols symbols;
+
+    std::vector<Buffer> buffers;
+    std::vector<StepSketch> steps;
+    Types outputs;
+
+    /// Whether the steps' outputs are the results of the whole, so that nothing below applies.
+    bool is_direct = false;
+    std::vector<ProcedureStep> procedures;
+    std::shared_ptr<const Program> rest;
+    std::vector<Wire> results;  ///< The inputs of `rest` if there is one, else the results of the whole.
+
+    /// Whether an output may be written over an input that starts at the same address.
+    bool may_overwrite(size_t input, size_t output) const;
+};
+
+/// Specialises, splits, fuses and lowers a simplified graph, for inputs like these.
+std::shared_ptr<const Structure> compile_structure(const Graph& graph, std::span<const Datum> inputs, const CompileOptions& options);
+
+}  // namespace onnxweld

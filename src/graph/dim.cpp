@@ -1,0 +1,163 @@
+#include "graph/dim.h"
+
+#include <algorithm>
+#include <limits>
+
+#include "base/tensors.h"
+
+namespace onnxweld {
+namespace {
+
+using enum Dim::Operation;
+
+/// Nothing on overflow.
+std::optional<int64_t> compute(Dim::Operation operation, int64_t a, int64_t b) {
+    int64_t result = 0;
+    switch (operation) {
+        case Add: return __builtin_add_overflow(a, b, &result) ? std::nullopt : std::optional(result);
+        case Sub: return __builtin_sub_overflow(a, b, &result) ? std::nullopt : std::optional(result);
+        case Mul: return __builtin_mul_overflow(a, b, &result) ? std::nullopt : std::optional(result);
+        case FloorDiv:
+            if (b == 0) return 0;
+            if (b == -1) return compute(Sub, 0, a);
+            return a / b - (a % b != 0 && (a < 0) != (b < 0) ? 1 : 0);
+        case Min: return std::min(a, b);
+        case Max: return std::max(a, b);
+        case Equal: return a == b;
+        default: return a < b;
+    }
+}
+
+/// The result, where an identity gives it.
+std::optional<Dim> simplify(Dim::Operation operation, Dim a, Dim b) {
+    if (a.is_same(b)) {
+        if (operation == Min || operation == Max) return a;
+        if (operation == Equal) return Dim(1);
+        if (operation == Less || operation == Sub) return Dim(0);
+    }
+    if (operation == Mul && (a.is(0) || b.is(0))) return Dim(0);
+    if ((operation == Add && a.is(0)) || (operation == Mul && a.is(1))) return b;
+    if ((operation == Add || operation == Sub) && b.is(0)) return a;
+    if ((operation == Mul || operation == FloorDiv) && b.is(1)) return a;
+    if (operation == Min && a.is(std::numeric_limits<int64_t>::max())) return b;
+    return std::nullopt;
+}
+
+std::optional<int64_t> element_of(const Tensor& tensor, int64_t index) {
+    if (index >= tensor.count()) return std::nullopt;
+    if (tensor.dtype() == DType::Int64) return static_cast<const int64_t*>(tensor.data())[index];
+    return to_integers(tensor)[static_cast<size_t>(index)];
+}
+
+}  // namespace
+
+Dim Dim::unknown() {
+    Dim dim;
+    dim.unknown_ = true;
+    return dim;
+}
+
+Dim Dim::combine(Operation operation, Dim a, Dim b) {
+    if (const std::optional<Dim> simple = simplify(operation, a, b)) return *simple;
+    if (a.unknown_ || b.unknown_) return unknown();
+    Symbols* symbols = a.symbols_ != nullptr ? a.symbols_ : b.symbols_;
+    if (symbols == nullptr) {
+        const std::optional<int64_t> value = compute(operation, a.number_, b.number_);
+        return value ? Dim(*value) : unknown();
+    }
+    int64_t left = symbols->index_of(a);
+    int64_t right = symbols->index_of(b);
+    if (operation != Sub && operation != FloorDiv && operation != Less && left > right) std::swap(left, right);
+    const std::optional<int64_t> hint = compute(operation, symbols->symbols_[left].hint, symbols->symbols_[right].hint);
+    return hint ? symbols->intern(operation, left, right, *hint) : unknown();
+}
+
+int64_t Dim::settle() const {
+    if (unknown_) throw Undetermined();
+    if (symbols_ == nullptr) return number_;
+    symbols_->symbols_[number_].guarded = true;
+    return symbols_->symbols_[number_].hint;
+}
+
+std::string to_string(Dim dim) {
+    if (dim.unknown_) return "?";
+    return std::to_string(dim.symbols_ == nullptr ? dim.number_ : dim.symbols_->symbols_[dim.number_].hint);
+}
+
+std::string to_string(const Dims& dims) {
+    return "[" + join(dims, ",") + "]";
+}
+
+Dims dims_of(const Shape& shape) {
+    return {shape.begin(), shape.end()};
+}
+
+Dim product(std::span<const Dim> dims) {
+    // From the right, so that it is the same expression as a dense stride.
+    Dim result = 1;
+    for (size_t i = dims.size(); i-- > 0;) result = result * dims[i];
+    return result;
+}
+
+bool all_known(std::span<const Dim> dims) {
+    return std::ranges::none_of(dims, &Dim::is_unknown);
+}
+
+std::optional<std::vector<int64_t>> constants_of(std::span<const Dim> dims) {
+    if (!std::ranges::all_of(dims, &Dim::is_constant)) return std::nullopt;
+    std::vector<int64_t> values;
+    for (const Dim dim : dims) values.push_back(dim.settle());
+    return values;
+}
+
+Dim Symbols::intern(Dim::Operation operation, int64_t a, int64_t b, int64_t hint) {
+    const auto [entry, added] = indices_.try_emplace({operation, a, b}, static_cast<int64_t>(symbols_.size()));
+    if (added) symbols_.push_back({operation, a, b, hint, false});
+    Dim dim(entry->second);
+    dim.symbols_ = this;
+    return dim;
+}
+
+int64_t Symbols::index_of(Dim dim) {
+    return dim.symbols_ != nullptr ? dim.number_ : intern(Constant, dim.number_, 0, dim.number_).number_;
+}
+
+void Symbols::note_read(size_t input) {
+    if (std::ranges::find(inputs_read_, input) == inputs_read_.end()) inputs_read_.push_back(input);
+}
+
+Dim Symbols::input_extent(size_t input, size_t axis, int64_t hint) {
+    return intern(InputExtent, static_cast<int64_t>(input), static_cast<int64_t>(axis), hint);
+}
+
+Dim Symbols::input_element(size_t input, size_t index, int64_t hint) {
+    note_read(input);
+    return intern(InputElement, static_cast<int64_t>(input), static_cast<int64_t>(index), hint);
+}
+
+void Symbols::pin(size_t input, const Tensor& value) {
+    note_read(input);
+    if (!pinned_.contains(input)) pinned_.emplace(input, value.clone());
+}
+
+std::optional<std::vector<int64_t>> Symbols::evaluate(std::span<const Datum> inputs) const {
+    for (const auto& [input, value] : pinned_) {
+        if (!identical(inputs[input].tensor(), value)) return std::nullopt;
+    }
+    std::vector<int64_t> values;
+    values.reserve(symbols_.size());
+    for (const Symbol& symbol : symbols_) {
+        std::optional<int64_t> value;
+        switch (symbol.operation) {
+            case Constant: value = symbol.a; break;
+            case InputExtent: value = inputs[symbol.a].tensor().shape()[symbol.b]; break;
+            case InputElement: value = element_of(inputs[symbol.a].tensor(), symbol.b); break;
+            default: value = compute(symbol.operation, values[symbol.a], values[symbol.b]);
+        }
+        if (!value || (symbol.guarded && *value != symbol.hint)) return std::nullopt;
+        values.push_back(*value);
+    }
+    return values;
+}
+
+}  // namespace onnxweld

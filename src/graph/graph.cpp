@@ -1,0 +1,77 @@
+#include "graph/graph.h"
+
+#include <algorithm>
+
+#include "base/tensors.h"
+
+namespace onnxweld {
+
+Type Type::of(const Tensor& tensor) {
+    Type type{tensor.dtype(), dims_of(tensor.shape())};
+    const bool sizes = type.dtype == DType::Int64 || type.dtype == DType::Int32 || type.dtype == DType::Bool;
+    if (sizes && tensor.count() <= kMostContents) {
+        const std::vector<int64_t> elements = to_integers(tensor);
+        type.contents.emplace(elements.begin(), elements.end());
+    }
+    return type;
+}
+
+Type Type::trusting(const DeclaredType& declared) {
+    if (declared.kind != DeclaredType::Kind::Tensor || !declared.shape) return {};
+    Type type{declared.dtype};
+    for (const DeclaredDim& dim : *declared.shape) type.dims.push_back(dim.size ? Dim(*dim.size) : Dim::unknown());
+    return type;
+}
+
+std::string to_string(const Type& type) {
+    return type.is_tensor() ? text("{}{}", type.dtype, type.dims) : "?";
+}
+
+void merge_origins(Origins& into, const Origins& more) {
+    for (const auto& origin : more) {
+        const auto place = std::ranges::lower_bound(into, origin->position, {}, &Origin::position);
+        if (place == into.end() || (*place)->position != origin->position) into.insert(place, origin);
+    }
+}
+
+std::string to_string(const Origins& origins) {
+    constexpr size_t kMostShown = 8;
+    const auto shown = std::span(origins).first(std::min(origins.size(), kMostShown));
+    const auto show = [](const auto& origin) { return text("'{}' ({})", origin->name, origin->op_type); };
+    const std::string rest = origins.size() > kMostShown ? text(" and {} more", origins.size() - kMostShown) : "";
+    return text("{} {}{}", origins.size() == 1 ? "node" : "nodes", join(shown, ", ", show), rest);
+}
+
+ValueId Graph::add_value(Value value) {
+    values.push_back(std::move(value));
+    return static_cast<ValueId>(values.size() - 1);
+}
+
+ValueId Graph::add_constant(Tensor tensor, std::string value_name) {
+    Type type = Type::of(tensor);
+    return add_value({Value::Kind::Constant, std::move(value_name), std::move(type), std::make_shared<Tensor>(std::move(tensor))});
+}
+
+void Graph::trust_declared_inputs() {
+    for (const Terminal& input : inputs) (*this)[input.value].type = Type::trusting(input.port.type);
+}
+
+void Graph::prune() {
+    std::vector<bool> used(values.size());
+    for (const Terminal& output : outputs) used[output.value] = true;
+    std::deque<Node> kept;
+    for (; !nodes.empty(); nodes.pop_back()) {
+        Node& node = nodes.back();
+        if (std::ranges::none_of(node.outputs, [&](ValueId id) { return used[id]; })) continue;
+        for (const ValueId input : node.inputs) {
+            if (input != kAbsent) used[input] = true;
+        }
+        kept.push_front(std::move(node));
+    }
+    nodes = std::move(kept);
+    for (size_t id = 0; id < values.size(); ++id) {
+        if (!used[id] && values[id].kind == Value::Kind::Constant) values[id] = {};
+    }
+}
+
+}  // namespace onnxweld

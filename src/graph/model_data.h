@@ -1,0 +1,36 @@
+#pragma once
+
+#include <map>
+#include <string>
+
+#include "graph/graph.h"
+
+namespace onnxweld {
+
+/// The version of each domain. The default domain is "".
+using Opsets = std::map<std::string, int64_t, std::less<>>;
+
+/// A function that a model defines for itself.
+struct Function {
+    Graph body;
+    Opsets opsets;
+    std::vector<std::string> attribute_names;  ///< Of those without a default.
+    Attributes defaults;
+};
+
+/// All that an ONNX file holds. A node that calls an overloaded function has the op_type "name:overload".
+struct ModelData {
+    Graph graph;
+    Opsets opsets;
+    std::map<std::pair<std::string, std::string>, Function> functions;  ///< By domain and name.
+    int64_t ir_version = 0;
+    int64_t model_version = 0;
+    std::string producer_name;
+    std::string producer_version;
+    std::string domain;
+    std::string description;
+    std::string graph_description;
+    std::map<std::string, std::string> metadata;
+};
+
+}  // namespace onnxweld

@@ -1,0 +1,121 @@
+// The operator table. docs/adding-an-operator.md walks through it.
+#pragma once
+
+#include <functional>
+#include <limits>
+#include <span>
+#include <string_view>
+
+#include "graph/call.h"
+#include "kernels/iteration_space.h"
+
+namespace onnxweld {
+
+/// One result or several, so that a rule with one can simply return it.
+template <class T>
+struct Results {
+    Results() = default;
+    Results(T one) : items{std::move(one)} {}
+    Results(std::vector<T> several) : items(std::move(several)) {}
+
+    std::vector<T> items;
+};
+
+/// How many inputs or outputs a node may have. The first `least` inputs may not be left out.
+struct Arity {
+    static constexpr size_t kAny = std::numeric_limits<size_t>::max();
+
+    size_t least = 1;
+    size_t most = least;
+};
+
+struct Reduction {
+    Opcode combine;
+    AxisSet axes;
+};
+
+/// All that the engine knows of one operator. Every rule but `upgrade` sees a node in the operator's newest form.
+struct Op {
+    std::string_view name;
+    std::string_view domain;
+
+    /// The first opset that has it. Exporting to an earlier one expands it.
+    int64_t since = 1;
+
+    Arity inputs;
+    Arity outputs;
+
+    /// Whether float16 and bfloat16 inputs reach the rules as they are. Otherwise the rules see float32, and the results
+    /// are rounded back. Views and procedures always get them as they are.
+    bool keeps_half = false;
+
+    /// Whether `decompose` only names a value that is at hand, whatever its type, so that the node goes at once.
+    bool is_alias = false;
+
+    /// Whether two calls may differ, so that nodes are never folded or merged.
+    bool random = false;
+
+    /// Whether the kernel takes inputs with any strides. Otherwise they are dense.
+    bool strided = false;
+
+    /// Whether the kernel can run a loop program on its one result, in place of storing it.
+    bool takes_epilogue = false;
+
+    /// Rewrites a node of an older opset into the newest form, and back for an export to opset 17 or later.
+    std::function<void(const Revision&)> upgrade;
+    std::function<void(const Revision&)> downgrade;
+
+    /// The types of the results. A view needs none, nor does an operator that always decomposes.
+    std::function<Results<Type>(const Call&)> infer;
+
+    /// The results, built from other operators. It may give none, to leave the node to one of the ways below.
+    std::function<Results<Expr>(const Call&)> decompose;
+
+    /// For export only, where the opset lacks an operator that does not decompose.
+    std::function<Results<Expr>(const Call&)> expand;
+
+    // The ways to run. An operator has at most one, except that an element-wise one has a kernel if it takes strings.
+
+    /// Where the result lies, given where input 0 does. It may give nothing, unless that is dense.
+    std::function<std::optional<View>(const Call&, const View&)> view;
+
+    /// Appends the work on one element to a loop program, given the instructions that make the inputs.
+    std::function<int(const Call&, LoopProgram&, std::span<const int>)> element;
+
+    /// A reduction of input 0.
+    std::function<Reduction(const Call&)> reduction;
+
+    std::function<Kernel(const KernelCall&)> kernel;
+    std::function<Procedure(const KernelCall&)> procedure;
+};
+
+/// Adds operators to the table when the program starts: `const Register kRelu(Op{...});`
+struct Register {
+    explicit Register(Op op);
+    explicit Register(std::initializer_list<Op> ops);
+};
+
+constexpr std::string_view kMlDomain = "ai.onnx.ml";
+
+/// For operators of the engine's own, which must have an `expand` or `decompose` rule to be exported by.
+constexpr std::string_view kInternalDomain = "ai.onnxweld";
+
+/// Null if there is none.
+const Op* find_op(std::string_view domain, std::string_view name);
+
+/// By domain, then name.
+std::vector<const Op*> all_ops();
+
+/// A node without inputs. `op_type` is "name" or "domain:name".
+Node make_node(std::string_view op_type, size_t output_count, Attributes attributes = {});
+
+/// The operator's decomposition, computed in float32 if the inputs are half precision. Empty if it declines.
+Exprs decompose(const Call& call);
+
+/// The same node on float32 inputs, with its results rounded back. Empty if there is nothing to widen.
+Exprs widen_half(const Call& call);
+
+/// The loop program of an element-wise node by itself, which starts with a load of each input, and its result.
+std::pair<LoopProgram, int> program_alone(const Call& call);
+
+}  // namespace onnxweld

@@ -1,0 +1,16 @@
+#pragma once
+
+#include "kernels/iteration_space.h"
+#include "kernels/loop_program.h"
+#include "kernels/task.h"
+
+namespace onnxweld {
+
+/// A kernel that runs `program` at every point of a space. Each operand has the space's shape, with a stride of zero on
+/// the axes that it does not vary along. The program's reductions combine the axes in `reduced`.
+Kernel loop_kernel(LoopProgram program, AxisSet reduced);
+
+/// Copies operand 0 to operand 1. Both have one shape and dtype, which may be string.
+Kernel copy_kernel(DType dtype);
+
+}  // namespace onnxweld

@@ -1,0 +1,130 @@
+// A block of rows x vectors of the product stays in registers while the depth is walked. Elements of the left operand
+// are broadcast from where they lie, so it needs no packing and may have any strides.
+#include "kernels/matmul_micro.h"
+
+#include "base/dtypes.h"
+#include "base/shapes.h"
+#include "kernels/simd.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/matmul_micro.cpp"
+#include <hwy/foreach_target.h>
+
+#include "kernels/simd_shim-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace onnxweld::HWY_NAMESPACE {
+namespace {
+
+// 6 x 4 sums fill 24 of 32 registers, and 6 x 2 fill 12 of 16; the rest hold a row of b and an element of a.
+constexpr int kMostVectors = HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_NEON ? 4 : 2;
+
+/// Past 8 rows, their addresses no longer fit in registers.
+constexpr int most_rows(int vectors) {
+    return vectors == kMostVectors ? 6 : 8;
+}
+
+template <class T, int kRows, int kVectors>
+HWY_INLINE void write_sums(const Vector<T> (&sums)[kRows][kVectors], const MatmulBlock& block, T* c) {
+    const Tag<T> tag;
+    const size_t last = static_cast<size_t>(block.columns) - (kVectors - 1) * kLanes<T>;
+    const int64_t stride = block.c_stride;
+    const bool accumulate = block.accumulate;
+#pragma GCC unroll 8
+    for (int row = 0; row < kRows; ++row) {
+#pragma GCC unroll 4
+        for (int v = 0; v < kVectors; ++v) {
+            T* to = c + row * stride + v * kLanes<T>;
+            if (v < kVectors - 1 || last == kLanes<T>) {
+                hn::StoreU(accumulate ? sums[row][v] + hn::LoadU(tag, to) : sums[row][v], tag, to);
+            } else {
+                store_first(accumulate ? sums[row][v] + load_first(to, last) : sums[row][v], to, last);
+            }
+        }
+    }
+}
+
+template <class T, int kRows, int kVectors>
+HWY_INLINE void multiply_rows(const MatmulBlock& block, int64_t first_row) {
+    const Tag<T> tag;
+    const TileStrides a_strides = block.a_strides;
+    const T* a = static_cast<const T*>(block.a) + first_row * a_strides.row;
+    const T* b = static_cast<const T*>(block.b);
+    Vector<T> sums[kRows][kVectors];
+#pragma GCC unroll 32
+    for (int i = 0; i < kRows * kVectors; ++i) sums[i / kVectors][i % kVectors] = hn::Zero(tag);
+    for (int64_t k = block.depth; k > 0; --k, a += a_strides.column, b += block.b_stride) {
+        Vector<T> right[kVectors];
+#pragma GCC unroll 4
+        for (int v = 0; v < kVectors; ++v) right[v] = hn::LoadU(tag, b + v * kLanes<T>);
+#pragma GCC unroll 8
+        for (int row = 0; row < kRows; ++row) {
+            const Vector<T> left = hn::Set(tag, a[row * a_strides.row]);
+#pragma GCC unroll 4
+            for (int v = 0; v < kVectors; ++v) sums[row][v] = hn::MulAdd(left, right[v], sums[row][v]);
+        }
+    }
+    write_sums<T>(sums, block, static_cast<T*>(block.c) + first_row * block.c_stride);
+}
+
+/// Takes as many groups of kRows rows as there are, and hands the rest to a smaller group.
+template <class T, int kRows, int kVectors>
+HWY_NOINLINE void multiply_from(const MatmulBlock& block, int64_t row) {
+    for (; row + kRows <= block.rows; row += kRows) multiply_rows<T, kRows, kVectors>(block, row);
+    if constexpr (kRows > 1) {
+        if (row < block.rows) multiply_from<T, kRows == 6 ? 4 : kRows / 2, kVectors>(block, row);
+    }
+}
+
+template <class T, int kVectors = kMostVectors>
+void multiply(const MatmulBlock& block) {
+    if constexpr (kVectors > 1) {
+        if (static_cast<size_t>(block.columns) <= (kVectors - 1) * kLanes<T>) return multiply<T, kVectors - 1>(block);
+    }
+    multiply_from<T, most_rows(kVectors), kVectors>(block, 0);
+}
+
+template <class T>
+void pack(void* to, const void* from, int64_t depth, int64_t columns, TileStrides strides) {
+    constexpr auto kStep = static_cast<int64_t>(kLanes<T>);
+    const Tag<T> tag;
+    const int64_t width = round_up(columns, kStep);
+    for (int64_t k = 0; k < depth; ++k) {
+        T* packed = static_cast<T*>(to) + k * width;
+        const T* row = static_cast<const T*>(from) + k * strides.row;
+        if (strides.column == 1) {
+            for (int64_t i = 0; i < columns; i += kStep) {
+                hn::StoreU(load_first(row + i, static_cast<size_t>(std::min(kStep, columns - i))), tag, packed + i);
+            }
+        } else {
+            hn::StoreU(hn::Zero(tag), tag, packed + width - kStep);
+            for (int64_t i = 0; i < columns; ++i) packed[i] = row[i * strides.column];
+        }
+    }
+}
+
+template <class T>
+constexpr MicroKernel kMicroKernel{kLanes<T>, kMostVectors* kLanes<T>, &multiply<T>, &pack<T>};
+
+}  // namespace
+
+const MicroKernel* find_micro_kernel(DType dtype) {
+    return dtype == DType::Float32 ? &kMicroKernel<float> : &kMicroKernel<double>;
+}
+
+}  // namespace onnxweld::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace onnxweld {
+
+HWY_EXPORT(find_micro_kernel);
+
+const MicroKernel& micro_kernel(DType dtype) {
+    if (dtype != DType::Float32 && dtype != DType::Float64) fail<UnsupportedError>("{} is not supported here", dtype);
+    settle_simd_target();
+    return *HWY_DYNAMIC_DISPATCH(find_micro_kernel)(dtype);
+}
+
+}  // namespace onnxweld
+#endif

@@ -1,0 +1,36 @@
+// The register-blocked core of matrix multiplication, for the SIMD target in use.
+#pragma once
+
+#include <cstdint>
+
+#include "kernels/tile_functions.h"
+
+namespace onnxweld {
+
+/// c = a @ b, or c += a @ b, for a block of at most one panel's columns.
+struct MatmulBlock {
+    int64_t rows;
+    int64_t columns;
+    int64_t depth;
+    const void* a;
+    TileStrides a_strides;
+    const void* b;  ///< Its rows are dense, and readable to the end of their last vector.
+    int64_t b_stride;
+    void* c;  ///< Its rows are dense.
+    int64_t c_stride;
+    bool accumulate;
+};
+
+struct MicroKernel {
+    int64_t lanes;
+    int64_t panel_width;  ///< The most columns of a block.
+    void (*multiply)(const MatmulBlock& block);
+
+    /// Copies `depth` x `columns` of a strided matrix to dense rows, each padded with zeros to whole vectors.
+    void (*pack)(void* to, const void* from, int64_t depth, int64_t columns, TileStrides strides);
+};
+
+/// For float32 or float64.
+const MicroKernel& micro_kernel(DType dtype);
+
+}  // namespace onnxweld

@@ -1,0 +1,66 @@
+#include "kernels/simd.h"
+
+#include <hwy/targets.h>
+
+#include <array>
+#include <cstdlib>
+
+#include "base/errors.h"
+
+namespace onnxweld {
+namespace {
+
+struct Target {
+    std::string_view name;
+    int64_t bits;
+};
+
+constexpr std::array<Target, 4> kTargets{
+    {{"avx512", HWY_AVX3}, {"avx2", HWY_AVX2}, {"neon", HWY_NEON}, {"portable", HWY_EMU128 | HWY_SCALAR}}};
+
+int64_t enabled_targets() {
+    return hwy::SupportedTargets() & HWY_TARGETS;
+}
+
+void restrict_to(std::string_view name) {
+    const std::vector<std::string> available = simd_targets();
+    if (std::ranges::find(available, name) == available.end()) {
+        fail<InputError>("the SIMD target '{}' is not one of this machine's: {}", name, join(available, ", "));
+    }
+    // Highway gives better targets lower bits.
+    const int64_t bits = std::ranges::find(kTargets, name, &Target::name)->bits;
+    hwy::DisableTargets((bits & -bits) - 1);
+    hwy::GetChosenTarget().Update(hwy::SupportedTargets());
+}
+
+}  // namespace
+
+std::vector<std::string> simd_targets() {
+    static const int64_t supported = enabled_targets();
+    std::vector<std::string> names;
+    for (const Target& target : kTargets) {
+        if ((target.bits & supported) != 0) names.emplace_back(target.name);
+    }
+    return names;
+}
+
+std::string simd_target() {
+    settle_simd_target();
+    const int64_t enabled = enabled_targets();
+    return std::string(std::ranges::find_if(kTargets, [&](const Target& t) { return (t.bits & enabled) != 0; })->name);
+}
+
+void use_simd_target(std::string_view name) {
+    settle_simd_target();
+    restrict_to(name);
+}
+
+void settle_simd_target() {
+    [[maybe_unused]] static const bool settled = [] {
+        const char* name = std::getenv("ONNXWELD_SIMD");
+        restrict_to(name != nullptr && *name != '\0' ? name : simd_targets().front());
+        return true;
+    }();
+}
+
+}  // namespace onnxweld

@@ -1,0 +1,31 @@
+// The contract between a plan and the arithmetic that it calls.
+#pragma once
+
+#include <functional>
+#include <span>
+
+#include "onnxweld/dtype.h"
+#include "onnxweld/shape.h"
+
+namespace onnxweld {
+
+/// How an array lies in memory, without its address. Strides count elements, and may be zero or negative.
+struct Operand {
+    DType dtype = DType::Undefined;  ///< Undefined for an optional input or output that is left out.
+    Shape shape;
+    Shape strides;
+};
+
+/// The address of each operand's first element.
+using Addresses = void* const*;
+
+/// Work whose sizes are settled. It may be run from many threads at once.
+struct Task {
+    std::function<void(Addresses)> run;
+    double flops = 0;
+};
+
+/// Work whose sizes are still open: given its operands, inputs first, it makes the choices that depend on size.
+using Kernel = std::function<Task(std::span<const Operand>)>;
+
+}  // namespace onnxweld

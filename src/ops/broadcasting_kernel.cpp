@@ -1,0 +1,24 @@
+#include "ops/broadcasting_kernel.h"
+
+#include <vector>
+
+namespace onnxweld {
+
+Kernel broadcasting_kernel(std::function<void(const Elements&)> body) {
+    return [body = std::move(body)](std::span<const Operand> operands) {
+        const Shape shape = operands.back().shape;
+        std::vector<Shape> strides(operands.size(), zeros(shape.size()));
+        for (size_t i = 0; i < operands.size(); ++i) {
+            const size_t added = shape.size() - operands[i].shape.size();
+            for (size_t axis = 0; axis < operands[i].shape.size(); ++axis) {
+                if (operands[i].shape[axis] != 1) strides[i][added + axis] = operands[i].strides[axis];
+            }
+        }
+        return Task{[body, shape, strides](Addresses addresses) {
+            Shape index = zeros(shape.size());
+            for (int64_t left = shape.count(); left > 0; --left, advance(index, shape)) body(Elements(addresses, strides, index));
+        }};
+    };
+}
+
+}  // namespace onnxweld

@@ -1,0 +1,75 @@
+#include <cmath>
+
+#include "base/thread_pool.h"
+#include "ops/rules.h"
+#include "ops/simple_kernel.h"
+
+namespace onnxweld {
+namespace {
+
+struct Search {
+    size_t axis;
+    bool largest;
+    bool last;
+};
+
+/// As in numpy, NaN is both the largest and the least.
+template <bool kLargest, class T>
+int64_t find_extreme(const T* first, int64_t count, int64_t stride) {
+    int64_t found = 0;
+    T best = *first;
+    bool has_nan = std::isnan(best);
+    for (int64_t i = 1; i < count; ++i) {
+        const T x = first[i * stride];
+        const bool better = kLargest ? x > best : x < best;
+        found += (i - found) * static_cast<int64_t>(better);  // Which one wins cannot be predicted, so do not branch.
+        best = kLargest ? std::max(best, x) : std::min(best, x);
+        has_nan |= std::isnan(x);
+    }
+    if (!has_nan) return found;
+    for (found = 0; !std::isnan(first[found * stride]);) ++found;
+    return found;
+}
+
+template <class T>
+void search_axis(const Array& x, int64_t* results, Search search) {
+    const int64_t count = x.shape[search.axis];
+    const int64_t inner = x.shape.count(search.axis + 1, x.shape.size());
+    const int64_t start = search.last ? (count - 1) * inner : 0;
+    const int64_t stride = search.last ? -inner : inner;
+    parallel_for(x.shape.count(0, search.axis), 2.0 * static_cast<double>(count * inner), [&](int64_t begin, int64_t end) {
+        for (int64_t outer = begin; outer < end; ++outer) {
+            for (int64_t i = 0; i < inner; ++i) {
+                const T* first = x.data<T>() + outer * count * inner + start + i;
+                const int64_t found = search.largest ? find_extreme<true>(first, count, stride) : find_extreme<false>(first, count, stride);
+                results[outer * inner + i] = search.last ? count - 1 - found : found;
+            }
+        }
+    });
+}
+
+Op arg_extreme(std::string_view name, bool largest) {
+    return {
+        .name = name,
+        .infer =
+            [](const Call& c) {
+                const size_t axis = c.axis(0);
+                Dims dims = c.dims(0);
+                const Dim count = std::exchange(dims[axis], 1);
+                require(count > 0 || product(dims) == 0, "axis {} is empty", axis);
+                if (!c.attributes.flag("keepdims", true)) dims.erase(dims.begin() + static_cast<ptrdiff_t>(axis));
+                return Type{DType::Int64, dims};
+            },
+        .kernel =
+            [largest](const KernelCall& c) {
+                const Search search{c.axis(0), largest, c.attributes.flag("select_last_index")};
+                const auto run = with_number_type(c.dtype(0), []<class T>() { return &search_axis<T>; });
+                return simple_kernel(c, [=](const Arrays& a) { run(a.in(0), a.out(0).data<int64_t>(), search); });
+            },
+    };
+}
+
+const Register kArgExtremes{arg_extreme("ArgMax", true), arg_extreme("ArgMin", false)};
+
+}  // namespace
+}  // namespace onnxweld

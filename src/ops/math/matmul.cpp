@@ -1,0 +1,84 @@
+#include "kernels/matmul.h"
+
+#include "ops/rules.h"
+
+namespace onnxweld {
+namespace {
+
+Type infer_product(const Call& c) {
+    expect_rank(c, 0, 1, Shape::kMaxRank);
+    expect_rank(c, 1, 1, Shape::kMaxRank);
+    const Dims& a = c.dims(0);
+    const Dims& b = c.dims(1);
+    require(a.back() == b[b.size() - std::min<size_t>(b.size(), 2)], "shapes {} and {} cannot be multiplied", a, b);
+    const auto batch_of = [](const Dims& dims) { return Dims(dims.begin(), dims.end() - std::min<ptrdiff_t>(std::ssize(dims), 2)); };
+    Type result{common_dtype(c), broadcast(batch_of(a), batch_of(b))};
+    if (a.size() > 1) result.dims.push_back(a[a.size() - 2]);
+    if (b.size() > 1) result.dims.push_back(b.back());
+    return result;
+}
+
+/// The kernel takes matrices of floats. Integers are multiplied and summed in one fused loop.
+Exprs to_float_matrices(const Call& c) {
+    const Expr a = c.in(0);
+    const Expr b = c.in(1);
+    if (b.rank() == 1) return {squeeze(matmul(a, unsqueeze(b, {1})), {-1})};
+    if (a.rank() == 1) return {squeeze(matmul(unsqueeze(a, {0}), b), {-2})};
+    if (is_integer(a.dtype())) return {reduce_sum(unsqueeze(a, {-1}) * unsqueeze(b, {-3}), {-2}, Keep::No)};
+    return {};
+}
+
+Kernel make_kernel(const KernelCall& c) {
+    std::shared_ptr<const PackedMatrix> packed;
+    if (const std::optional<ConstantOperand> weights = c.constant_operand(1)) {
+        const auto& [dtype, shape, strides] = weights->layout;
+        const size_t rows = shape.size() - 2;
+        const auto offset = static_cast<const std::byte*>(weights->data) - static_cast<const std::byte*>(weights->buffer.data());
+        if (shape.count(0, rows) == 1) {
+            packed = c.shared<PackedMatrix>(weights->buffer, text("matmul {} {} {}", offset, shape, strides), [&] {
+                return PackedMatrix(dtype, weights->data, shape[rows], shape.back(), {strides[rows], strides.back()});
+            });
+        }
+    }
+    return matmul_kernel(c.dtype(0), std::move(packed), c.epilogue);
+}
+
+const Register kMatMul(Op{
+    .name = "MatMul",
+    .inputs = {2},
+    .strided = true,
+    .takes_epilogue = true,
+    .infer = infer_product,
+    .decompose = to_float_matrices,
+    .kernel = make_kernel,
+});
+
+Expr transposed_if(bool wanted, Expr x) {
+    if (!wanted || x.rank() < 2) return x;
+    Axes order = axis_range(0, x.rank());
+    std::swap(order[x.rank() - 2], order.back());
+    return transpose(x, order);
+}
+
+Expr scaled(Expr x, double factor) {
+    if (factor == 1) return x;
+    return is_float(x.dtype()) ? x * factor : cast(cast(x, DType::Float64) * factor, x.dtype());
+}
+
+const Register kGemm(Op{
+    .name = "Gemm",
+    .inputs = {2, 3},
+    .upgrade = [](const Revision& r) { r.node.attributes.erase("broadcast"); },
+    .decompose =
+        [](const Call& c) {
+            expect_rank(c, 1, 2);
+            const Expr a = transposed_if(c.attributes.flag("transA"), c.in(0));
+            const Expr b = transposed_if(c.attributes.flag("transB"), c.in(1));
+            const Expr product = scaled(matmul(a, b), c.attributes.real("alpha", 1));
+            const double beta = c.attributes.real("beta", 1);
+            return c.has(2) && beta != 0 ? product + scaled(c.in(2), beta) : product;
+        },
+});
+
+}  // namespace
+}  // namespace onnxweld

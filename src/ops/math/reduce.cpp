@@ -1,0 +1,115 @@
+// Four reductions are core. The others are element-wise work before or after a sum.
+#include "ops/rules.h"
+
+namespace onnxweld {
+namespace {
+
+bool keeps_dims(const Call& c) {
+    return c.attributes.flag("keepdims", true);
+}
+
+/// Counted from the front, in order.
+Axes reduced_axes(const Call& c) {
+    const Axes given = c.has(1) ? c.fixed_integers(1) : Axes();
+    if (given.empty()) return axis_range(0, c.attributes.flag("noop_with_empty_axes") ? 0 : c.rank(0));
+    const std::vector<bool> flags = axis_flags(given, c.rank(0));
+    Axes axes = axis_range(0, flags.size());
+    std::erase_if(axes, [&](int64_t axis) { return !flags[axis]; });
+    return axes;
+}
+
+Type infer_reduced(const Call& c) {
+    const std::vector<bool> reduced = axis_flags(reduced_axes(c), c.rank(0));
+    Type result{c.dtype(0)};
+    for (size_t axis = 0; axis < reduced.size(); ++axis) {
+        if (!reduced[axis] || keeps_dims(c)) result.dims.push_back(reduced[axis] ? 1 : c.dims(0)[axis]);
+    }
+    return result;
+}
+
+/// `axes_input_since` is the opset that made the axes an input.
+Op reduction(std::string_view name, int64_t axes_input_since) {
+    return {
+        .name = name,
+        .inputs = {1, 2},
+        .upgrade = [](const Revision& r) { r.attribute_to_input("axes", 1); },
+        .downgrade =
+            [axes_input_since](const Revision& r) {
+                if (r.opset < axes_input_since) r.input_to_attribute(1, "axes");
+            },
+        .infer = infer_reduced,
+    };
+}
+
+Op core(std::string_view name, int64_t axes_input_since, Opcode combine) {
+    Op op = reduction(name, axes_input_since);
+    op.decompose = [](const Call& c) -> Exprs {
+        const Axes axes = reduced_axes(c);
+        if (!std::ranges::all_of(axes, [&](int64_t axis) { return c.dims(0)[axis].is(1); })) return {};
+        return {keeps_dims(c) ? c.in(0) : squeeze(c.in(0), axes)};
+    };
+    op.reduction = [combine](const Call& c) {
+        AxisSet set = 0;
+        for (const int64_t axis : reduced_axes(c)) set |= AxisSet{1} << axis;
+        return Reduction{combine, set};
+    };
+    return op;
+}
+
+/// Exporters count a tensor's elements as the product of its shape.
+Op product_of_elements() {
+    Op op = core("ReduceProd", 18, Opcode::Mul);
+    op.infer = [](const Call& c) {
+        Type result = infer_reduced(c);
+        const std::optional<Dims>& factors = c.type(0).contents;
+        if (factors && result.dtype == DType::Int64 && product(result.dims).is(1)) result.contents = Dims{product(*factors)};
+        return result;
+    };
+    return op;
+}
+
+const Register kCore{core("ReduceSum", 13, Opcode::Add), core("ReduceMin", 18, Opcode::Min),
+                     core("ReduceMax", 18, Opcode::Max), product_of_elements()};
+
+using Formula = Expr (*)(Expr x, const Axes& axes, Keep keep);
+
+Op composite(std::string_view name, Formula formula) {
+    Op op = reduction(name, 18);
+    op.decompose = [formula](const Call& c) {
+        return cast(formula(c.in(0), reduced_axes(c), keeps_dims(c) ? Keep::Yes : Keep::No), c.dtype(0));
+    };
+    return op;
+}
+
+Expr as_float(Expr x) {
+    return is_float(x.dtype()) ? x : cast(x, DType::Float64);
+}
+
+Expr mean(Expr x, const Axes& axes, Keep keep) {
+    if (axes.empty()) return x;
+    Exprs extents;
+    for (const int64_t axis : axes) extents.push_back(dim(x, axis));
+    // An empty mean is NaN, and for integers, which have none, 0.
+    const Expr count = is_float(x.dtype()) ? size_product(extents) : max(size_product(extents), 1);
+    return reduce_sum(x, axes, keep) / cast(count, x.dtype());
+}
+
+Expr log_sum_exp(Expr given, const Axes& axes, Keep keep) {
+    const Expr x = as_float(given);
+    const Expr largest = reduce_max(x, axes);
+    const Expr shift = where(abs(largest) < kInfinity, largest, 0);
+    const Expr result = log(reduce_sum(exp(x - shift), axes)) + shift;
+    return keep == Keep::Yes ? result : squeeze(result, axes);
+}
+
+const Register kComposite{
+    composite("ReduceMean", mean),
+    composite("ReduceL1", [](Expr x, const Axes& axes, Keep keep) { return reduce_sum(abs(x), axes, keep); }),
+    composite("ReduceSumSquare", [](Expr x, const Axes& axes, Keep keep) { return reduce_sum(x * x, axes, keep); }),
+    composite("ReduceL2", [](Expr x, const Axes& axes, Keep keep) { return sqrt(reduce_sum(as_float(x) * as_float(x), axes, keep)); }),
+    composite("ReduceLogSum", [](Expr x, const Axes& axes, Keep keep) { return log(reduce_sum(as_float(x), axes, keep)); }),
+    composite("ReduceLogSumExp", log_sum_exp),
+};
+
+}  // namespace
+}  // namespace onnxweld

@@ -1,0 +1,51 @@
+#include "ops/rules.h"
+
+namespace onnxweld {
+namespace {
+
+/// Before opset 13, these worked on all the axes from `axis` on.
+void upgrade_axis(const Revision& r) {
+    if (r.opset >= 13 || r.node.attributes.integer("axis", 1) == -1) return;
+    r.node.attributes.set("axis", r.node.attributes.integer("axis", 1));
+    r.node.attributes.set("_to_last_axis", 1);
+}
+
+Axes axes_of(const Call& c) {
+    const size_t axis = c.axis(-1);
+    return axis_range(axis, c.attributes.flag("_to_last_axis") ? c.rank(0) : axis + 1);
+}
+
+Op normalising(std::string_view name, Expr (*formula)(Expr x, const Axes& axes)) {
+    return {.name = name,
+            .upgrade = upgrade_axis,
+            .infer = same_as_input,
+            .decompose = [formula](const Call& c) { return formula(c.in(0), axes_of(c)); }};
+}
+
+Expr softmax_over(Expr x, const Axes& axes) {
+    const Expr weights = exp(x - reduce_max(x, axes));
+    return weights * (1 / reduce_sum(weights, axes));
+}
+
+Expr log_softmax_over(Expr x, const Axes& axes) {
+    const Expr shifted = x - reduce_max(x, axes);
+    return shifted - log(reduce_sum(exp(shifted), axes));
+}
+
+Expr hardmax_over(Expr x, const Axes& axes) {
+    const Exprs extents = dims(x);
+    const auto all = std::span(extents);
+    const auto first = static_cast<size_t>(axes.front());
+    const Expr choices = size_product(all.subspan(first, axes.size()));
+    const Expr grouped = reshape(x, {size_product(all.first(first)), choices, size_product(all.subspan(first + axes.size()))});
+    return reshape(cast(equal(argmax(grouped, 1), unsqueeze(iota(choices), {1})), x.dtype()), extents);
+}
+
+const Register kSoftmaxes{
+    normalising("Softmax", softmax_over),
+    normalising("LogSoftmax", log_softmax_over),
+    normalising("Hardmax", hardmax_over),
+};
+
+}  // namespace
+}  // namespace onnxweld

@@ -1,0 +1,39 @@
+// Pieces that many operators' rules share.
+#pragma once
+
+#include "base/dtypes.h"
+#include "graph/op.h"
+
+namespace onnxweld {
+
+/// The first result has the type of the first input.
+Type same_as_input(const Call& c);
+
+/// Raises ModelError unless inputs `first` and later all have one dtype, and gives that.
+DType common_dtype(const Call& c, size_t first = 0);
+
+/// The extents that all the inputs broadcast to.
+Dims broadcast_inputs(const Call& c);
+
+/// Raises ModelError unless the input has a float dtype.
+void expect_float(const Call& c, size_t input);
+
+/// Raises ModelError unless the input has a rank in [least, most].
+void expect_rank(const Call& c, size_t input, size_t least, size_t most);
+
+inline void expect_rank(const Call& c, size_t input, size_t rank) {
+    expect_rank(c, input, rank, rank);
+}
+
+/// An `element` rule that applies one opcode to the inputs, in order.
+decltype(Op::element) opcode_rule(Opcode opcode);
+
+/// An index that may count from the end, made to count from the front. Raises InputError if it is out of range.
+inline int64_t resolve_index(int64_t index, int64_t extent) {
+    if (index < -extent || index >= extent) fail<InputError>("index {} is out of range for an axis of size {}", index, extent);
+    return index < 0 ? index + extent : index;
+}
+
+constexpr double kInfinity = std::numeric_limits<double>::infinity();
+
+}  // namespace onnxweld

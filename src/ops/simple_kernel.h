@@ -1,0 +1,55 @@
+// The short way to write a kernel that has nothing to prepare once its sizes are known.
+#pragma once
+
+#include <functional>
+#include <span>
+
+#include "graph/call.h"
+
+namespace onnxweld {
+
+/// A dense array that a kernel reads or writes. It owns nothing.
+struct Array {
+    DType dtype;  ///< Undefined for an input that is left out.
+    const Shape& shape;
+    void* address;
+
+    template <class T>
+    T* data() const {
+        return static_cast<T*>(address);
+    }
+
+    /// An element of an int32 or int64 array.
+    int64_t integer(int64_t index) const {
+        return dtype == DType::Int64 ? data<int64_t>()[index] : data<int32_t>()[index];
+    }
+
+    Tensor tensor() const { return Tensor::borrow(dtype, shape, address); }
+};
+
+class Arrays {
+  public:
+    Arrays(std::span<const Operand> operands, Addresses addresses, size_t input_count)
+        : operands_(operands), addresses_(addresses), input_count_(input_count) {}
+
+    bool has(size_t input) const { return input < input_count_ && operands_[input].dtype != DType::Undefined; }
+    size_t output_count() const { return operands_.size() - input_count_; }
+    Array in(size_t index) const { return at(index); }
+    Array out(size_t index) const { return at(input_count_ + index); }
+
+  private:
+    Array at(size_t index) const { return {operands_[index].dtype, operands_[index].shape, addresses_[index]}; }
+
+    std::span<const Operand> operands_;
+    Addresses addresses_;
+    size_t input_count_;
+};
+
+/// A kernel that calls `body` with the node's inputs and outputs. The outputs start uninitialised. `body` outlives the
+/// call `c`, and may run on many threads at once.
+Kernel simple_kernel(const Call& c, std::function<void(const Arrays&)> body);
+
+/// Raises ModelError unless the input is int32 or int64, as `Array::integer` needs.
+void expect_indices(const Call& c, size_t input);
+
+}  // namespace onnxweld

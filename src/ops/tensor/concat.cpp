@@ -1,0 +1,62 @@
+#include "kernels/loop.h"
+#include "ops/rules.h"
+
+namespace onnxweld {
+namespace {
+
+Type infer_concat(const Call& c) {
+    const size_t axis = c.axis(1);
+    Type result{common_dtype(c), c.dims(0)};
+    for (size_t i = 1; i < c.input_count(); ++i) {
+        expect_rank(c, i, result.rank());
+        for (size_t other = 0; other < result.rank(); ++other) {
+            Dim& extent = result.dims[other];
+            const Dim given = c.dims(i)[other];
+            if (other != axis) require(extent == given, "shapes {} and {} cannot be joined on axis {}", c.dims(0), c.dims(i), axis);
+            extent = other == axis ? extent + given : given.is_constant() ? given : extent;
+        }
+    }
+    // A shape that is only partly known still tells its other extents.
+    const auto count = constants_of(result.dims);
+    if (result.dtype != DType::Int64 || !count || result.rank() != 1 || count->front() > Type::kMostContents) return result;
+    Dims& contents = result.contents.emplace();
+    for (size_t i = 0; i < c.input_count(); ++i) {
+        const Dims part = c.type(i).contents.value_or(Dims(static_cast<size_t>(c.dims(i)[0].settle()), Dim::unknown()));
+        contents.insert(contents.end(), part.begin(), part.end());
+    }
+    return result;
+}
+
+/// A strided copy of each input into its part of the result.
+Kernel make_kernel(const KernelCall& c) {
+    return [axis = c.axis(1), copy = copy_kernel(c.dtype(0))](std::span<const Operand> operands) {
+        const Operand& whole = operands.back();
+        std::vector<std::pair<Task, int64_t>> parts;
+        int64_t start = 0;
+        for (const Operand& input : operands.first(operands.size() - 1)) {
+            const std::array pair{input, Operand{whole.dtype, input.shape, whole.strides}};
+            parts.emplace_back(copy(pair), start * whole.strides[axis] * static_cast<int64_t>(size_of(whole.dtype)));
+            start += input.shape[axis];
+        }
+        return Task{[parts = std::move(parts)](Addresses addresses) {
+            for (size_t i = 0; i < parts.size(); ++i) {
+                const std::array<void*, 2> pair{addresses[i], static_cast<std::byte*>(addresses[parts.size()]) + parts[i].second};
+                parts[i].first.run(pair.data());
+            }
+        }};
+    };
+}
+
+const Register kConcat(Op{
+    .name = "Concat",
+    .inputs = {1, Arity::kAny},
+    .keeps_half = true,
+    .strided = true,
+    .upgrade = [](const Revision& r) { r.node.attributes.set("axis", r.node.attributes.integer("axis", 1)); },
+    .infer = infer_concat,
+    .decompose = [](const Call& c) { return c.input_count() == 1 ? c.inputs() : Exprs(); },
+    .kernel = make_kernel,
+});
+
+}  // namespace
+}  // namespace onnxweld

@@ -1,0 +1,79 @@
+// Operators that make a tensor from attributes and sizes.
+#include <cmath>
+
+#include "base/tensors.h"
+#include "ops/rules.h"
+#include "ops/simple_kernel.h"
+
+namespace onnxweld {
+namespace {
+
+Tensor constant_value(const Attributes& attributes) {
+    if (attributes.has("value_int")) return Tensor::scalar(attributes.integer("value_int"));
+    if (attributes.has("value_ints")) return Tensor::vector(attributes.integers("value_ints"));
+    if (attributes.has("value_float")) return Tensor::scalar(static_cast<float>(attributes.real("value_float", 0)));
+    if (attributes.has("value_floats")) return Tensor::vector(attributes.reals("value_floats"));
+    if (attributes.has("value_string")) return Tensor::scalar(attributes.string("value_string"));
+    if (attributes.has("value_strings")) return Tensor::vector(attributes.strings("value_strings"));
+    return attributes.tensor(attributes.has("sparse_value") ? "sparse_value" : "value");
+}
+
+const Register kConstant(Op{
+    .name = "Constant",
+    .inputs = {0},
+    .is_alias = true,
+    .decompose = [](const Call& c) { return c.builder().constant(constant_value(c.attributes)); },
+});
+
+const Register kConstantOfShape(Op{
+    .name = "ConstantOfShape",
+    .since = 9,
+    .decompose =
+        [](const Call& c) {
+            const Tensor value = c.attributes.has("value") ? c.attributes.tensor("value") : Tensor::scalar(0.0F);
+            if (value.count() != 1) fail<ModelError>("its value must have one element, not {}", value.count());
+            return apply("Expand", {constant(c.in(0), value.reshaped({})), c.in(0)});
+        },
+});
+
+Dim range_length(const Call& c) {
+    for (size_t i = 0; i < 3; ++i) require(product(c.dims(i)) == 1, "its inputs must be scalars, not of shape {}", c.dims(i));
+    if (is_integer(common_dtype(c))) {
+        const Dim step = c.sizes(2).front();
+        require(step != 0, "its step is 0");
+        return max(ceil_div(c.sizes(1).front() - c.sizes(0).front(), step), 0);
+    }
+    const auto number = [&](size_t input) { return to_doubles(c.fixed(input)).front(); };
+    const double length = std::ceil((number(1) - number(0)) / number(2));
+    constexpr double kLongest = 0x1p62;
+    if (!(length < kLongest)) fail<InputError>("a range from {} to {} by {} has no end", number(0), number(1), number(2));
+    return static_cast<int64_t>(std::max(length, 0.0));
+}
+
+const Register kRange(Op{
+    .name = "Range",
+    .since = 11,
+    .inputs = {3},
+    .infer =
+        [](const Call& c) {
+            try {
+                return Type{c.dtype(0), {range_length(c)}};
+            } catch (const Undetermined&) {
+                return Type{c.dtype(0), {Dim::unknown()}};
+            }
+        },
+    .kernel =
+        [](const KernelCall& c) {
+            return with_number_type(c.dtype(0), [&]<class T>() {
+                return simple_kernel(c, [](const Arrays& a) {
+                    const T start = *a.in(0).data<T>();
+                    const T step = *a.in(2).data<T>();
+                    T* results = a.out(0).data<T>();
+                    for (int64_t i = 0; i < a.out(0).shape[0]; ++i) results[i] = static_cast<T>(start + static_cast<T>(i) * step);
+                });
+            });
+        },
+});
+
+}  // namespace
+}  // namespace onnxweld

@@ -1,0 +1,99 @@
+#include <numeric>
+
+#include "ops/rules.h"
+
+namespace onnxweld {
+namespace {
+
+/// Narrows one axis of a view, with numpy's rules for bounds that are negative or out of range.
+void narrow(View& view, size_t axis, Dim start, Dim end, int64_t step) {
+    if (step == 0) fail<InputError>("a slice has a step of 0");
+    const Dim extent = view.dims[axis];
+    const Dim low = step > 0 ? 0 : -1;
+    const auto clamp = [&](Dim bound, Dim least) {
+        if (bound.is(0) && step > 0) return bound;
+        return holds(bound < 0) ? max(bound + extent, least) : min(bound, extent + low);
+    };
+    const Dim first = step > 0 ? clamp(start, 0) : min(clamp(start, 0), extent - 1);
+    const Dim last = clamp(end, low);
+    if (step == 1 && start.is(0) && last.is_same(extent)) return;
+    // A step so long that it takes one element at most must not overflow the stride.
+    constexpr int64_t kLongestStep = int64_t{1} << 36;
+    step = std::clamp(step, -kLongestStep, kLongestStep);
+    const Dim count = max(step == 1 ? last - first : ceil_div(last - first, step), 0);
+    view.offset = view.offset + (start.is(0) ? 0 : first) * view.strides[axis];
+    view.strides[axis] = count.is(1) ? 0 : view.strides[axis] * step;
+    view.dims[axis] = count;
+}
+
+const Register kSlice(Op{
+    .name = "Slice",
+    .inputs = {3, 5},
+    .upgrade =
+        [](const Revision& r) {
+            r.attribute_to_input("starts", 1);
+            r.attribute_to_input("ends", 2);
+            r.attribute_to_input("axes", 3);
+        },
+    .view =
+        [](const Call& c, View view) {
+            const Dims starts = c.sizes(1);
+            const Dims ends = c.sizes(2);
+            const Axes axes = c.has(3) ? c.fixed_integers(3) : axis_range(0, starts.size());
+            const Axes steps = c.has(4) ? c.fixed_integers(4) : Axes(starts.size(), 1);
+            if (ends.size() != starts.size() || axes.size() != starts.size() || steps.size() != starts.size()) {
+                fail<ModelError>("its starts, ends, axes and steps differ in length");
+            }
+            for (size_t i = 0; i < axes.size(); ++i) narrow(view, resolve_axis(axes[i], view.dims.size()), starts[i], ends[i], steps[i]);
+            return view;
+        },
+});
+
+/// Without a list, the parts are equal but for a shorter last one.
+Dims part_sizes(const Call& c) {
+    const Dim extent = c.dims(0)[c.axis(0)];
+    const size_t count = c.output_count();
+    if (!c.has(1)) {
+        Dims sizes(count, ceil_div(extent, count));
+        for (size_t i = 0; i < count; ++i) sizes[i] = i == 0 ? sizes[i] : max(min(sizes[0], extent - sizes[0] * i), 0);
+        return sizes;
+    }
+    Dims sizes = c.sizes(1);
+    if (sizes.size() != count) fail<ModelError>("it has {} sizes for {} outputs", sizes.size(), count);
+    require(std::accumulate(sizes.begin(), sizes.end(), Dim(0)) == extent, "the parts {} do not add up to {}", sizes, extent);
+    return sizes;
+}
+
+const Register kSplit(Op{
+    .name = "Split",
+    .inputs = {1, 2},
+    .outputs = {1, Arity::kAny},
+    .keeps_half = true,
+    .upgrade = [](const Revision& r) { r.attribute_to_input("split", 1); },
+    .downgrade =
+        [](const Revision& r) {
+            r.node.attributes.erase("num_outputs");
+            if (r.opset >= 18 && r.node.inputs.size() == 1) r.node.attributes.set("num_outputs", r.node.outputs.size());
+        },
+    .infer =
+        [](const Call& c) {
+            Types parts;
+            for (const Dim size : part_sizes(c)) parts.emplace_back(same_as_input(c)).dims[c.axis(0)] = size;
+            return parts;
+        },
+    .decompose =
+        [](const Call& c) {
+            const auto axis = static_cast<int64_t>(c.axis(0));
+            const Expr even = (dim(c.in(0), axis) + (c.output_count() - 1)) / c.output_count();
+            Exprs parts;
+            Expr start = 0;
+            for (size_t i = 0; i < c.output_count(); ++i) {
+                const Expr end = start + (c.has(1) ? cast(gather(c.in(1), i, 0), DType::Int64) : even);
+                parts.push_back(slice(c.in(0), axis, std::exchange(start, end), end));
+            }
+            return parts;
+        },
+});
+
+}  // namespace
+}  // namespace onnxweld

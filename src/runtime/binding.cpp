@@ -1,0 +1,138 @@
+#include <algorithm>
+#include <limits>
+
+#include "base/memory.h"
+#include "base/tensors.h"
+#include "base/thread_pool.h"
+#include "runtime/access.h"
+#include "runtime/engine.h"
+
+namespace onnxweld {
+namespace {
+
+bool overlap(const Tensor& a, const Tensor& b) {
+    const auto start = [](const Tensor& tensor) { return reinterpret_cast<uintptr_t>(tensor.data()); };
+    return std::max(start(a), start(b)) < std::min(start(a) + a.bytes(), start(b) + b.bytes());
+}
+
+bool has_shape(const Datum& datum, DType dtype, const Shape& shape) {
+    return datum.is_tensor() && datum.tensor().dtype() == dtype && datum.tensor().shape() == shape;
+}
+
+}  // namespace
+
+struct Binding::State {
+    std::shared_ptr<const Engine> engine;
+    Feeds feeds;
+    std::map<std::string, Tensor> given_outputs;
+    Feeds outputs;
+
+    std::shared_ptr<const Request> request;
+    std::vector<Datum> inputs;
+
+    // For a model whose sizes are all known ahead.
+    std::shared_ptr<const Plan> plan;
+    std::vector<void*> terminals;
+    std::shared_ptr<void> arena;
+    std::vector<std::pair<Tensor, Tensor>> copied_first;  ///< Inputs that an output would overwrite too early.
+
+    void check_outputs() const {
+        const std::vector<Port>& ports = engine->outputs();
+        for (auto entry = given_outputs.begin(); entry != given_outputs.end(); ++entry) {
+            if (std::ranges::find(ports, entry->first, &Port::name) == ports.end()) {
+                fail<InputError>("the model has no output '{}'", entry->first);
+            }
+            for (auto other = given_outputs.begin(); other != entry; ++other) {
+                if (overlap(entry->second, other->second)) fail<InputError>("outputs '{}' and '{}' overlap", other->first, entry->first);
+            }
+        }
+    }
+
+    /// The tensor that an output of this shape goes to: the caller's, or one that is kept from run to run.
+    const Tensor& output_for(const std::string& name, DType dtype, const Shape& shape) {
+        Datum& output = outputs[name];
+        if (!has_shape(output, dtype, shape)) {
+            if (given_outputs.contains(name)) fail<InputError>("output '{}': expected {}{}, got {}", name, dtype, shape, describe(output));
+            output = Tensor(dtype, shape);
+        }
+        return output.tensor();
+    }
+
+    void prepare() {
+        check_outputs();
+        for (const auto& [name, tensor] : given_outputs) outputs[name] = tensor;
+        request = engine->request({}, feeds);
+        inputs = request->arrange(feeds);
+        request->check(inputs);
+        plan = request->plan_for(inputs);
+        const std::vector<Port>& ports = engine->outputs();
+        if (!plan->structure->is_direct) return plan.reset();
+
+        for (const Datum& input : inputs) terminals.push_back(input.tensor().data());
+        for (size_t o = 0; o < ports.size(); ++o) {
+            const Tensor& output = output_for(ports[o].name, plan->outputs[o].dtype, plan->outputs[o].shape);
+            terminals.push_back(output.data());
+            for (size_t i = 0; i < inputs.size(); ++i) protect(i, o, output);
+        }
+        arena = allocate(plan->arena_bytes);
+    }
+
+    void protect(size_t i, size_t o, const Tensor& output) {
+        const Tensor& input = inputs[i].tensor();
+        const bool in_place = input.data() == output.data() && plan->structure->may_overwrite(i, o);
+        if (terminals[i] != input.data() || in_place || !overlap(input, output)) return;
+        terminals[i] = copied_first.emplace_back(input, Tensor(input.dtype(), input.shape())).second.data();
+    }
+
+    /// For results whose sizes depend on the data. No output is written unless all fit.
+    void run_and_copy() {
+        const std::vector<Datum> results = engine->run(*request, inputs);
+        const std::vector<Port>& ports = engine->outputs();
+        for (size_t o = 0; o < ports.size(); ++o) {
+            if (!results[o].is_tensor() && !given_outputs.contains(ports[o].name)) continue;
+            output_for(ports[o].name, results[o].tensor().dtype(), results[o].tensor().shape());
+        }
+        for (size_t o = 0; o < ports.size(); ++o) {
+            Datum& output = outputs[ports[o].name];
+            if (results[o].is_tensor()) {
+                copy_elements(output.tensor().dtype(), output.tensor().data(), results[o].tensor().data(), output.tensor().count());
+            } else {
+                output = results[o];
+            }
+        }
+    }
+};
+
+Binding::Binding(std::shared_ptr<const Engine> engine) : state_(std::make_unique<State>(State{std::move(engine)})) {}
+
+Binding::~Binding() = default;
+Binding::Binding(Binding&&) noexcept = default;
+Binding& Binding::operator=(Binding&&) noexcept = default;
+
+void Binding::rebind(const Feeds& inputs, const std::map<std::string, Tensor>& outputs) {
+    State next{state_->engine, inputs, outputs, state_->outputs};
+    next.feeds.insert(state_->feeds.begin(), state_->feeds.end());
+    next.given_outputs.insert(state_->given_outputs.begin(), state_->given_outputs.end());
+    next.prepare();
+    *state_ = std::move(next);
+}
+
+void Binding::run() {
+    State& state = *state_;
+    // The caller may have changed an input that decides sizes.
+    if (state.plan && !state.plan->inputs_read.empty() && !state.plan->fits(state.inputs)) rebind({});
+    if (!state.plan) return state.run_and_copy();
+    for (const auto& [input, copy] : state.copied_first) copy_elements(input.dtype(), copy.data(), input.data(), input.count());
+    const ThreadBudget budget(state.engine->threads());
+    state.plan->run(state.terminals.data(), state.arena.get());
+}
+
+const Feeds& Binding::outputs() const {
+    return state_->outputs;
+}
+
+double SessionAccess::cycles(const Binding& binding) {
+    return binding.state_->plan ? binding.state_->plan->cycles : std::numeric_limits<double>::infinity();
+}
+
+}  // namespace onnxweld

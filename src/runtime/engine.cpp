@@ -1,0 +1,145 @@
+#include "runtime/engine.h"
+
+#include <algorithm>
+
+#include "base/tensors.h"
+#include "base/thread_pool.h"
+#include "compiler/normalise.h"
+#include "compiler/rewriter.h"
+#include "runtime/access.h"
+
+namespace onnxweld {
+namespace {
+
+bool has_port(const std::vector<Port>& ports, const std::string& name) {
+    return std::ranges::find(ports, name, &Port::name) != ports.end();
+}
+
+std::vector<Port> ports_of(const std::vector<Terminal>& terminals) {
+    std::vector<Port> ports;
+    for (const Terminal& terminal : terminals) ports.push_back(terminal.port);
+    return ports;
+}
+
+std::string names_of(const std::vector<Port>& ports) {
+    return ports.empty() ? "none" : join(ports, ", ", [](const Port& port) { return text("'{}'", port.name); });
+}
+
+/// Inside a sequence, a declared shape is only a hint.
+bool conforms(const Datum& datum, const DeclaredType& type, bool check_shape) {
+    using Kind = DeclaredType::Kind;
+    const auto holds_item = [&](const Datum& item) { return type.contained.empty() || conforms(item, type.contained.front(), false); };
+    switch (type.kind) {
+        case Kind::Unknown: return true;
+        case Kind::OptionalOf: return datum.is_none() || holds_item(datum);
+        case Kind::SequenceOf: return datum.is_sequence() && std::ranges::all_of(datum.sequence(), holds_item);
+        case Kind::MapOf: return datum.is_map() && datum.map().keys.dtype() == type.dtype && holds_item(datum.map().values);
+        case Kind::Tensor: break;
+    }
+    if (!datum.is_tensor() || (type.dtype != DType::Undefined && datum.tensor().dtype() != type.dtype)) return false;
+    const auto fits = [](const DeclaredDim& dim, int64_t extent) { return !dim.size || *dim.size == extent; };
+    return !check_shape || !type.shape || std::ranges::equal(*type.shape, datum.tensor().shape(), fits);
+}
+
+int thread_count(int asked) {
+    if (asked < 0) fail<InputError>("threads must be 0, for every CPU, or more; not {}", asked);
+    return asked == 0 ? available_cpus() : std::min(asked, available_cpus());
+}
+
+}  // namespace
+
+Request::Request(std::vector<std::string> outputs, std::vector<std::string> fed, Graph graph, const CompileOptions& options)
+    : output_names(std::move(outputs)),
+      fed_parameters(std::move(fed)),
+      inputs(ports_of(graph.inputs)),
+      program(std::move(graph), options) {}
+
+void Request::check(std::span<const Datum> given) const {
+    for (size_t i = 0; i < inputs.size(); ++i) {
+        if (conforms(given[i], inputs[i].type, true)) continue;
+        fail<InputError>("input '{}': expected {}, got {}", inputs[i].name, inputs[i].type, describe(given[i]));
+    }
+}
+
+std::vector<Datum> Request::arrange(const Feeds& feeds) const {
+    std::vector<Datum> data;
+    for (const Port& port : inputs) data.push_back(feeds.contains(port.name) ? feeds.at(port.name) : Datum());
+    return data;
+}
+
+Engine::Engine(Model model, SessionOptions options)
+    : model_(std::move(model)),
+      options_{.optimize = options.optimize},
+      threads_(thread_count(options.threads)),
+      graph_(normalise(ModelAccess::data(model_))) {
+    graph_.trust_declared_inputs();
+    for (const auto& [id, port] : graph_.inputs) (graph_[id].kind == Value::Kind::Parameter ? parameters_ : inputs_).push_back(port);
+    for (const auto& [id, port] : graph_.outputs) {
+        outputs_.push_back(port);
+        values_.emplace(port.name, id);
+    }
+    for (ValueId id = 0; id < std::ssize(graph_.values); ++id) {
+        if (!graph_[id].name.empty()) values_.emplace(graph_[id].name, id);
+    }
+    if (outputs_.empty()) fail<ModelError>("the model has no outputs");
+    usual_ = make_request({}, {});
+}
+
+std::shared_ptr<const Request> Engine::make_request(std::vector<std::string> outputs, std::vector<std::string> fed_parameters) const {
+    Graph graph = graph_;
+    if (!outputs.empty()) graph.outputs.clear();
+    for (const std::string& name : outputs) {
+        const auto found = values_.find(name);
+        if (found == values_.end()) fail<InputError>("the graph has no value '{}'; its outputs are {}", name, names_of(outputs_));
+        graph.outputs.push_back({found->second, {name}});
+    }
+    std::erase_if(graph.inputs, [&](const Terminal& input) {
+        Value& value = graph[input.value];
+        if (value.kind != Value::Kind::Parameter || std::ranges::count(fed_parameters, input.port.name) > 0) return false;
+        value.kind = Value::Kind::Constant;
+        value.type = Type::of(*value.data);
+        return true;
+    });
+    graph.prune();
+    const ThreadBudget budget(threads_);
+    return std::make_shared<const Request>(std::move(outputs), std::move(fed_parameters),
+                                           simplify(graph, options_.optimize), options_);
+}
+
+std::shared_ptr<const Request> Engine::request(const std::vector<std::string>& outputs, const std::vector<std::string>& fed) const {
+    std::vector<std::string> fed_parameters;
+    for (const std::string& name : fed) {
+        if (has_port(inputs_, name)) continue;
+        if (!has_port(parameters_, name)) fail<InputError>("the model has no input '{}'; its inputs are {}", name, names_of(inputs_));
+        fed_parameters.push_back(name);
+    }
+    for (const Port& port : inputs_) {
+        if (port.type.kind == DeclaredType::Kind::OptionalOf || std::ranges::count(fed, port.name) > 0) continue;
+        fail<InputError>("input '{}' is missing: expected {}", port.name, port.type);
+    }
+    std::ranges::sort(fed_parameters);
+    const bool usual_outputs = outputs.empty() || std::ranges::equal(outputs, outputs_, {}, {}, &Port::name);
+    if (usual_outputs && fed_parameters.empty()) return usual_;
+    std::shared_ptr<const Request> found = requests_.find([&](const Request& request) {
+        return request.output_names == outputs && request.fed_parameters == fed_parameters;
+    });
+    return found ? found : requests_.insert(make_request(outputs, std::move(fed_parameters)));
+}
+
+std::shared_ptr<const Request> Engine::request(const std::vector<std::string>& outputs, const Feeds& feeds) const {
+    std::vector<std::string> fed;
+    for (const auto& [name, datum] : feeds) fed.push_back(name);
+    return request(outputs, fed);
+}
+
+std::vector<Datum> Engine::run(const Request& request, std::vector<Datum> inputs) const {
+    request.check(inputs);
+    const ThreadBudget budget(threads_);
+    // The caller may have handed over its only hold on an input, which must not then pass for a result's own memory.
+    const std::vector<Datum> held = inputs;
+    std::vector<Datum> results = request.program.run(std::move(inputs));
+    for (Datum& result : results) result = owning(result);
+    return results;
+}
+
+}  // namespace onnxweld

@@ -1,0 +1,72 @@
+// What stands behind a Session.
+#pragma once
+
+#include <string>
+#include <unordered_map>
+#include <vector>
+
+#include "compiler/program.h"
+#include "onnxweld/session.h"
+
+namespace onnxweld {
+
+/// The graph cut down to one list of outputs, with one set of its parameters fed and the others constant.
+struct Request {
+    Request(std::vector<std::string> outputs, std::vector<std::string> fed, Graph graph, const CompileOptions& options);
+    std::vector<std::string> output_names;  ///< Empty for the model's own.
+    std::vector<std::string> fed_parameters;
+    std::vector<Port> inputs;  ///< The model's and the fed parameters, in the graph's order.
+    Program program;
+
+    /// Raises InputError, with what was expected and what came, unless the inputs are as the model declares them.
+    void check(std::span<const Datum> given) const;
+
+    /// Inputs are checked only if their plan is new, since a plan is for exactly one set of dtypes and shapes.
+    std::shared_ptr<const Plan> plan_for(std::span<const Datum> given) const {
+        if (std::shared_ptr<const Plan> plan = program.find_plan(given)) return plan;
+        check(given);
+        return program.plan_for(given);
+    }
+
+    /// The inputs in order.
+    std::vector<Datum> arrange(const Feeds& feeds) const;
+};
+
+class Engine {
+  public:
+    Engine(Model model, SessionOptions options);
+
+    const Model& model() const { return model_; }
+    const std::vector<Port>& inputs() const { return inputs_; }
+    const std::vector<Port>& parameters() const { return parameters_; }
+    const std::vector<Port>& outputs() const { return outputs_; }
+    int threads() const { return threads_; }
+
+    /// For the model's outputs, with no parameter fed.
+    const std::shared_ptr<const Request>& usual_request() const { return usual_; }
+
+    /// Raises InputError for an unknown name, or if `fed` lacks an input.
+    std::shared_ptr<const Request> request(const std::vector<std::string>& outputs, const std::vector<std::string>& fed) const;
+    std::shared_ptr<const Request> request(const std::vector<std::string>& outputs, const Feeds& feeds) const;
+
+    /// Results that own their memory.
+    std::vector<Datum> run(const Request& request, std::vector<Datum> inputs) const;
+
+  private:
+    static constexpr size_t kMostRequests = 16;
+
+    std::shared_ptr<const Request> make_request(std::vector<std::string> outputs, std::vector<std::string> fed_parameters) const;
+
+    Model model_;
+    CompileOptions options_;
+    int threads_;
+    Graph graph_;
+    std::unordered_map<std::string, ValueId> values_;
+    std::vector<Port> inputs_;
+    std::vector<Port> parameters_;
+    std::vector<Port> outputs_;
+    std::shared_ptr<const Request> usual_;
+    mutable RecentCache<Request> requests_{kMostRequests};
+};
+
+}  // namespace onnxweld
