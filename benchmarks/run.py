@@ -160,7 +160,8 @@ def run_suite(suite: str, only: list[str], threads: int) -> None:
     rows = [[r.name, f"{r.size:,}", duration(r.ours), duration(r.theirs), f"{r.ratio:.2f}x"] for r in results + bound]
     print_table(columns, rows, right=columns[1:])
     if ratios := [result.ratio for result in results]:
-        print(f"\n{len(ratios)} cases of `run`: geometric mean {statistics.geometric_mean(ratios):.2f}x, least {min(ratios):.2f}x")
+        mean = statistics.geometric_mean(ratios)
+        print(f"\n{len(ratios)} cases of `run`: geometric mean {mean:.2f}x, least {min(ratios):.2f}x")
     for line in refused:
         print(f"not run: {line}")
 

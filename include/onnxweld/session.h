@@ -62,7 +62,8 @@ class Session {
     /// The inputs that have a default, and need not be fed.
     const std::vector<Port>& parameters() const;
 
-    /// The values named in `outputs`, which may be any of the graph's; by default its outputs. Results own their memory.
+    /// The values named in `outputs`, which may be any of the graph's; by default its outputs. Results own their
+    /// memory.
     std::vector<Datum> run(const Feeds& feeds, const std::vector<std::string>& outputs = {}) const;
 
     /// Outputs that are left out are allocated once. The caller keeps borrowed memory alive.

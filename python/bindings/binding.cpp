@@ -58,7 +58,8 @@ class PythonBinding {
 
     static std::map<std::string, Tensor> to_outputs(const Arrays& arrays) {
         std::map<std::string, Tensor> tensors;
-        for (const auto& [name, array] : arrays) tensors[name] = to_bound_tensor(array, text("output '{}'", name), true);
+        for (const auto& [name, array] : arrays)
+            tensors[name] = to_bound_tensor(array, text("output '{}'", name), true);
         return tensors;
     }
 
@@ -83,7 +84,8 @@ Arrays to_arrays(nb::handle mapping) {
 
 void bind_binding(nb::module_& module) {
     using namespace nb::literals;
-    nb::class_<PythonBinding>(module, "Binding", "Inputs and outputs at fixed addresses. Made by `InferenceSession.bind`.")
+    nb::class_<PythonBinding>(module, "Binding",
+                              "Inputs and outputs at fixed addresses. Made by `InferenceSession.bind`.")
         .def(
             "__init__",
             [](PythonBinding* self, const PythonSession& session, nb::handle inputs, nb::handle outputs) {
@@ -92,7 +94,10 @@ void bind_binding(nb::module_& module) {
             "session"_a, "inputs"_a.none(), "outputs"_a.none())
         .def("run", &PythonBinding::run, "Runs the model on the bound inputs, and overwrites the outputs.")
         .def(
-            "rebind", [](PythonBinding& self, nb::handle inputs, nb::handle outputs) { self.rebind(to_arrays(inputs), to_arrays(outputs)); },
+            "rebind",
+            [](PythonBinding& self, nb::handle inputs, nb::handle outputs) {
+                self.rebind(to_arrays(inputs), to_arrays(outputs));
+            },
             "inputs"_a.none() = nb::none(), nb::kw_only(), "outputs"_a.none() = nb::none(),
             "Replaces some inputs or outputs. If that fails, the binding is as it was.")
         .def_prop_ro("outputs", &PythonBinding::outputs, "Every output of the model, by name.");

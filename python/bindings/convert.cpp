@@ -70,7 +70,8 @@ Tensor to_strings(nb::handle array) {
     std::string* next = tensor.values<std::string>().data();
     for (const nb::handle item : array.attr("ravel")().attr("tolist")()) {
         Py_ssize_t size = nb::isinstance<nb::bytes>(item) ? PyBytes_Size(item.ptr()) : 0;
-        const char* bytes = nb::isinstance<nb::bytes>(item) ? PyBytes_AsString(item.ptr()) : PyUnicode_AsUTF8AndSize(item.ptr(), &size);
+        const char* bytes =
+            nb::isinstance<nb::bytes>(item) ? PyBytes_AsString(item.ptr()) : PyUnicode_AsUTF8AndSize(item.ptr(), &size);
         if (bytes == nullptr) {
             PyErr_Clear();
             fail<InputError>("expected strings, got an array that holds {}", nb::repr(item).c_str());
@@ -81,8 +82,10 @@ Tensor to_strings(nb::handle array) {
 }
 
 Tensor to_tensor(nb::handle array) {
-    if (std::string_view("OSUT").find(PyArray_DESCR(as_array(array))->kind) != std::string_view::npos) return to_strings(array);
-    const nb::object usable = checked(PyArray_CheckFromAny(array.ptr(), nullptr, 0, 0, NPY_ARRAY_IN_ARRAY | NPY_ARRAY_NOTSWAPPED, nullptr));
+    if (std::string_view("OSUT").find(PyArray_DESCR(as_array(array))->kind) != std::string_view::npos)
+        return to_strings(array);
+    const nb::object usable =
+        checked(PyArray_CheckFromAny(array.ptr(), nullptr, 0, 0, NPY_ARRAY_IN_ARRAY | NPY_ARRAY_NOTSWAPPED, nullptr));
     DType dtype = dtype_if_usable(usable);
     if (dtype == DType::Undefined) dtype = dtype_of_array(usable);
     if (dtype == DType::Undefined) fail<InputError>("ONNX has no type for {}", dtype_name(array));
@@ -92,7 +95,8 @@ Tensor to_tensor(nb::handle array) {
 /// From the plain forms that `onnxweld._feeds.coerce` gives.
 Datum from_plain(nb::handle object) {
     if (object.is_none()) return {};
-    if (nb::isinstance<nb::tuple>(object)) return Map{to_tensor(nb::object(object[0])), to_tensor(nb::object(object[1]))};
+    if (nb::isinstance<nb::tuple>(object))
+        return Map{to_tensor(nb::object(object[0])), to_tensor(nb::object(object[1]))};
     if (!nb::isinstance<nb::list>(object)) return to_tensor(object);
     Sequence items;
     for (const nb::handle item : object) items.push_back(from_plain(item));
@@ -109,15 +113,16 @@ PyArray_Descr* descriptor_of(DType dtype) {
 }
 
 nb::object array_over(DType dtype, const Shape& shape, void* data) {
-    return checked(PyArray_NewFromDescr(&PyArray_Type, descriptor_of(dtype), static_cast<int>(shape.size()), shape.begin(), nullptr,
-                                        data, data == nullptr ? 0 : NPY_ARRAY_CARRAY, nullptr));
+    return checked(PyArray_NewFromDescr(&PyArray_Type, descriptor_of(dtype), static_cast<int>(shape.size()),
+                                        shape.begin(), nullptr, data, data == nullptr ? 0 : NPY_ARRAY_CARRAY, nullptr));
 }
 
 nb::object to_array(const Tensor& tensor) {
     if (tensor.dtype() == DType::String) {
         nb::object array = array_over(DType::String, tensor.shape(), nullptr);
         auto** next = static_cast<PyObject**>(PyArray_DATA(as_array(array)));
-        for (const std::string& string : tensor.values<std::string>()) Py_XDECREF(std::exchange(*next++, to_str(string).release().ptr()));
+        for (const std::string& string : tensor.values<std::string>())
+            Py_XDECREF(std::exchange(*next++, to_str(string).release().ptr()));
         return array;
     }
     nb::object array = array_over(tensor.dtype(), tensor.shape(), tensor.data());
@@ -149,7 +154,8 @@ Tensor borrow(nb::handle array, DType dtype) {
 Datum to_datum(nb::handle object, const Port& port) {
     try {
         if (PyArray_Check(object.ptr())) return to_tensor(object);
-        return from_plain(nb::module_::import_("onnxweld._feeds").attr("coerce")(object, nb::cast(port, nb::rv_policy::copy)));
+        return from_plain(
+            nb::module_::import_("onnxweld._feeds").attr("coerce")(object, nb::cast(port, nb::rv_policy::copy)));
     } catch (InputError& error) {
         error.add_context(text("input '{}'", port.name));
         throw;
@@ -157,11 +163,15 @@ Datum to_datum(nb::handle object, const Port& port) {
 }
 
 Tensor to_bound_tensor(nb::handle array, std::string_view role, bool written) {
-    if (!PyArray_Check(array.ptr())) fail<InputError>("{} must be a numpy array to be bound, not {}", role, nb::inst_name(array).c_str());
+    if (!PyArray_Check(array.ptr()))
+        fail<InputError>("{} must be a numpy array to be bound, not {}", role, nb::inst_name(array).c_str());
     const DType dtype = dtype_of_array(array);
-    if (dtype == DType::Undefined) fail<InputError>("{} cannot be bound: an array of {} would need a copy", role, dtype_name(array));
+    if (dtype == DType::Undefined)
+        fail<InputError>("{} cannot be bound: an array of {} would need a copy", role, dtype_name(array));
     if (!lies_usably(array)) {
-        fail<InputError>("{} cannot be bound: it would need a copy, as it is not contiguous, aligned and in native byte order", role);
+        fail<InputError>(
+            "{} cannot be bound: it would need a copy, as it is not contiguous, aligned and in native byte order",
+            role);
     }
     if (written && !PyArray_ISWRITEABLE(as_array(array))) fail<InputError>("{} cannot be bound: it is read-only", role);
     return keeping_alive(array, dtype);

@@ -45,7 +45,8 @@ nb::list operators() {
                           : op->procedure ? "procedure"
                           : op->decompose ? "composite"
                                           : "sizes";
-        table.append(nb::make_tuple(to_str(op->domain), to_str(op->name), op->since, way, static_cast<bool>(op->decompose)));
+        table.append(
+            nb::make_tuple(to_str(op->domain), to_str(op->name), op->since, way, static_cast<bool>(op->decompose)));
     }
     return table;
 }
@@ -63,7 +64,8 @@ void bind_model(nb::module_& module) {
         .def_prop_ro("_dtype", [](const Port& port) { return to_str(name_of(port.type.dtype)); })
         .def_prop_ro("_contained", &contained_in)
         .def("__repr__", [](const Port& port) {
-            return nb::str("NodeArg(name={!r}, type={!r}, shape={!r})").format(to_str(port.name), onnx_name_of(port.type), shape_of(port));
+            return nb::str("NodeArg(name={!r}, type={!r}, shape={!r})")
+                .format(to_str(port.name), onnx_name_of(port.type), shape_of(port));
         });
 
     nb::class_<Model>(module, "Model")

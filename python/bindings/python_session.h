@@ -34,7 +34,8 @@ class PythonSession {
         size_t fed = 0;
     };
 
-    std::shared_ptr<const Signature> signature_for(nb::handle output_names, nb::handle feeds, std::span<nb::object> values);
+    std::shared_ptr<const Signature> signature_for(nb::handle output_names, nb::handle feeds,
+                                                   std::span<nb::object> values);
     std::shared_ptr<const Signature> make_signature(nb::handle output_names, nb::handle feeds) const;
     nb::object run_direct(const Plan& plan, std::span<const Datum> inputs) const;
 

@@ -39,7 +39,8 @@ std::vector<std::string> names_in(nb::handle names, std::string_view what) {
         fail<InputError>("{} must be a list, not {}", what, nb::inst_name(names).c_str());
     }
     for (const nb::handle name : names) {
-        if (!nb::try_cast(name, found.emplace_back())) fail<InputError>("{} must be strings, not {}", what, nb::repr(name).c_str());
+        if (!nb::try_cast(name, found.emplace_back()))
+            fail<InputError>("{} must be strings, not {}", what, nb::repr(name).c_str());
     }
     return found;
 }
@@ -49,7 +50,8 @@ bool are_same_names(const std::vector<nb::object>& known, nb::handle given) {
     if (!PyList_CheckExact(given.ptr()) || PyList_GET_SIZE(given.ptr()) != std::ssize(known)) return false;
     for (size_t i = 0; i < known.size(); ++i) {
         PyObject* name = PyList_GET_ITEM(given.ptr(), i);
-        if (name != known[i].ptr() && (!PyUnicode_Check(name) || PyUnicode_Compare(name, known[i].ptr()) != 0)) return false;
+        if (name != known[i].ptr() && (!PyUnicode_Check(name) || PyUnicode_Compare(name, known[i].ptr()) != 0))
+            return false;
     }
     return true;
 }
@@ -61,12 +63,14 @@ nb::object interned(const std::string& name) {
 }
 
 nb::object as_dict(nb::handle feeds) {
-    return PyDict_Check(feeds.ptr()) ? nb::borrow(feeds) : nb::module_::import_("onnxweld._feeds").attr("as_dict")(feeds);
+    return PyDict_Check(feeds.ptr()) ? nb::borrow(feeds)
+                                     : nb::module_::import_("onnxweld._feeds").attr("as_dict")(feeds);
 }
 
 }  // namespace
 
-std::shared_ptr<const PythonSession::Signature> PythonSession::make_signature(nb::handle output_names, nb::handle feeds) const {
+std::shared_ptr<const PythonSession::Signature> PythonSession::make_signature(nb::handle output_names,
+                                                                              nb::handle feeds) const {
     const std::vector<std::string> outputs = names_in(output_names, "the output names");
     const std::vector<std::string> fed = names_in(feeds, "the input names");
     Signature signature{engine_.request(outputs, fed), {}, {}, fed.size()};
@@ -82,18 +86,21 @@ std::shared_ptr<const PythonSession::Signature> PythonSession::signature_for(nb:
                                                                              std::span<nb::object> values) {
     const auto look_up_inputs = [&](const Signature& signature) {
         for (size_t i = 0; i < signature.inputs.size(); ++i) {
-            values[i] = nb::borrow(signature.inputs[i] ? PyDict_GetItem(feeds.ptr(), signature.inputs[i].ptr()) : Py_None);
+            values[i] =
+                nb::borrow(signature.inputs[i] ? PyDict_GetItem(feeds.ptr(), signature.inputs[i].ptr()) : Py_None);
             if (!values[i]) return false;
         }
         return true;
     };
     const auto fed = static_cast<size_t>(PyDict_GET_SIZE(feeds.ptr()));
     for (const auto& signature : signatures_) {
-        if (signature->fed == fed && are_same_names(signature->outputs, output_names) && look_up_inputs(*signature)) return signature;
+        if (signature->fed == fed && are_same_names(signature->outputs, output_names) && look_up_inputs(*signature))
+            return signature;
     }
     std::shared_ptr<const Signature> made = make_signature(output_names, feeds);
     if (!look_up_inputs(*made)) fail<InputError>("the inputs changed while they were being read");
-    std::erase_if(signatures_, [&](const auto& signature) { return signature->request == made->request && signature->fed == fed; });
+    std::erase_if(signatures_,
+                  [&](const auto& signature) { return signature->request == made->request && signature->fed == fed; });
     if (signatures_.size() == kMostSignatures) signatures_.pop_back();
     signatures_.insert(signatures_.begin(), made);
     return made;
@@ -155,7 +162,8 @@ nb::object PythonSession::run_direct(const Plan& plan, std::span<const Datum> in
         const nb::gil_scoped_release unlocked;
         plan.run(terminals.data());
     }
-    for (auto& [i, tensor] : converted_later) PyList_SET_ITEM(results.ptr(), i, to_python(std::move(tensor)).release().ptr());
+    for (auto& [i, tensor] : converted_later)
+        PyList_SET_ITEM(results.ptr(), i, to_python(std::move(tensor)).release().ptr());
     return results;
 }
 
@@ -163,7 +171,8 @@ Feeds PythonSession::convert(nb::handle feeds) const {
     const nb::object dict = as_dict(feeds);
     Feeds converted;
     for (const Port& port : engine_.request({}, names_in(dict, "the input names"))->inputs) {
-        if (PyObject* value = PyDict_GetItem(dict.ptr(), to_str(port.name).ptr())) converted[port.name] = to_datum(value, port);
+        if (PyObject* value = PyDict_GetItem(dict.ptr(), to_str(port.name).ptr()))
+            converted[port.name] = to_datum(value, port);
     }
     return converted;
 }
@@ -179,9 +188,13 @@ void bind_session(nb::module_& module) {
             },
             "model"_a, "threads"_a, "optimize"_a)
         .def(
-            "run", [](PythonSession& self, nb::handle names, nb::handle feeds, nb::handle /*options*/) { return self.run(names, feeds); },
+            "run",
+            [](PythonSession& self, nb::handle names, nb::handle feeds, nb::handle /*options*/) {
+                return self.run(names, feeds);
+            },
             "output_names"_a.none(), "input_feed"_a.none(), "run_options"_a.none() = nb::none(),
-            "Runs the model, and gives a list of the values named, which may be any in the graph; None means its outputs.")
+            "Runs the model, and gives a list of the values named, which may be any in the graph; None means its "
+            "outputs.")
         .def_prop_ro("_inputs", [](const PythonSession& self) { return self.session().inputs(); })
         .def_prop_ro("_outputs", [](const PythonSession& self) { return self.session().outputs(); })
         .def_prop_ro("_parameters", [](const PythonSession& self) { return self.session().parameters(); })

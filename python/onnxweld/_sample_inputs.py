@@ -30,7 +30,9 @@ def sample_inputs(ports: list[NodeArg], sizes: Mapping[str, int] | None = None) 
     sizes = sizes or {}
     known = {name for port in ports for name in open_dims(port).values()}
     if unknown := sorted(set(sizes) - known):
-        raise InputError(f"no input has an axis '{unknown[0]}'; the open axes are: {', '.join(sorted(known)) or 'none'}")
+        raise InputError(
+            f"no input has an axis '{unknown[0]}'; the open axes are: {', '.join(sorted(known)) or 'none'}"
+        )
     random = np.random.default_rng(0)
     return {port.name: _sample(port, sizes, random) for port in ports}
 

@@ -48,7 +48,7 @@ bool write_all(int descriptor, std::span<const std::string_view> pieces) {
 
 MappedFile::MappedFile(const std::filesystem::path& path) {
     const Descriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
-    struct stat status {};
+    struct stat status{};
     if (file.number() < 0 || fstat(file.number(), &status) != 0) {
         fail<ModelError>("cannot read '{}': {}", path.string(), last_error());
     }

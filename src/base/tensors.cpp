@@ -95,11 +95,13 @@ std::vector<int64_t> to_integers(const Tensor& tensor) {
 std::vector<double> to_doubles(const Tensor& tensor) {
     const DType dtype = tensor.dtype();
     if (is_native(dtype)) {
-        return with_native_type(
-            dtype, [&]<class T>() { return std::vector<double>(tensor.values<T>().begin(), tensor.values<T>().end()); });
+        return with_native_type(dtype, [&]<class T>() {
+            return std::vector<double>(tensor.values<T>().begin(), tensor.values<T>().end());
+        });
     }
     std::vector<double> values(static_cast<size_t>(tensor.count()));
-    for (size_t i = 0; i < values.size(); ++i) values[i] = decode_narrow(dtype, narrow_code_at(dtype, tensor.data(), i));
+    for (size_t i = 0; i < values.size(); ++i)
+        values[i] = decode_narrow(dtype, narrow_code_at(dtype, tensor.data(), i));
     return values;
 }
 

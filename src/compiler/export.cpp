@@ -11,7 +11,8 @@ namespace {
 
 /// The first IR version that may import the opset.
 int64_t ir_version_for(int64_t opset) {
-    constexpr std::array<std::pair<int64_t, int64_t>, 6> kFirstOpsets{{{19, 9}, {21, 10}, {23, 11}, {24, 12}, {25, 13}, {28, 14}}};
+    constexpr std::array<std::pair<int64_t, int64_t>, 6> kFirstOpsets{
+        {{19, 9}, {21, 10}, {23, 11}, {24, 12}, {25, 13}, {28, 14}}};
     int64_t version = 8;
     for (const auto& [first, ir_version] : kFirstOpsets) version = opset >= first ? ir_version : version;
     return version;
@@ -65,7 +66,9 @@ Graph export_graph(const Graph& graph, Types input_types, int64_t opset, Opsets&
         used.try_emplace(node.domain, node.op->since);
         for (const auto& [name, attribute] : Attributes(node.attributes)) {
             const auto* body = attribute.as<Subgraph>();
-            if (body != nullptr) node.attributes.set(name, std::make_shared<const Graph>(export_subgraph(**body, exported, node, opset, used)));
+            if (body != nullptr)
+                node.attributes.set(
+                    name, std::make_shared<const Graph>(export_subgraph(**body, exported, node, opset, used)));
         }
     }
     exported.prune();

@@ -46,7 +46,8 @@ bool ConstantFolder::stays_small(const Node& node, const Types& results) const {
 }
 
 std::optional<std::vector<Tensor>> ConstantFolder::fold(const Node& node, const Types& results) const {
-    if (node.op->random || node.op->procedure || !has_constant_inputs(node) || !stays_small(node, results)) return std::nullopt;
+    if (node.op->random || node.op->procedure || !has_constant_inputs(node) || !stays_small(node, results))
+        return std::nullopt;
     if (node.op->view && bytes_in(results.front()) > kSmallBytes) return std::nullopt;
     return evaluate(node);
 }

@@ -49,8 +49,12 @@ class Fuser {
     }
 
   private:
-    ValueId buffer_of(const Member& member, size_t input) const { return placements_[member.node->inputs[input]].buffer; }
-    bool is_loop(RegionId id) const { return id != kNoRegion && regions_[id].kernel == nullptr && !regions_[id].members.empty(); }
+    ValueId buffer_of(const Member& member, size_t input) const {
+        return placements_[member.node->inputs[input]].buffer;
+    }
+    bool is_loop(RegionId id) const {
+        return id != kNoRegion && regions_[id].kernel == nullptr && !regions_[id].members.empty();
+    }
 
     template <class Visit>
     void for_each_result(RegionId id, Visit visit) const {
@@ -106,7 +110,8 @@ class Fuser {
             for (const ValueId input : node.inputs) {
                 const size_t producer = input == kAbsent ? kNoRegion : producers_[placements_[input].buffer];
                 if (producer == kNoRegion || !is_loop(homes_[producer])) continue;
-                if ((member_at(producer).level == Level::Full) == full) try_merge(homes_[producer], homes_[position], {});
+                if ((member_at(producer).level == Level::Full) == full)
+                    try_merge(homes_[producer], homes_[position], {});
             }
         }
         for (const auto& [buffer, reader] : earlier_readers) try_sharing_read(buffer, reader, position);
@@ -159,7 +164,8 @@ class Fuser {
 
     bool may_share_step(RegionId a, RegionId b) const {
         const auto origins_of = [&](RegionId id) -> const Origins& {
-            return regions_[id].kernel != nullptr ? regions_[id].kernel->origins : regions_[id].members.front().node->origins;
+            return regions_[id].kernel != nullptr ? regions_[id].kernel->origins
+                                                  : regions_[id].members.front().node->origins;
         };
         return (optimize_ || origins_of(a) == origins_of(b)) &&
                regions_[a].members.size() + regions_[b].members.size() <= kMostMembers;
@@ -189,7 +195,8 @@ class Fuser {
         // A reduction over everything leaves one unit of work. If it divided a region, no threads could share that.
         const auto reduced = std::max(std::popcount(regions_[host].reduced), std::popcount(regions_[guest].reduced));
         if (reduced == std::ssize(regions_[host].space) && std::ranges::any_of(links, &Link::spreads)) return;
-        if (!may_reach_indirectly(host, guest) && !may_reach_indirectly(guest, host)) merge(host, guest, *embedding, fit);
+        if (!may_reach_indirectly(host, guest) && !may_reach_indirectly(guest, host))
+            merge(host, guest, *embedding, fit);
     }
 
     bool is_cheap_to_recompute(RegionId id) const {
@@ -233,7 +240,8 @@ class Fuser {
             next[id] = successors(id);
             for (const RegionId successor : next[id]) ++awaited[successor];
         }
-        std::priority_queue<std::pair<size_t, RegionId>, std::vector<std::pair<size_t, RegionId>>, std::greater<>> ready;
+        std::priority_queue<std::pair<size_t, RegionId>, std::vector<std::pair<size_t, RegionId>>, std::greater<>>
+            ready;
         const auto offer = [&](RegionId id) {
             ready.emplace(regions_[id].members.empty() ? id : regions_[id].members.back().position, id);
         };

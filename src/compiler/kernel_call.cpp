@@ -13,7 +13,8 @@ std::optional<ConstantOperand> CompilerCall::constant_operand(size_t input) cons
     const auto strides = constants_of(view.strides);
     if (value.kind != Value::Kind::Constant || !extents || !strides || !view.offset.is_constant()) return std::nullopt;
     const int64_t offset = view.offset.settle() * static_cast<int64_t>(size_of(value.type.dtype));
-    return ConstantOperand{*value.data, static_cast<const std::byte*>(value.data->data()) + offset,
+    return ConstantOperand{*value.data,
+                           static_cast<const std::byte*>(value.data->data()) + offset,
                            {value.type.dtype, Shape(*extents), Shape(*strides)}};
 }
 

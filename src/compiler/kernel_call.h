@@ -8,7 +8,8 @@ namespace onnxweld {
 /// The compiler's side of what an operator is given to make its kernel or procedure.
 class CompilerCall final : public KernelCall {
   public:
-    CompilerCall(Builder& builder, const Node& node, const std::vector<Placement>& placements, const CompileOptions& options)
+    CompilerCall(Builder& builder, const Node& node, const std::vector<Placement>& placements,
+                 const CompileOptions& options)
         : KernelCall(builder, node), placements_(placements), options_(options) {}
 
     std::optional<ConstantOperand> constant_operand(size_t input) const override;

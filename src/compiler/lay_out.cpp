@@ -17,7 +17,10 @@ constexpr double kBytesPerCycle = 16;
 class Layout {
   public:
     explicit Layout(Plan& plan)
-        : plan_(plan), structure_(*plan.structure), homes_(structure_.buffers.size()), held_(structure_.buffers.size()) {}
+        : plan_(plan),
+          structure_(*plan.structure),
+          homes_(structure_.buffers.size()),
+          held_(structure_.buffers.size()) {}
 
     void run() {
         for (const Type& type : structure_.outputs) plan_.outputs.push_back({type.dtype, shape_of(type.dims)});
@@ -37,7 +40,9 @@ class Layout {
   private:
     Shape shape_of(const Dims& dims) const { return evaluate(dims, plan_.symbol_values); }
 
-    static Plan::Place absolute(const Tensor& tensor) { return {Plan::Place::kAbsolute, reinterpret_cast<uintptr_t>(tensor.data())}; }
+    static Plan::Place absolute(const Tensor& tensor) {
+        return {Plan::Place::kAbsolute, reinterpret_cast<uintptr_t>(tensor.data())};
+    }
 
     /// For all but what lives in the arena.
     Plan::Place fixed_home(const Buffer& buffer) {
@@ -48,8 +53,10 @@ class Layout {
             case Buffer::Kind::Constant: return absolute(*buffer.constant);
             case Buffer::Kind::Sizes: {
                 std::vector<int64_t> values;
-                for (const Dim element : buffer.type.contents.value()) values.push_back(element.value_in(plan_.symbol_values));
-                return absolute(plan_.sizes.emplace_back(from_integers(buffer.type.dtype, shape_of(buffer.type.dims), values)));
+                for (const Dim element : buffer.type.contents.value())
+                    values.push_back(element.value_in(plan_.symbol_values));
+                return absolute(
+                    plan_.sizes.emplace_back(from_integers(buffer.type.dtype, shape_of(buffer.type.dims), values)));
             }
             default:
                 if (buffer.type.dtype != DType::String) return {Plan::Place::kArena};
@@ -78,7 +85,8 @@ class Layout {
         Plan::Step step{.first_place = plan_.places.size()};
         operands_.resize(sketch.accesses.size());
         for (size_t i = 0; i < operands_.size(); ++i) {
-            if (sketch.accesses[i].writes && is_in_arena(sketch.accesses[i].buffer)) allocate(sketch.accesses[i].buffer, index);
+            if (sketch.accesses[i].writes && is_in_arena(sketch.accesses[i].buffer))
+                allocate(sketch.accesses[i].buffer, index);
             step.bytes += place(sketch.accesses[i], operands_[i]);
         }
         step.task = sketch.kernel(operands_);
@@ -132,7 +140,8 @@ std::shared_ptr<const Plan> lay_out(std::shared_ptr<const Structure> structure, 
     plan->structure = std::move(structure);
     plan->symbol_values = std::move(symbol_values);
     for (const Datum& input : inputs) {
-        plan->inputs.push_back(input.is_tensor() ? TensorShape{input.tensor().dtype(), input.tensor().shape()} : TensorShape());
+        plan->inputs.push_back(input.is_tensor() ? TensorShape{input.tensor().dtype(), input.tensor().shape()}
+                                                 : TensorShape());
     }
     for (const size_t input : plan->structure->symbols.inputs_read()) {
         plan->inputs_read.emplace_back(input, inputs[input].tensor().clone());

@@ -21,7 +21,8 @@ class RegionLowerer {
             const ValueId result = region_.kernel->outputs.front();
             AxisMap axes(region_.space.size());
             std::iota(axes.begin(), axes.end(), 0);
-            const int loaded = values_[{result, Level::Full}] = load(result, placements_[result].view, axes, Level::Full);
+            const int loaded = values_[{result, Level::Full}] =
+                load(result, placements_[result].view, axes, Level::Full);
             if (escapes(result)) store(result, loaded, axes);
         }
         for (const Member& member : region_.members) {
@@ -74,7 +75,8 @@ class RegionLowerer {
         for (size_t input = 0; input < member.reads.size(); ++input) {
             const ValueId buffer = placements_[member.node->inputs[input]].buffer;
             const bool made_here = members_.contains(buffer) || values_.contains({buffer, read_at});
-            arguments.push_back(made_here ? value_of(buffer, read_at) : load(buffer, member.reads[input], member.frame_axes, read_at));
+            arguments.push_back(made_here ? value_of(buffer, read_at)
+                                          : load(buffer, member.reads[input], member.frame_axes, read_at));
         }
         const Call call(builder_, *member.node);
         if (op.reduction) return lowered_.program.reduce(op.reduction(call).combine, arguments.front());

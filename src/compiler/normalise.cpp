@@ -66,7 +66,8 @@ class Normaliser {
             if (++node_count_ > kMostNodes) fail<ModelError>("the model has more than {} nodes", kMostNodes);
             Node node = written;
             for (ValueId& input : node.inputs) input = input == kAbsent ? kAbsent : ids[input];
-            const std::string name = scope.prefix + (written.origins.empty() ? node.op_type : written.origins.front()->name);
+            const std::string name =
+                scope.prefix + (written.origins.empty() ? node.op_type : written.origins.front()->name);
             node.origins = {std::make_shared<Origin>(Origin{name, node.op_type, node_count_})};
             node.attributes = resolve_attributes(written.attributes, scope);
             const std::vector<ValueId> results = add(std::move(node), graph, scope);
@@ -110,9 +111,12 @@ class Normaliser {
 
     static void upgrade(Node& node, Graph& graph, const Scope& scope) {
         const auto imported = scope.opsets.find(node.domain);
-        const int64_t opset = imported != scope.opsets.end() ? imported->second : node.domain.empty() ? kDefaultOpset : 1;
+        const int64_t opset = imported != scope.opsets.end() ? imported->second
+                              : node.domain.empty()          ? kDefaultOpset
+                                                             : 1;
         if (node.domain.empty() && opset > kNewestOpset) {
-            fail<UnsupportedError>("the model has opset {}, and the newest that is supported is {}", opset, kNewestOpset);
+            fail<UnsupportedError>("the model has opset {}, and the newest that is supported is {}", opset,
+                                   kNewestOpset);
         }
         try {
             while (node.captures == 0 && !node.inputs.empty() && node.inputs.back() == kAbsent) node.inputs.pop_back();
@@ -127,7 +131,8 @@ class Normaliser {
 
     std::vector<ValueId> inline_call(const Node& call, const Function& function, Graph& graph, const Scope& caller) {
         const Graph& body = function.body;
-        if (caller.depth == kMostNesting) fail<ModelError>("the function {} calls itself, or is nested too deep", call.op_type);
+        if (caller.depth == kMostNesting)
+            fail<ModelError>("the function {} calls itself, or is nested too deep", call.op_type);
         if (call.inputs.size() > body.inputs.size() || call.outputs.size() > body.outputs.size()) {
             fail<ModelError>("{} has more inputs or outputs than its function", call.origins);
         }

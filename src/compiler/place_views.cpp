@@ -70,7 +70,8 @@ class ViewPlacer {
     ValueId copy(ValueId id, const Origins& origins) {
         const ValueId result = graph_.add_value({.type = {graph_[id].type.dtype, graph_[id].type.dims}});
         place_alone(result);
-        graph_.nodes.push_back({.op = &kCopy, .op_type = "Copy", .inputs = {id}, .outputs = {result}, .origins = origins});
+        graph_.nodes.push_back(
+            {.op = &kCopy, .op_type = "Copy", .inputs = {id}, .outputs = {result}, .origins = origins});
         return result;
     }
 

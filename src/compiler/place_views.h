@@ -14,9 +14,9 @@ struct Placement {
     Origins origins;  ///< Of the views on the way.
 };
 
-/// Turns the graph's view nodes into placements, by value. A copy is added where strides cannot express a reshape, where
-/// a kernel needs dense input, and where an output is not the whole of a computed buffer of its own. Unless it may
-/// `optimize`, every view that the user named is copied too.
+/// Turns the graph's view nodes into placements, by value. A copy is added where strides cannot express a reshape,
+/// where a kernel needs dense input, and where an output is not the whole of a computed buffer of its own. Unless it
+/// may `optimize`, every view that the user named is copied too.
 std::vector<Placement> place_views(Graph& graph, bool optimize);
 
 /// Whether the node becomes part of a loop program.

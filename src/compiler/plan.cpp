@@ -31,7 +31,8 @@ bool Plan::fits(std::span<const Datum> given) const {
             return false;
         }
     }
-    return std::ranges::all_of(inputs_read, [&](const auto& read) { return identical(given[read.first].tensor(), read.second); });
+    return std::ranges::all_of(inputs_read,
+                               [&](const auto& read) { return identical(given[read.first].tensor(), read.second); });
 }
 
 void Plan::run(Addresses terminals, void* arena) const {

@@ -42,7 +42,7 @@ struct Plan {
     std::vector<TensorShape> outputs;
     std::vector<Step> steps;
     std::vector<Place> places;
-    std::vector<Tensor> sizes;             ///< The results of shape arithmetic that steps read.
+    std::vector<Tensor> sizes;              ///< The results of shape arithmetic that steps read.
     std::vector<Shape> string_temporaries;  ///< Strings must be constructed, so they cannot live in the arena.
     size_t arena_bytes = 0;
     double cycles = 0;  ///< A rough cost of a call.

@@ -29,7 +29,8 @@ void run_procedure(const ProcedureStep& step, std::vector<Datum>& slots) {
         if (results.size() < step.output_count) {
             fail<ModelError>("it has {} outputs, but only {} can be computed", step.output_count, results.size());
         }
-        std::move(results.begin(), results.begin() + static_cast<ptrdiff_t>(step.output_count), std::back_inserter(slots));
+        std::move(results.begin(), results.begin() + static_cast<ptrdiff_t>(step.output_count),
+                  std::back_inserter(slots));
     } catch (Error& error) {
         error.add_context(to_string(step.info->origins));
         throw;
@@ -43,7 +44,8 @@ std::vector<Datum> run_stage(const Plan& plan, std::vector<Datum> slots) {
     for (const auto& [dtype, shape] : plan.outputs) slots.emplace_back(Tensor(dtype, shape));
     if (!plan.steps.empty()) {
         const Scratch terminals(slots.size() * sizeof(void*));
-        for (size_t i = 0; i < slots.size(); ++i) terminals.data<void*>()[i] = slots[i].is_tensor() ? slots[i].tensor().data() : nullptr;
+        for (size_t i = 0; i < slots.size(); ++i)
+            terminals.data<void*>()[i] = slots[i].is_tensor() ? slots[i].tensor().data() : nullptr;
         plan.run(terminals.data<void*>());
     }
     const Structure& structure = *plan.structure;

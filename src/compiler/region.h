@@ -18,9 +18,9 @@ constexpr int kNoAxis = -1;
 /// result, or for a reduction that of its input.
 struct Member {
     const Node* node = nullptr;
-    size_t position = 0;  ///< Among the graph's nodes.
-    AxisMap frame_axes;   ///< Into the region's space.
-    AxisMap result_axes;  ///< Likewise.
+    size_t position = 0;      ///< Among the graph's nodes.
+    AxisMap frame_axes;       ///< Into the region's space.
+    AxisMap result_axes;      ///< Likewise.
     std::vector<View> reads;  ///< Each input's placement, stretched to the frame.
 
     /// Of its result. None if it is smaller than either level, and is computed again for each point that reads it.

@@ -88,9 +88,11 @@ std::optional<AxisMap> embed(const Region& host, const Region& guest, std::span<
     // Axes that no link speaks of, such as those that a reduction's result is spread along, pair off in order.
     int next = 0;
     for (size_t axis = 0; axis < embedding.size(); ++axis) {
-        while (next < std::ssize(host.space) && (host.space[next].is(1) || std::ranges::count(embedding, next) > 0)) ++next;
+        while (next < std::ssize(host.space) && (host.space[next].is(1) || std::ranges::count(embedding, next) > 0))
+            ++next;
         if (embedding[axis] == kNoAxis) embedding[axis] = next;
-        if (embedding[axis] == std::ssize(host.space) || std::ranges::count(embedding, embedding[axis]) > 1) return std::nullopt;
+        if (embedding[axis] == std::ssize(host.space) || std::ranges::count(embedding, embedding[axis]) > 1)
+            return std::nullopt;
     }
     for (size_t axis = 0; axis < embedding.size(); ++axis) {
         if (!holds(guest.space[axis] == host.space[embedding[axis]])) return std::nullopt;
@@ -103,7 +105,8 @@ Fit fit_of(const Region& host, const Region& guest, const AxisMap& embedding) {
     for (size_t axis = 0; axis < host.space.size(); ++axis) whole |= host.space[axis].is(1) ? 0 : AxisSet{1} << axis;
     const AxisSet image = image_of(kAllAxes, embedding);
     if (image == whole) {
-        const bool agree = guest.reduced == 0 || host.reduced == 0 || image_of(guest.reduced, embedding) == host.reduced;
+        const bool agree =
+            guest.reduced == 0 || host.reduced == 0 || image_of(guest.reduced, embedding) == host.reduced;
         return agree ? Fit::SameSpace : Fit::None;
     }
     if (guest.reduced != 0) return Fit::None;

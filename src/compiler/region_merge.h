@@ -17,15 +17,15 @@ std::optional<AxisMap> axes_read(const Member& reader, size_t input, const Dims&
 
 /// One buffer that two regions both touch.
 struct Link {
-    AxisMap host_axes;   ///< Each axis of the buffer in the host's space.
-    AxisMap guest_axes;  ///< And in the guest's.
+    AxisMap host_axes;     ///< Each axis of the buffer in the host's space.
+    AxisMap guest_axes;    ///< And in the guest's.
     bool spreads = false;  ///< Whether a value of the kept level is read at the full one, were the two to merge.
 };
 
 /// Where each axis of the guest's space lies in the host's, if there is a way that agrees with every link.
 ///
-/// The guest then either has the host's space, or has its kept axes and becomes part of the kept level, or is smaller in
-/// some other way.
+/// The guest then either has the host's space, or has its kept axes and becomes part of the kept level, or is smaller
+/// in some other way.
 std::optional<AxisMap> embed(const Region& host, const Region& guest, std::span<const Link> links);
 
 enum class Fit : uint8_t { SameSpace, KeptAxes, Smaller, None };

@@ -37,16 +37,20 @@ class Specialiser final : public Decomposer {
         return type;
     }
 
+    // What these two learn goes into the graph, since later passes ask the same rules again.
+
     std::optional<Dims> read_input(ValueId id) override {
         const std::optional<size_t> input = index_of(id);
-        return input ? std::optional(elements_of(*input)) : std::nullopt;
+        return graph()[id].type.contents = input ? std::optional(elements_of(*input)) : std::nullopt;
     }
 
     std::optional<Tensor> pin_input(ValueId id) override {
         const std::optional<size_t> input = index_of(id);
         if (!input) return std::nullopt;
-        symbols_.pin(*input, inputs_[*input].tensor());
-        return inputs_[*input].tensor().clone();
+        const Tensor value = inputs_[*input].tensor().clone();
+        symbols_.pin(*input, value);
+        graph()[id] = {Value::Kind::Constant, graph()[id].name, Type::of(value), std::make_shared<Tensor>(value)};
+        return value;
     }
 
   private:

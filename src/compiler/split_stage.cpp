@@ -24,7 +24,8 @@ void refuse_if_stuck(const Graph& graph, const Node& node) {
         if (id != kAbsent && (graph[id].kind == Value::Kind::Computed || graph[id].kind == Value::Kind::Sizes)) return;
     }
     for (const ValueId id : node.inputs) {
-        if (id != kAbsent && !graph[id].type.is_tensor()) fail<ModelError>("{}: '{}' is not a tensor", node.origins, graph[id].name);
+        if (id != kAbsent && !graph[id].type.is_tensor())
+            fail<ModelError>("{}: '{}' is not a tensor", node.origins, graph[id].name);
     }
     fail<InputError>("{}: the size of its result is too large, or cannot be worked out", node.origins);
 }
@@ -57,7 +58,8 @@ void keep_as_outputs(Graph& graph, const Remainder& remainder, const std::vector
     const auto keep = [&](ValueId id) {
         if (id == kAbsent || kept[id] || ready[id] != Ready::InPlan) return;
         kept[id] = true;
-        if (graph[id].kind == Value::Kind::Computed || graph[id].kind == Value::Kind::Sizes) graph.outputs.push_back({id});
+        if (graph[id].kind == Value::Kind::Computed || graph[id].kind == Value::Kind::Sizes)
+            graph.outputs.push_back({id});
     };
     std::ranges::for_each(remainder.results, keep);
     for (const Node& node : remainder.procedures) std::ranges::for_each(node.inputs, keep);
@@ -89,7 +91,8 @@ Remainder split_stage(Graph& graph, bool may_alias) {
     } else {
         remainder.rest = gather_rest(graph, std::move(later), remainder.results);
     }
-    const bool all_tensors = std::ranges::all_of(graph.inputs, [&](auto& input) { return graph[input.value].type.is_tensor(); });
+    const bool all_tensors =
+        std::ranges::all_of(graph.inputs, [&](auto& input) { return graph[input.value].type.is_tensor(); });
     if (may_alias || !all_tensors || remainder.rest || !remainder.procedures.empty()) {
         keep_as_outputs(graph, remainder, ready);
     } else {

@@ -119,7 +119,8 @@ class Lowerer {
     }
 
     std::shared_ptr<const StepInfo> describe(const Region& region) {
-        StepInfo info{region.kernel == nullptr ? "Fused" : region.kernel->op_type + (region.members.empty() ? "" : "+Fused")};
+        StepInfo info{region.kernel == nullptr ? "Fused"
+                                               : region.kernel->op_type + (region.members.empty() ? "" : "+Fused")};
         for_each_node(region, [&](const Node& node) {
             merge_origins(info.origins, node.origins);
             for (const ValueId input : node.inputs) {
@@ -136,7 +137,8 @@ class Lowerer {
         LoweredRegion loop;
         if (!region.members.empty()) loop = lower_region(graph_, placements_, region, escapes);
         if (region.kernel == nullptr) {
-            for (auto& [buffer, view, writes] : loop.operands) step.accesses.push_back(access(buffer, std::move(view), writes));
+            for (auto& [buffer, view, writes] : loop.operands)
+                step.accesses.push_back(access(buffer, std::move(view), writes));
             find_in_place_pairs(loop.program, step);
             step.kernel = loop_kernel(std::move(loop.program), region.reduced);
             return;
@@ -193,7 +195,8 @@ bool Structure::may_overwrite(size_t input, size_t output) const {
     const auto reads = [&](const Access& access) { return access.buffer == pair.first; };
     const size_t last_read = buffers[input].last_step;
     if (last_read != written) return last_read < written;
-    return std::ranges::none_of(steps[written].accesses, reads) || std::ranges::count(steps[written].in_place, pair) > 0;
+    return std::ranges::none_of(steps[written].accesses, reads) ||
+           std::ranges::count(steps[written].in_place, pair) > 0;
 }
 
 std::shared_ptr<const Structure> compile_structure(const Graph& graph, std::span<const Datum> inputs,

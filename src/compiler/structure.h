@@ -92,6 +92,7 @@ struct Structure {
 };
 
 /// Specialises, splits, fuses and lowers a simplified graph, for inputs like these.
-std::shared_ptr<const Structure> compile_structure(const Graph& graph, std::span<const Datum> inputs, const CompileOptions& options);
+std::shared_ptr<const Structure> compile_structure(const Graph& graph, std::span<const Datum> inputs,
+                                                   const CompileOptions& options);
 
 }  // namespace onnxweld

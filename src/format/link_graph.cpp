@@ -18,10 +18,12 @@ class Linker {
             for (const std::string_view name : named.outputs) named.node.outputs.push_back(define(name, {}));
         }
         for (NamedNode& named : named_.nodes) {
-            for (const std::string_view name : named.inputs) named.node.inputs.push_back(name.empty() ? kAbsent : use(name));
+            for (const std::string_view name : named.inputs)
+                named.node.inputs.push_back(name.empty() ? kAbsent : use(name));
             attach_subgraphs(named);
         }
-        for (auto& [name, type] : named_.outputs) graph_.outputs.push_back({use(name), {std::string(name), std::move(type)}});
+        for (auto& [name, type] : named_.outputs)
+            graph_.outputs.push_back({use(name), {std::string(name), std::move(type)}});
         order_nodes();
         return {std::move(graph_), std::move(outer_values_)};
     }
@@ -42,11 +44,13 @@ class Linker {
 
     /// An initializer that is also an input is a parameter.
     void define_sources() {
-        for (const Port& port : named_.inputs) graph_.inputs.push_back({define(port.name, {.kind = Value::Kind::Input}), port});
+        for (const Port& port : named_.inputs)
+            graph_.inputs.push_back({define(port.name, {.kind = Value::Kind::Input}), port});
         for (NamedTensor& initializer : named_.initializers) {
             const auto found = ids_.find(initializer.name);
             if (found == ids_.end()) {
-                ids_.emplace(initializer.name, graph_.add_constant(std::move(initializer.tensor), std::string(initializer.name)));
+                ids_.emplace(initializer.name,
+                             graph_.add_constant(std::move(initializer.tensor), std::string(initializer.name)));
                 continue;
             }
             Value& value = graph_[found->second];
@@ -64,7 +68,8 @@ class Linker {
         for (auto& [attribute, open] : named.subgraphs) {
             for (const std::string_view name : captured) {
                 const auto read = open.outer_values.find(name);
-                const ValueId id = read != open.outer_values.end() ? read->second : open.graph.add_value({Value::Kind::Input});
+                const ValueId id =
+                    read != open.outer_values.end() ? read->second : open.graph.add_value({Value::Kind::Input});
                 open.graph.inputs.push_back({id, {std::string(name), {}}});
             }
             named.node.attributes.set(attribute, std::make_shared<const Graph>(std::move(open.graph)));
@@ -116,7 +121,8 @@ OpenGraph link_graph(NamedGraph named) {
 
 Graph close_graph(OpenGraph open) {
     if (!open.outer_values.empty()) {
-        fail<ModelError>("the value '{}' is used, but no input, initializer or node defines it", open.outer_values.begin()->first);
+        fail<ModelError>("the value '{}' is used, but no input, initializer or node defines it",
+                         open.outer_values.begin()->first);
     }
     return std::move(open.graph);
 }

@@ -133,7 +133,9 @@ class ModelReader {
                 case kName: graph.name = fields.bytes(); break;
                 case kNode: graph.nodes.push_back(read_node(fields.bytes(), depth)); break;
                 case kInitializer: graph.initializers.push_back(read_tensor(fields.bytes(), files_)); break;
-                case kSparseInitializer: graph.initializers.push_back(read_sparse_tensor(fields.bytes(), files_)); break;
+                case kSparseInitializer:
+                    graph.initializers.push_back(read_sparse_tensor(fields.bytes(), files_));
+                    break;
                 case kOutput: graph.outputs.push_back(read_value_info(fields.bytes())); break;
                 case kInput: {
                     auto [name, type] = read_value_info(fields.bytes());
@@ -221,7 +223,9 @@ class ModelReader {
                 case kInt: given.emplace(Int, fields.scalar()); break;
                 case kString: given.emplace(String, std::string(fields.bytes())); break;
                 case kTensor: given.emplace(Tensor, read_tensor(fields.bytes(), files_).tensor); break;
-                case kSparseTensor: given.emplace(SparseTensor, read_sparse_tensor(fields.bytes(), files_).tensor); break;
+                case kSparseTensor:
+                    given.emplace(SparseTensor, read_sparse_tensor(fields.bytes(), files_).tensor);
+                    break;
                 case kTypeProto: given.emplace(TypeProto, read_type(fields.bytes(), 0)); break;
                 case kGraph: graph = fields.bytes(); break;
                 case kFloats: fields.append_to(floats); break;
@@ -266,8 +270,10 @@ void refuse_foreign(std::string_view bytes) {
     for (const auto& [start, kind] : kForeign) {
         if (bytes.starts_with(start)) fail<ModelError>("it is not an ONNX model: it is {}", kind);
     }
-    if (bytes.size() > 8 && bytes.substr(4, 4) == "ORTM"sv) fail<ModelError>("it is in onnxruntime's .ort format, not ONNX");
-    if (bytes.size() > 2 && bytes[0] == '\x80' && bytes[1] <= 5) fail<ModelError>("it is not an ONNX model: it is a pickle");
+    if (bytes.size() > 8 && bytes.substr(4, 4) == "ORTM"sv)
+        fail<ModelError>("it is in onnxruntime's .ort format, not ONNX");
+    if (bytes.size() > 2 && bytes[0] == '\x80' && bytes[1] <= 5)
+        fail<ModelError>("it is not an ONNX model: it is a pickle");
 }
 
 ModelData read_model(std::string_view bytes, ExternalFiles files) {
@@ -275,7 +281,8 @@ ModelData read_model(std::string_view bytes, ExternalFiles files) {
     try {
         return ModelReader(std::move(files)).read(bytes);
     } catch (const protozero::end_of_buffer_exception&) {
-        fail<ModelError>("it is truncated, or is not an ONNX model: a field runs past the end of its {} bytes", bytes.size());
+        fail<ModelError>("it is truncated, or is not an ONNX model: a field runs past the end of its {} bytes",
+                         bytes.size());
     } catch (const protozero::exception&) {
         fail<ModelError>("it is not an ONNX model, or is damaged: it is not valid protobuf");
     } catch (const InputError& error) {

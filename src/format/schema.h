@@ -43,7 +43,15 @@ enum : uint8_t {
 }
 
 namespace graph {
-enum : uint8_t { kNode = 1, kName = 2, kInitializer = 5, kDocString = 10, kInput = 11, kOutput = 12, kSparseInitializer = 15 };
+enum : uint8_t {
+    kNode = 1,
+    kName = 2,
+    kInitializer = 5,
+    kDocString = 10,
+    kInput = 11,
+    kOutput = 12,
+    kSparseInitializer = 15
+};
 }
 
 namespace node {
@@ -67,7 +75,19 @@ enum : uint8_t {
     kSparseTensor = 22,
 };
 
-enum class Type : uint8_t { Undefined, Float, Int, String, Tensor, Graph, Floats, Ints, Strings, SparseTensor = 11, TypeProto = 13 };
+enum class Type : uint8_t {
+    Undefined,
+    Float,
+    Int,
+    String,
+    Tensor,
+    Graph,
+    Floats,
+    Ints,
+    Strings,
+    SparseTensor = 11,
+    TypeProto = 13
+};
 }  // namespace attribute
 
 namespace value_info {

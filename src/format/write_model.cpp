@@ -59,10 +59,10 @@ void add_type(Message& parent, uint32_t field, const DeclaredType& type) {
     using namespace schema::type;
     if (type.kind == Kind::Unknown) return;
     const bool has_dtype = type.kind == Kind::Tensor || type.kind == Kind::MapOf;
-    const uint32_t which = type.kind == Kind::Tensor     ? kTensor
+    const uint32_t which = type.kind == Kind::Tensor       ? kTensor
                            : type.kind == Kind::SequenceOf ? kSequence
                            : type.kind == Kind::MapOf      ? kMap
-                                                         : kOptional;
+                                                           : kOptional;
     Message outer(parent, field);
     add_small(outer, which, [&](Message& inner) {
         if (has_dtype) inner.add_int32(kElement, static_cast<int32_t>(type.dtype));
@@ -129,7 +129,8 @@ class ModelWriter {
     }
 
     /// "name:overload" is written as two fields.
-    static void add_overloaded(Message& message, uint32_t name_field, uint32_t overload_field, const std::string& name) {
+    static void add_overloaded(Message& message, uint32_t name_field, uint32_t overload_field,
+                               const std::string& name) {
         const size_t colon = name.find(':');
         message.add_string(name_field, name.substr(0, colon));
         if (colon != std::string::npos) message.add_string(overload_field, name.substr(colon + 1));
@@ -155,7 +156,9 @@ class ModelWriter {
         for (size_t i = 0; i < graph.inputs.size(); ++i) {
             const auto& [id, port] = graph.inputs[i];
             if (is_main) reserved_.insert(port.name);
-            names[id] = i >= own_inputs ? outer[i - own_inputs] : is_main ? port.name : fresh_name(port.name, reserved_);
+            names[id] = i >= own_inputs ? outer[i - own_inputs]
+                        : is_main       ? port.name
+                                        : fresh_name(port.name, reserved_);
             if (i < own_inputs) add_port(message, kInput, names[id], port.type);
         }
         // An output that already goes by another name gets its own through an Identity.
@@ -164,7 +167,8 @@ class ModelWriter {
         for (const auto& [id, port] : graph.outputs) {
             output_names.push_back(is_main ? port.name : fresh_name(port.name, reserved_));
             add_port(message, kOutput, output_names.back(), port.type);
-            if (names[id].empty() && (is_main || graph[id].kind == Value::Kind::Computed)) names[id] = output_names.back();
+            if (names[id].empty() && (is_main || graph[id].kind == Value::Kind::Computed))
+                names[id] = output_names.back();
             if (names[id] == output_names.back()) continue;
             copies.push_back({.op_type = "Identity", .inputs = {id}, .outputs = {static_cast<ValueId>(names.size())}});
             names.push_back(output_names.back());
@@ -185,7 +189,8 @@ class ModelWriter {
         const Graph& body = function.body;
         Names names(body.values.size());
         for (const Terminal& input : body.inputs) message.add_string(kInput, name_of_value(body, names, input.value));
-        for (const Terminal& output : body.outputs) message.add_string(kOutput, name_of_value(body, names, output.value));
+        for (const Terminal& output : body.outputs)
+            message.add_string(kOutput, name_of_value(body, names, output.value));
         for (const std::string& attribute : function.attribute_names) message.add_string(kAttributeName, attribute);
         for (const auto& [key, value] : function.defaults) add_attribute(message, kDefaultAttribute, key, value, {});
         for (const Node& node : body.nodes) add_node(message, kNode, body, node, names);
@@ -200,13 +205,16 @@ class ModelWriter {
             i + node.captures < node.inputs.size() ? message.add_string(kInput, name) : captured.push_back(name);
         }
         for (const ValueId output : node.outputs) message.add_string(kOutput, name_of_value(graph, names, output));
-        message.add_string(kName, fresh_name(node.origins.empty() ? node.op_type : node.origins.front()->name, node_names_));
+        message.add_string(kName,
+                           fresh_name(node.origins.empty() ? node.op_type : node.origins.front()->name, node_names_));
         add_overloaded(message, kOpType, kOverload, node.op_type);
         if (!node.domain.empty()) message.add_string(kDomain, node.domain);
-        for (const auto& [name, attribute] : node.attributes) add_attribute(message, kAttribute, name, attribute, captured);
+        for (const auto& [name, attribute] : node.attributes)
+            add_attribute(message, kAttribute, name, attribute, captured);
     }
 
-    void add_attribute(Message& parent, uint32_t field, const std::string& name, const Attribute& attribute, const Names& outer) {
+    void add_attribute(Message& parent, uint32_t field, const std::string& name, const Attribute& attribute,
+                       const Names& outer) {
         using namespace schema::attribute;
         using Kind = schema::attribute::Type;
         Message message(parent, field);
@@ -220,8 +228,10 @@ class ModelWriter {
         if (const auto* string = attribute.as<std::string>()) is(Kind::String).add_string(kString, *string);
         if (const auto* tensor = attribute.as<Tensor>()) add_tensor(is(Kind::Tensor), kTensor, *tensor, name);
         if (const auto* type = attribute.as<DeclaredType>()) add_type(is(Kind::TypeProto), kTypeProto, *type);
-        if (const auto* list = attribute.as<std::vector<int64_t>>()) is(Kind::Ints).add_packed_int64(kInts, list->begin(), list->end());
-        if (const auto* list = attribute.as<std::vector<float>>()) is(Kind::Floats).add_packed_float(kFloats, list->begin(), list->end());
+        if (const auto* list = attribute.as<std::vector<int64_t>>())
+            is(Kind::Ints).add_packed_int64(kInts, list->begin(), list->end());
+        if (const auto* list = attribute.as<std::vector<float>>())
+            is(Kind::Floats).add_packed_float(kFloats, list->begin(), list->end());
         if (const auto* list = attribute.as<std::vector<std::string>>()) {
             is(Kind::Strings);
             for (const std::string& string : *list) message.add_string(kStrings, string);
@@ -246,7 +256,7 @@ class ModelWriter {
         message.add_string(kName, name);
         message.add_int32(kDataType, static_cast<int32_t>(tensor.dtype()));
         for (const int64_t extent : tensor.shape()) message.add_int64(kDims, extent);
-        
+
         if (tensor.dtype() == DType::String) {
             for (const std::string& string : tensor.values<std::string>()) message.add_string(kStringData, string);
         } else if (data_file_.empty() || tensor.bytes() < kLeastExternalBytes) {
@@ -273,14 +283,16 @@ class ModelWriter {
 }  // namespace
 
 std::string write_model_bytes(const ModelData& model) {
-    if (tensor_bytes(model.graph) > kMostInlineBytes) fail<InputError>("a model of 2 GB or more can only be written to a path");
+    if (tensor_bytes(model.graph) > kMostInlineBytes)
+        fail<InputError>("a model of 2 GB or more can only be written to a path");
     return ModelWriter().write(model);
 }
 
 void write_model_file(const ModelData& model, const std::filesystem::path& path, size_t most_inline_bytes) {
     // A model that is being replaced must keep its own data until the last moment, so the new data takes a free name.
     std::filesystem::path data_path;
-    for (int attempt = 0; tensor_bytes(model.graph) > most_inline_bytes && (attempt == 0 || exists(data_path)); ++attempt) {
+    for (int attempt = 0; tensor_bytes(model.graph) > most_inline_bytes && (attempt == 0 || exists(data_path));
+         ++attempt) {
         data_path = attempt == 0 ? text("{}.data", path.string()) : text("{}.{}.data", path.string(), attempt);
     }
     ModelWriter writer(data_path.filename().string());

@@ -14,6 +14,7 @@ constexpr size_t kMostInlineBytes = (size_t{1} << 31) - (size_t{64} << 20);
 std::string write_model_bytes(const ModelData& model);
 
 /// Writes atomically. If the tensors take more than `most_inline_bytes`, the large ones go to a file beside the model.
-void write_model_file(const ModelData& model, const std::filesystem::path& path, size_t most_inline_bytes = kMostInlineBytes);
+void write_model_file(const ModelData& model, const std::filesystem::path& path,
+                      size_t most_inline_bytes = kMostInlineBytes);
 
 }  // namespace onnxweld

@@ -99,7 +99,8 @@ Exprs apply_many(std::string_view op_type, size_t output_count, const Exprs& inp
     Node node = make_node(op_type, output_count, std::move(attributes));
     const auto typed = std::find_if(inputs.rbegin(), inputs.rend(), [&](Expr x) { return builder.owns(x); });
     for (const Expr& input : inputs) {
-        node.inputs.push_back(builder.owns(input) || input.is_absent() ? builder.id_of(input) : builder.id_of(input, typed->dtype()));
+        node.inputs.push_back(builder.owns(input) || input.is_absent() ? builder.id_of(input)
+                                                                       : builder.id_of(input, typed->dtype()));
     }
     while (node.inputs.back() == kAbsent) node.inputs.pop_back();
     return builder.emit(std::move(node));

@@ -52,7 +52,8 @@ class Builder {
     Graph& graph_;
 };
 
-/// Adds a node of the named operator, in its newest form. Plain numbers take the dtype of the last input that is not one.
+/// Adds a node of the named operator, in its newest form. Plain numbers take the dtype of the last input that is not
+/// one.
 Expr apply(std::string_view op_type, const Exprs& inputs, Attributes attributes = {});
 Exprs apply_many(std::string_view op_type, size_t output_count, const Exprs& inputs, Attributes attributes = {});
 

@@ -39,7 +39,8 @@ class Call {
     /// The attribute "axis", counted from the front of input 0.
     size_t axis(int64_t fallback) const { return resolve_axis(attributes.integer("axis", fallback), rank(0)); }
 
-    /// The elements of an integer input that decides sizes, such as Reshape's target. New values cost only a new layout.
+    /// The elements of an integer input that decides sizes, such as Reshape's target. New values cost only a new
+    /// layout.
     Dims sizes(size_t input) const;
 
     /// The value of an input that decides more than sizes, such as a list of axes. New values cost a new compilation.

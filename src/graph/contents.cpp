@@ -67,7 +67,8 @@ std::optional<Dims> element_contents(const Call& call, const Type& result) {
     std::vector<const Dims*> inputs;
     for (size_t i = 0; i < call.input_count(); ++i) {
         const std::optional<Dims>& contents = call.type(i).contents;
-        if (!contents || (contents->size() != 1 && !count.is(static_cast<int64_t>(contents->size())))) return std::nullopt;
+        if (!contents || (contents->size() != 1 && !count.is(static_cast<int64_t>(contents->size()))))
+            return std::nullopt;
         inputs.push_back(&*contents);
     }
     const auto [program, answer] = program_alone(call);
@@ -76,8 +77,11 @@ std::optional<Dims> element_contents(const Call& call, const Type& result) {
         Dims values;
         for (const Dims* input : inputs) values.push_back((*input)[input->size() == 1 ? 0 : i]);
         for (int next = static_cast<int>(values.size()); next < program.size(); ++next) {
-            const auto argument = [&](size_t n) { return values[static_cast<size_t>(std::max(program[next].arguments[n], 0))]; };
-            values.push_back(within(program[next].dtype, compute(program[next], argument(0), argument(1), argument(2))));
+            const auto argument = [&](size_t n) {
+                return values[static_cast<size_t>(std::max(program[next].arguments[n], 0))];
+            };
+            values.push_back(
+                within(program[next].dtype, compute(program[next], argument(0), argument(1), argument(2))));
         }
         contents.push_back(values[static_cast<size_t>(answer)]);
     }

@@ -137,7 +137,7 @@ Dim Symbols::input_element(size_t input, size_t index, int64_t hint) {
 
 void Symbols::pin(size_t input, const Tensor& value) {
     note_read(input);
-    if (!pinned_.contains(input)) pinned_.emplace(input, value.clone());
+    pinned_.emplace(input, value);
 }
 
 std::optional<std::vector<int64_t>> Symbols::evaluate(std::span<const Datum> inputs) const {

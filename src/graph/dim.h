@@ -23,7 +23,19 @@ class Symbols;
 
 class Dim {
   public:
-    enum class Operation : uint8_t { Constant, InputExtent, InputElement, Add, Sub, Mul, FloorDiv, Min, Max, Equal, Less };
+    enum class Operation : uint8_t {
+        Constant,
+        InputExtent,
+        InputElement,
+        Add,
+        Sub,
+        Mul,
+        FloorDiv,
+        Min,
+        Max,
+        Equal,
+        Less
+    };
 
     template <class Integer>
         requires std::is_integral_v<Integer>
@@ -155,7 +167,7 @@ class Symbols {
     /// An element of an integer input, such as Reshape's target.
     Dim input_element(size_t input, size_t index, int64_t hint);
 
-    /// Guards the whole value of an input.
+    /// Guards the whole value of an input, given a copy of it.
     void pin(size_t input, const Tensor& value);
 
     /// The inputs whose values, and not only shapes, the symbols or guards depend on.

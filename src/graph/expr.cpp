@@ -105,12 +105,14 @@ Expr transpose(Expr x, const Axes& order) {
 }
 
 Expr slice(Expr x, int64_t axis, Expr start, Expr end, int64_t step) {
-    return apply("Slice", {x, size_vector(x, {start}), size_vector(x, {end}), integers(x, {axis}), integers(x, {step})});
+    return apply("Slice",
+                 {x, size_vector(x, {start}), size_vector(x, {end}), integers(x, {axis}), integers(x, {step})});
 }
 
 Expr gather(Expr x, Expr indices, int64_t axis) {
     Builder& builder = Builder::of({&x, 1});
-    return apply("Gather", {x, builder.owns(indices) ? indices : builder.expr(builder.id_of(indices))}, {{"axis", axis}});
+    return apply("Gather", {x, builder.owns(indices) ? indices : builder.expr(builder.id_of(indices))},
+                 {{"axis", axis}});
 }
 
 }  // namespace onnxweld

@@ -49,7 +49,8 @@ ValueId Graph::add_value(Value value) {
 
 ValueId Graph::add_constant(Tensor tensor, std::string value_name) {
     Type type = Type::of(tensor);
-    return add_value({Value::Kind::Constant, std::move(value_name), std::move(type), std::make_shared<Tensor>(std::move(tensor))});
+    return add_value(
+        {Value::Kind::Constant, std::move(value_name), std::move(type), std::make_shared<Tensor>(std::move(tensor))});
 }
 
 void Graph::trust_declared_inputs() {
@@ -59,6 +60,7 @@ void Graph::trust_declared_inputs() {
 void Graph::prune() {
     std::vector<bool> used(values.size());
     for (const Terminal& output : outputs) used[output.value] = true;
+    for (const Terminal& input : inputs) used[input.value] = true;
     std::deque<Node> kept;
     for (; !nodes.empty(); nodes.pop_back()) {
         Node& node = nodes.back();

@@ -34,7 +34,8 @@ Register::Register(Op op) {
 }
 
 Register::Register(std::initializer_list<Op> ops) {
-    for (const Op& op : ops) [[maybe_unused]] const Register one(op);
+    for (const Op& op : ops) [[maybe_unused]]
+        const Register one(op);
 }
 
 const Op* find_op(std::string_view domain, std::string_view name) {
@@ -67,7 +68,8 @@ Exprs widen_half(const Call& call) {
     const Types types = op.infer ? op.infer(call).items : Types();
     Node wide = call.node();
     for (size_t i = 0; i < call.input_count(); ++i) {
-        if (call.has(i) && is_half(call.dtype(i))) wide.inputs[i] = call.builder().id_of(cast(call.in(i), DType::Float32));
+        if (call.has(i) && is_half(call.dtype(i)))
+            wide.inputs[i] = call.builder().id_of(cast(call.in(i), DType::Float32));
     }
     Exprs results = call.builder().emit(std::move(wide));
     for (size_t i = 0; i < results.size(); ++i) {

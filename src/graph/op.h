@@ -45,8 +45,8 @@ struct Op {
     Arity inputs;
     Arity outputs;
 
-    /// Whether float16 and bfloat16 inputs reach the rules as they are. Otherwise the rules see float32, and the results
-    /// are rounded back. Views and procedures always get them as they are.
+    /// Whether float16 and bfloat16 inputs reach the rules as they are. Otherwise the rules see float32, and the
+    /// results are rounded back. Views and procedures always get them as they are.
     bool keeps_half = false;
 
     /// Whether `decompose` only names a value that is at hand, whatever its type, so that the node goes at once.

@@ -36,7 +36,8 @@ void order_by_memory(std::vector<LoopAxis>& axes, size_t operand_count) {
     for (size_t lead = operand_count; lead-- > 0 && axes.size() > 1;) {
         const auto stride = [&](const LoopAxis& axis) { return std::abs(axis.strides[lead]); };
         if (std::ranges::any_of(axes, [&](const LoopAxis& axis) { return stride(axis) == 0; })) continue;
-        if (!std::ranges::is_sorted(axes, std::greater(), stride)) std::ranges::stable_sort(axes, std::greater(), stride);
+        if (!std::ranges::is_sorted(axes, std::greater(), stride))
+            std::ranges::stable_sort(axes, std::greater(), stride);
         return;
     }
 }
@@ -46,8 +47,8 @@ bool turn_for_transpose(std::vector<LoopAxis>& axes) {
     const std::vector<int64_t>& column_strides = axes.back().strides;
     for (size_t operand = 0; operand < column_strides.size(); ++operand) {
         if (std::abs(column_strides[operand]) <= 1) continue;
-        const auto dense =
-            std::find_if(axes.begin(), axes.end() - 1, [&](const LoopAxis& axis) { return axis.strides[operand] == 1; });
+        const auto dense = std::find_if(axes.begin(), axes.end() - 1,
+                                        [&](const LoopAxis& axis) { return axis.strides[operand] == 1; });
         if (dense == axes.end() - 1) continue;
         std::rotate(dense, dense + 1, axes.end() - 1);
         return true;
@@ -99,8 +100,10 @@ class Loop {
     }
 
     void operator()(Addresses operands) const {
-        if (unit_count_ == 1 && visit_count_ == 1) return interpreter().run(program_->straight(), operands, rows_, columns_);
-        const double cycles = program_->cycles() * static_cast<double>(rows_ * columns_) * static_cast<double>(visit_count_);
+        if (unit_count_ == 1 && visit_count_ == 1)
+            return interpreter().run(program_->straight(), operands, rows_, columns_);
+        const double cycles =
+            program_->cycles() * static_cast<double>(rows_ * columns_) * static_cast<double>(visit_count_);
         if (part_count_ > 1) return run_in_parts(operands, cycles);
         parallel_for(unit_count_, cycles, [&](int64_t first, int64_t last) { run_units(operands, first, last); });
     }
@@ -140,7 +143,8 @@ class Loop {
     void place(Tile& tile, Addresses origin, const Grid& grid, const Shape& index) const {
         for (size_t operand = 0; operand < operand_count_; ++operand) {
             int64_t offset = 0;
-            for (size_t axis = 0; axis < index.size(); ++axis) offset += index[axis] * grid.steps[axis * operand_count_ + operand];
+            for (size_t axis = 0; axis < index.size(); ++axis)
+                offset += index[axis] * grid.steps[axis * operand_count_ + operand];
             tile.addresses[operand] = static_cast<std::byte*>(origin[operand]) + offset;
         }
         if (grid.row_axis != Grid::kAbsent) {
@@ -201,7 +205,8 @@ class Loop {
             for_units(operands, 0, unit_count_, [&](TileInterpreter& tiles, const Tile& unit, int64_t position) {
                 for (int64_t part = first; part < last; ++part) {
                     tiles.run(phases[0], unit.addresses, unit.rows, unit.columns);
-                    sweep(tiles, phases[1], unit, visit_count_ * part / part_count_, visit_count_ * (part + 1) / part_count_);
+                    sweep(tiles, phases[1], unit, visit_count_ * part / part_count_,
+                          visit_count_ * (part + 1) / part_count_);
                     tiles.save_accumulators(accumulators(position, part), kept_count(unit.rows, unit.columns));
                 }
             });
@@ -244,10 +249,11 @@ Task copy_strings(const Operand& from, const Operand& to) {
 }  // namespace
 
 Kernel loop_kernel(LoopProgram program, AxisSet reduced) {
-    return [tiles = std::make_shared<const TileProgram>(std::move(program)), reduced](std::span<const Operand> operands) {
-        const double flops = static_cast<double>(operands.front().shape.count()) * tiles->program().flops();
-        return Task{Loop(tiles, operands, reduced), flops};
-    };
+    return
+        [tiles = std::make_shared<const TileProgram>(std::move(program)), reduced](std::span<const Operand> operands) {
+            const double flops = static_cast<double>(operands.front().shape.count()) * tiles->program().flops();
+            return Task{Loop(tiles, operands, reduced), flops};
+        };
 }
 
 Kernel copy_kernel(DType dtype) {

@@ -65,7 +65,8 @@ int LoopProgram::flops() const {
 
 bool LoopProgram::may_overwrite(int loaded, int stored) const {
     const auto index_of = [&](int operand) {
-        return static_cast<int>(std::ranges::find(instructions_, operand, &Instruction::operand) - instructions_.begin());
+        return static_cast<int>(std::ranges::find(instructions_, operand, &Instruction::operand) -
+                                instructions_.begin());
     };
     const int load = index_of(loaded);
     const Instruction& store = (*this)[index_of(stored)];

@@ -103,7 +103,8 @@ class Matmul {
         const size_t product_bytes = recipe_->epilogue ? aligned(block_elements_ * sizes_[kLeft]) : 0;
         const Scratch scratch(slab_bytes + product_bytes + sizes_.size() * (sizeof(void*) + sizeof(TileStrides)));
         auto* const strides = reinterpret_cast<TileStrides*>(scratch.data() + slab_bytes + product_bytes);
-        const Workspace work{reinterpret_cast<void**>(strides + sizes_.size()), scratch.data(), scratch.data() + slab_bytes};
+        const Workspace work{reinterpret_cast<void**>(strides + sizes_.size()), scratch.data(),
+                             scratch.data() + slab_bytes};
 
         // For the epilogue, the block of the product takes the right operand's place, just ahead of its own operands.
         std::optional<TileInterpreter> tiles;
@@ -127,7 +128,8 @@ class Matmul {
 
     void find_corners(void** corners, Addresses operands, int64_t matrix, int64_t row, int64_t column) const {
         for (size_t i = 0; i < sizes_.size(); ++i) {
-            corners[i] = static_cast<std::byte*>(operands[i]) + (row * strides_[i].row + column * strides_[i].column) * sizes_[i];
+            corners[i] = static_cast<std::byte*>(operands[i]) +
+                         (row * strides_[i].row + column * strides_[i].column) * sizes_[i];
         }
         for (auto axis = batch_.rbegin(); matrix != 0; matrix /= axis->extent, ++axis) {
             for (size_t i = 0; i < sizes_.size(); ++i) {
@@ -168,8 +170,8 @@ class Matmul {
         const int64_t step = kEpilogueElements / columns;
         for (int64_t row = 0; row < rows; row += step) {
             work.corners[kRight] = work.product + row * columns * sizes_[kRight];
-            tiles.run(recipe_->epilogue->straight(), work.corners + kRight, static_cast<size_t>(std::min(step, rows - row)),
-                      static_cast<size_t>(columns));
+            tiles.run(recipe_->epilogue->straight(), work.corners + kRight,
+                      static_cast<size_t>(std::min(step, rows - row)), static_cast<size_t>(columns));
             for (size_t i = kResult; i < sizes_.size(); ++i) {
                 work.corners[i] = static_cast<std::byte*>(work.corners[i]) + step * strides_[i].row * sizes_[i];
             }

@@ -104,7 +104,7 @@ void pack(void* to, const void* from, int64_t depth, int64_t columns, TileStride
 }
 
 template <class T>
-constexpr MicroKernel kMicroKernel{kLanes<T>, kMostVectors* kLanes<T>, &multiply<T>, &pack<T>};
+constexpr MicroKernel kMicroKernel{kLanes<T>, kMostVectors * kLanes<T>, &multiply<T>, &pack<T>};
 
 }  // namespace
 

@@ -38,7 +38,8 @@ template <class T>
 [[gnu::always_inline]] inline T quotient(T a, T b) {
     if constexpr (!kIsFloat<T>) {
         if (b == 0) refuse_zero_divisor();
-        if (std::is_signed_v<T> && b == static_cast<T>(-1)) return static_cast<T>(-wrapping(a));  // The least / -1 traps.
+        if (std::is_signed_v<T> && b == static_cast<T>(-1))
+            return static_cast<T>(-wrapping(a));  // The least / -1 traps.
     }
     return static_cast<T>(a / b);
 }

@@ -65,7 +65,8 @@ HWY_INLINE V lane_by_lane(Function function, V x, More... more) {
     T lanes[1 + sizeof...(More)][kLanes<T>];
     hn::StoreU(x, Tag<T>(), lanes[0]);
     (hn::StoreU(more, Tag<T>(), lanes[1]), ...);
-    for (size_t i = 0; i < kLanes<T>; ++i) lanes[0][i] = function(lanes[0][i], (static_cast<void>(more), lanes[1][i])...);
+    for (size_t i = 0; i < kLanes<T>; ++i)
+        lanes[0][i] = function(lanes[0][i], (static_cast<void>(more), lanes[1][i])...);
     return hn::LoadU(Tag<T>(), lanes[0]);
 }
 
@@ -73,25 +74,25 @@ HWY_INLINE V lane_by_lane(Function function, V x, More... more) {
 // declared here. Off x86, the C library stands in.
 #undef ONNXWELD_FULL_RANGE
 #undef ONNXWELD_SLEEF
-#define ONNXWELD_SLEEF(name, Type, symbol, ...)                                   \
-    extern "C" Type symbol(Type __VA_OPT__(, Type));                              \
-    template <class V, class... More>                                             \
-        requires std::is_same_v<Lane<V>, std::decay_t<decltype(Type{}[0])>>       \
-    HWY_INLINE V name(V x, More... more) {                                        \
-        return V{symbol(x.raw, more.raw...)};                                     \
+#define ONNXWELD_SLEEF(name, Type, symbol, ...)                             \
+    extern "C" Type symbol(Type __VA_OPT__(, Type));                        \
+    template <class V, class... More>                                       \
+        requires std::is_same_v<Lane<V>, std::decay_t<decltype(Type{}[0])>> \
+    HWY_INLINE V name(V x, More... more) {                                  \
+        return V{symbol(x.raw, more.raw...)};                               \
     }
 #if HWY_TARGET == HWY_AVX3
-#define ONNXWELD_FULL_RANGE(name, ...)                                   \
+#define ONNXWELD_FULL_RANGE(name, ...)                                      \
     ONNXWELD_SLEEF(name, __m512, Sleef_##name##f16_u10avx512f, __VA_ARGS__) \
     ONNXWELD_SLEEF(name, __m512d, Sleef_##name##d8_u10avx512f, __VA_ARGS__)
 #elif HWY_TARGET == HWY_AVX2
-#define ONNXWELD_FULL_RANGE(name, ...)                               \
+#define ONNXWELD_FULL_RANGE(name, ...)                                  \
     ONNXWELD_SLEEF(name, __m256, Sleef_##name##f8_u10avx2, __VA_ARGS__) \
     ONNXWELD_SLEEF(name, __m256d, Sleef_##name##d4_u10avx2, __VA_ARGS__)
 #else
-#define ONNXWELD_FULL_RANGE(name, ...)                                                 \
-    template <class V, class... More>                                                  \
-    HWY_INLINE V name(V x, More... more) {                                             \
+#define ONNXWELD_FULL_RANGE(name, ...)                                                    \
+    template <class V, class... More>                                                     \
+    HWY_INLINE V name(V x, More... more) {                                                \
         return lane_by_lane([](auto... lane) { return std::name(lane...); }, x, more...); \
     }
 #endif

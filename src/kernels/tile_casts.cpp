@@ -49,8 +49,8 @@ MapFunction find_cast(DType from, DType to) {
     if (from == DType::Float32 && to == DType::Float16) return &map_one<float, scalar::to_float16>;
     if (from == DType::Float32 && to == DType::BFloat16) return &map_one<float, scalar::to_bfloat16>;
 #if HWY_TARGET == HWY_STATIC_TARGET
-    return find_among<float, double, int64_t, int32_t, int16_t, int8_t, uint64_t, uint32_t, uint16_t, uint8_t, bool>(from,
-                                                                                                                     to);
+    return find_among<float, double, int64_t, int32_t, int16_t, int8_t, uint64_t, uint32_t, uint16_t, uint8_t, bool>(
+        from, to);
 #else
     return find_among<float, double, int64_t, int32_t, int8_t, uint8_t, bool>(from, to);
 #endif
@@ -80,8 +80,9 @@ void cast_slowly(DType from, DType to, Narrowing narrowing, void* out, const voi
     const bool native_result = is_native(to);
     for (size_t i = 0; i < count; ++i) {
         const double value =
-            native_source ? with_native_type(from, [&]<class T>() { return static_cast<double>(static_cast<const T*>(in)[i]); })
-                          : decode_narrow(from, narrow_code_at(from, in, i));
+            native_source
+                ? with_native_type(from, [&]<class T>() { return static_cast<double>(static_cast<const T*>(in)[i]); })
+                : decode_narrow(from, narrow_code_at(from, in, i));
         if (native_result) {
             with_native_type(to, [&]<class T>() { static_cast<T*>(out)[i] = convert_number<T>(value); });
         } else {

@@ -31,9 +31,9 @@ inline bool TileInterpreter::is_dense(int operand, Extent extent) const {
 inline void* TileInterpreter::load(const TileStep& step, void* source, Extent extent) {
     if (is_dense(step.operand, extent)) return source;
     Gathered& last = gathered_[step.operand];
-    const bool still_there =
-        last.source == source && (extent.rows == 1 ? extent.columns <= last.extent.columns
-                                                   : extent.columns == last.extent.columns && extent.rows <= last.extent.rows);
+    const bool still_there = last.source == source && (extent.rows == 1 ? extent.columns <= last.extent.columns
+                                                                        : extent.columns == last.extent.columns &&
+                                                                              extent.rows <= last.extent.rows);
     if (!still_there) {
         step.move(slot(step.slot), source, extent.rows, extent.columns, strides_[step.operand]);
         last = {source, extent};
@@ -93,7 +93,8 @@ void TileInterpreter::run_rare(const TileStep& step, Extent tile, Extent kept) {
     if (step.kind == Kind::SlowCast) {
         const Instruction& cast = program_.program()[step.value];
         const size_t count = (step.level == Level::Full ? tile : kept).count();
-        return cast_slowly(program_.program()[step.arguments[0]].dtype, cast.dtype, cast.narrowing, result, argument, count);
+        return cast_slowly(program_.program()[step.arguments[0]].dtype, cast.dtype, cast.narrowing, result, argument,
+                           count);
     }
     const Reducer& reducer = program_.reducer_of(step.value);
     void* const accumulator = slot(reducer.slot);

@@ -22,7 +22,8 @@ struct TileReduction {
 class TileInterpreter {
   public:
     /// `strides` has an entry for each operand. No tile may have more than `capacity` elements.
-    TileInterpreter(const TileProgram& program, const TileStrides* strides, size_t capacity, TileReduction reduced = {});
+    TileInterpreter(const TileProgram& program, const TileStrides* strides, size_t capacity,
+                    TileReduction reduced = {});
 
     /// `operands` has the address of the tile's first element in each operand.
     void run(const Segment& segment, Addresses operands, size_t rows, size_t columns);

@@ -75,9 +75,7 @@ TileStep TileProgram::step_for(int value) const {
             step.map = cast_function(program_[step.arguments[0]].dtype, instruction.dtype);
             step.kind = step.map != nullptr ? Kind::Map : Kind::SlowCast;
             break;
-        default:
-            step.kind = Kind::Map;
-            step.map = map_function(instruction.opcode, program_[step.arguments[1]].dtype);
+        default: step.kind = Kind::Map; step.map = map_function(instruction.opcode, program_[step.arguments[1]].dtype);
     }
     return step;
 }
@@ -105,7 +103,8 @@ Segment TileProgram::sweep(const std::vector<int>& sweeps_before, int index) con
     for (int value = program_.size(); value-- > 0;) {
         TileStep step = straight_[value];
         const bool ends_sweep = step.kind == Kind::Fold || (step.kind == Kind::Store && step.level == Level::Full);
-        if (ends_sweep ? sweeps_before[step.arguments[0]] != index : !needed[value] || step.level == Level::Kept) continue;
+        if (ends_sweep ? sweeps_before[step.arguments[0]] != index : !needed[value] || step.level == Level::Kept)
+            continue;
         if (step.kind != Kind::Load && step.kind != Kind::Spread) {
             for (const int argument : step.arguments) needed[argument] = true;
         }

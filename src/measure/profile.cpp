@@ -64,7 +64,9 @@ ProfileRow row_of(const Tally& tally, int number) {
     const Origins& origins = tally.step->origins;
     ProfileRow row{.op_type = tally.step->op_type, .depth = tally.depth, .timing = summarise(tally.rounds, number)};
     for (const auto& origin : origins) row.nodes.push_back(origin->name);
-    row.name = origins.empty() ? "(copy)" : origins.size() == 1 ? row.nodes.front() : text("{} +{}", row.nodes.front(), origins.size() - 1);
+    row.name = origins.empty()       ? "(copy)"
+               : origins.size() == 1 ? row.nodes.front()
+                                     : text("{} +{}", row.nodes.front(), origins.size() - 1);
     if (origins.size() == 1) row.op_type = origins.front()->op_type;
     const double calls = static_cast<double>(number) * row.timing.repeat;
     row.flops = tally.flops / calls;
@@ -87,7 +89,9 @@ Profile profile(const Session& session, const Feeds& feeds, ProfileOptions optio
     };
     seconds_for(1);  // The first call compiles.
     constexpr double kMostCalls = 1e5;
-    const int number = options.number > 0 ? options.number : static_cast<int>(std::clamp(kRoundSeconds / seconds_for(1), 1.0, kMostCalls));
+    const int number = options.number > 0
+                           ? options.number
+                           : static_cast<int>(std::clamp(kRoundSeconds / seconds_for(1), 1.0, kMostCalls));
 
     Tallies tallies;
     std::vector<double> wall;

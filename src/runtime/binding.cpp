@@ -43,7 +43,8 @@ struct Binding::State {
                 fail<InputError>("the model has no output '{}'", entry->first);
             }
             for (auto other = given_outputs.begin(); other != entry; ++other) {
-                if (overlap(entry->second, other->second)) fail<InputError>("outputs '{}' and '{}' overlap", other->first, entry->first);
+                if (overlap(entry->second, other->second))
+                    fail<InputError>("outputs '{}' and '{}' overlap", other->first, entry->first);
             }
         }
     }
@@ -52,7 +53,8 @@ struct Binding::State {
     const Tensor& output_for(const std::string& name, DType dtype, const Shape& shape) {
         Datum& output = outputs[name];
         if (!has_shape(output, dtype, shape)) {
-            if (given_outputs.contains(name)) fail<InputError>("output '{}': expected {}{}, got {}", name, dtype, shape, describe(output));
+            if (given_outputs.contains(name))
+                fail<InputError>("output '{}': expected {}{}, got {}", name, dtype, shape, describe(output));
             output = Tensor(dtype, shape);
         }
         return output.tensor();
@@ -95,7 +97,8 @@ struct Binding::State {
         for (size_t o = 0; o < ports.size(); ++o) {
             Datum& output = outputs[ports[o].name];
             if (results[o].is_tensor()) {
-                copy_elements(output.tensor().dtype(), output.tensor().data(), results[o].tensor().data(), output.tensor().count());
+                copy_elements(output.tensor().dtype(), output.tensor().data(), results[o].tensor().data(),
+                              output.tensor().count());
             } else {
                 output = results[o];
             }
@@ -122,7 +125,8 @@ void Binding::run() {
     // The caller may have changed an input that decides sizes.
     if (state.plan && !state.plan->inputs_read.empty() && !state.plan->fits(state.inputs)) rebind({});
     if (!state.plan) return state.run_and_copy();
-    for (const auto& [input, copy] : state.copied_first) copy_elements(input.dtype(), copy.data(), input.data(), input.count());
+    for (const auto& [input, copy] : state.copied_first)
+        copy_elements(input.dtype(), copy.data(), input.data(), input.count());
     const ThreadBudget budget(state.engine->threads());
     state.plan->run(state.terminals.data(), state.arena.get());
 }

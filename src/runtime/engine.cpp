@@ -28,12 +28,15 @@ std::string names_of(const std::vector<Port>& ports) {
 /// Inside a sequence, a declared shape is only a hint.
 bool conforms(const Datum& datum, const DeclaredType& type, bool check_shape) {
     using Kind = DeclaredType::Kind;
-    const auto holds_item = [&](const Datum& item) { return type.contained.empty() || conforms(item, type.contained.front(), false); };
+    const auto holds_item = [&](const Datum& item) {
+        return type.contained.empty() || conforms(item, type.contained.front(), false);
+    };
     switch (type.kind) {
         case Kind::Unknown: return true;
         case Kind::OptionalOf: return datum.is_none() || holds_item(datum);
         case Kind::SequenceOf: return datum.is_sequence() && std::ranges::all_of(datum.sequence(), holds_item);
-        case Kind::MapOf: return datum.is_map() && datum.map().keys.dtype() == type.dtype && holds_item(datum.map().values);
+        case Kind::MapOf:
+            return datum.is_map() && datum.map().keys.dtype() == type.dtype && holds_item(datum.map().values);
         case Kind::Tensor: break;
     }
     if (!datum.is_tensor() || (type.dtype != DType::Undefined && datum.tensor().dtype() != type.dtype)) return false;
@@ -48,7 +51,8 @@ int thread_count(int asked) {
 
 }  // namespace
 
-Request::Request(std::vector<std::string> outputs, std::vector<std::string> fed, Graph graph, const CompileOptions& options)
+Request::Request(std::vector<std::string> outputs, std::vector<std::string> fed, Graph graph,
+                 const CompileOptions& options)
     : output_names(std::move(outputs)),
       fed_parameters(std::move(fed)),
       inputs(ports_of(graph.inputs)),
@@ -73,7 +77,8 @@ Engine::Engine(Model model, SessionOptions options)
       threads_(thread_count(options.threads)),
       graph_(normalise(ModelAccess::data(model_))) {
     graph_.trust_declared_inputs();
-    for (const auto& [id, port] : graph_.inputs) (graph_[id].kind == Value::Kind::Parameter ? parameters_ : inputs_).push_back(port);
+    for (const auto& [id, port] : graph_.inputs)
+        (graph_[id].kind == Value::Kind::Parameter ? parameters_ : inputs_).push_back(port);
     for (const auto& [id, port] : graph_.outputs) {
         outputs_.push_back(port);
         values_.emplace(port.name, id);
@@ -85,17 +90,20 @@ Engine::Engine(Model model, SessionOptions options)
     usual_ = make_request({}, {});
 }
 
-std::shared_ptr<const Request> Engine::make_request(std::vector<std::string> outputs, std::vector<std::string> fed_parameters) const {
+std::shared_ptr<const Request> Engine::make_request(std::vector<std::string> outputs,
+                                                    std::vector<std::string> fed_parameters) const {
     Graph graph = graph_;
     if (!outputs.empty()) graph.outputs.clear();
     for (const std::string& name : outputs) {
         const auto found = values_.find(name);
-        if (found == values_.end()) fail<InputError>("the graph has no value '{}'; its outputs are {}", name, names_of(outputs_));
+        if (found == values_.end())
+            fail<InputError>("the graph has no value '{}'; its outputs are {}", name, names_of(outputs_));
         graph.outputs.push_back({found->second, {name}});
     }
     std::erase_if(graph.inputs, [&](const Terminal& input) {
         Value& value = graph[input.value];
-        if (value.kind != Value::Kind::Parameter || std::ranges::count(fed_parameters, input.port.name) > 0) return false;
+        if (value.kind != Value::Kind::Parameter || std::ranges::count(fed_parameters, input.port.name) > 0)
+            return false;
         value.kind = Value::Kind::Constant;
         value.type = Type::of(*value.data);
         return true;
@@ -106,11 +114,13 @@ std::shared_ptr<const Request> Engine::make_request(std::vector<std::string> out
                                            simplify(graph, options_.optimize), options_);
 }
 
-std::shared_ptr<const Request> Engine::request(const std::vector<std::string>& outputs, const std::vector<std::string>& fed) const {
+std::shared_ptr<const Request> Engine::request(const std::vector<std::string>& outputs,
+                                               const std::vector<std::string>& fed) const {
     std::vector<std::string> fed_parameters;
     for (const std::string& name : fed) {
         if (has_port(inputs_, name)) continue;
-        if (!has_port(parameters_, name)) fail<InputError>("the model has no input '{}'; its inputs are {}", name, names_of(inputs_));
+        if (!has_port(parameters_, name))
+            fail<InputError>("the model has no input '{}'; its inputs are {}", name, names_of(inputs_));
         fed_parameters.push_back(name);
     }
     for (const Port& port : inputs_) {

@@ -46,7 +46,8 @@ class Engine {
     const std::shared_ptr<const Request>& usual_request() const { return usual_; }
 
     /// Raises InputError for an unknown name, or if `fed` lacks an input.
-    std::shared_ptr<const Request> request(const std::vector<std::string>& outputs, const std::vector<std::string>& fed) const;
+    std::shared_ptr<const Request> request(const std::vector<std::string>& outputs,
+                                           const std::vector<std::string>& fed) const;
     std::shared_ptr<const Request> request(const std::vector<std::string>& outputs, const Feeds& feeds) const;
 
     /// Results that own their memory.
@@ -55,7 +56,8 @@ class Engine {
   private:
     static constexpr size_t kMostRequests = 16;
 
-    std::shared_ptr<const Request> make_request(std::vector<std::string> outputs, std::vector<std::string> fed_parameters) const;
+    std::shared_ptr<const Request> make_request(std::vector<std::string> outputs,
+                                                std::vector<std::string> fed_parameters) const;
 
     Model model_;
     CompileOptions options_;

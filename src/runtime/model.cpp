@@ -14,7 +14,8 @@ namespace {
 
 DeclaredType declare(const Type& type) {
     DeclaredType declared{DeclaredType::Kind::Tensor, type.dtype, std::vector<DeclaredDim>()};
-    for (const Dim dim : type.dims) declared.shape->push_back(dim.is_constant() ? DeclaredDim(dim.settle()) : DeclaredDim());
+    for (const Dim dim : type.dims)
+        declared.shape->push_back(dim.is_constant() ? DeclaredDim(dim.settle()) : DeclaredDim());
     return declared;
 }
 
@@ -76,7 +77,8 @@ Expr ModelBuilder::input(const std::string& name, DType dtype, std::vector<Decla
 
 Expr ModelBuilder::parameter(const std::string& name, const Tensor& value) {
     const Type type{value.dtype(), dims_of(value.shape())};
-    return state_->add_input({Value::Kind::Parameter, name, type, std::make_shared<Tensor>(value.clone())}, declare(type));
+    return state_->add_input({Value::Kind::Parameter, name, type, std::make_shared<Tensor>(value.clone())},
+                             declare(type));
 }
 
 Expr ModelBuilder::constant(const Tensor& value) {
@@ -90,7 +92,8 @@ void ModelBuilder::output(const std::string& name, Expr value) {
 }
 
 Model ModelBuilder::build(int64_t opset) const {
-    return ModelAccess::make(export_model(state_->graph, {.producer_name = "onnxweld", .producer_version = ONNXWELD_VERSION}, opset));
+    return ModelAccess::make(
+        export_model(state_->graph, {.producer_name = "onnxweld", .producer_version = ONNXWELD_VERSION}, opset));
 }
 
 }  // namespace onnxweld

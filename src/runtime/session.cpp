@@ -4,7 +4,8 @@
 
 namespace onnxweld {
 
-Session::Session(const Model& model, SessionOptions options) : engine_(std::make_shared<const Engine>(model, options)) {}
+Session::Session(const Model& model, SessionOptions options)
+    : engine_(std::make_shared<const Engine>(model, options)) {}
 
 const std::vector<Port>& Session::inputs() const {
     return engine_->inputs();

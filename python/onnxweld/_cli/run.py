@@ -38,7 +38,9 @@ def execute(options: argparse.Namespace) -> None:
     names = options.value or [port.name for port in session.get_outputs()]
     results = dict(zip(names, session.run(names, feeds), strict=True))
     if options.output:
-        write_atomically(options.output, _as_npz(results) if options.output.suffix == ".npz" else _as_json(results).encode())
+        write_atomically(
+            options.output, _as_npz(results) if options.output.suffix == ".npz" else _as_json(results).encode()
+        )
     if options.json:
         print(_as_json(results))
     else:

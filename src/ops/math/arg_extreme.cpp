@@ -37,15 +37,17 @@ void search_axis(const Array& x, int64_t* results, Search search) {
     const int64_t inner = x.shape.count(search.axis + 1, x.shape.size());
     const int64_t start = search.last ? (count - 1) * inner : 0;
     const int64_t stride = search.last ? -inner : inner;
-    parallel_for(x.shape.count(0, search.axis), 2.0 * static_cast<double>(count * inner), [&](int64_t begin, int64_t end) {
-        for (int64_t outer = begin; outer < end; ++outer) {
-            for (int64_t i = 0; i < inner; ++i) {
-                const T* first = x.data<T>() + outer * count * inner + start + i;
-                const int64_t found = search.largest ? find_extreme<true>(first, count, stride) : find_extreme<false>(first, count, stride);
-                results[outer * inner + i] = search.last ? count - 1 - found : found;
-            }
-        }
-    });
+    parallel_for(x.shape.count(0, search.axis), 2.0 * static_cast<double>(count * inner),
+                 [&](int64_t begin, int64_t end) {
+                     for (int64_t outer = begin; outer < end; ++outer) {
+                         for (int64_t i = 0; i < inner; ++i) {
+                             const T* first = x.data<T>() + outer * count * inner + start + i;
+                             const int64_t found = search.largest ? find_extreme<true>(first, count, stride)
+                                                                  : find_extreme<false>(first, count, stride);
+                             results[outer * inner + i] = search.last ? count - 1 - found : found;
+                         }
+                     }
+                 });
 }
 
 Op arg_extreme(std::string_view name, bool largest) {

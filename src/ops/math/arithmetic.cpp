@@ -7,7 +7,8 @@ namespace onnxweld {
 namespace {
 
 int modulo(const Call& c, LoopProgram& program, std::span<const int> arguments) {
-    return program.apply(c.attributes.flag("fmod") ? Opcode::TruncatedMod : Opcode::FlooredMod, arguments[0], arguments[1]);
+    return program.apply(c.attributes.flag("fmod") ? Opcode::TruncatedMod : Opcode::FlooredMod, arguments[0],
+                         arguments[1]);
 }
 
 int shift(const Call& c, LoopProgram& program, std::span<const int> arguments) {
@@ -59,11 +60,13 @@ Op extreme(std::string_view name, Opcode opcode, Expr (*combine)(Expr, Expr)) {
         .name = name,
         .inputs = {1, Arity::kAny},
         .infer = infer_variadic,
-        .decompose = [combine](const Call& c) { return c.input_count() == 2 ? Exprs() : Exprs{fold_inputs(c, combine)}; },
-        .element = [opcode](const Call&, LoopProgram& program, std::span<const int> arguments) {
-            return std::accumulate(arguments.begin() + 1, arguments.end(), arguments.front(),
-                                   [&](int a, int b) { return program.apply(opcode, a, b); });
-        },
+        .decompose =
+            [combine](const Call& c) { return c.input_count() == 2 ? Exprs() : Exprs{fold_inputs(c, combine)}; },
+        .element =
+            [opcode](const Call&, LoopProgram& program, std::span<const int> arguments) {
+                return std::accumulate(arguments.begin() + 1, arguments.end(), arguments.front(),
+                                       [&](int a, int b) { return program.apply(opcode, a, b); });
+            },
     };
 }
 

@@ -21,7 +21,8 @@ size_t trailing_axes(const Call& c) {
 
 Exprs align_second_input(const Call& c) {
     if (!c.attributes.has("_axis")) return {};
-    return {apply(c.node().op_type, {c.in(0), unsqueeze(c.in(1), axis_range(c.rank(1), c.rank(1) + trailing_axes(c)))})};
+    return {
+        apply(c.node().op_type, {c.in(0), unsqueeze(c.in(1), axis_range(c.rank(1), c.rank(1) + trailing_axes(c)))})};
 }
 
 }  // namespace

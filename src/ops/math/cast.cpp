@@ -14,7 +14,8 @@ const Register kCast(Op{
     .decompose = [](const Call& c) { return target_of(c) == c.dtype(0) ? Exprs{c.in(0)} : Exprs(); },
     .element =
         [](const Call& c, LoopProgram& program, std::span<const int> arguments) {
-            const auto rounding = static_cast<Narrowing::Rounding>(c.attributes.choice("round_mode", {"up", "down", "nearest"}));
+            const auto rounding =
+                static_cast<Narrowing::Rounding>(c.attributes.choice("round_mode", {"up", "down", "nearest"}));
             return program.cast(arguments[0], target_of(c), {c.attributes.flag("saturate", true), rounding});
         },
 });

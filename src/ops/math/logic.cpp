@@ -15,7 +15,8 @@ decltype(Op::element) reversed(Opcode opcode) {
 Op equality() {
     Op op = binary("Equal", 1, Opcode::Equal, DType::Bool);
     op.kernel = [](const KernelCall&) {
-        return broadcasting_kernel([](const Elements& e) { e.at<bool>(2) = e.at<std::string>(0) == e.at<std::string>(1); });
+        return broadcasting_kernel(
+            [](const Elements& e) { e.at<bool>(2) = e.at<std::string>(0) == e.at<std::string>(1); });
     };
     return op;
 }
@@ -44,7 +45,8 @@ const Register kWhere(Op{
     .element = opcode_rule(Opcode::Select),
     .kernel =
         [](const KernelCall&) {
-            return broadcasting_kernel([](const Elements& e) { e.at<std::string>(3) = e.at<std::string>(e.at<uint8_t>(0) != 0 ? 1 : 2); });
+            return broadcasting_kernel(
+                [](const Elements& e) { e.at<std::string>(3) = e.at<std::string>(e.at<uint8_t>(0) != 0 ? 1 : 2); });
         },
 });
 

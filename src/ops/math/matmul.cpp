@@ -11,7 +11,9 @@ Type infer_product(const Call& c) {
     const Dims& a = c.dims(0);
     const Dims& b = c.dims(1);
     require(a.back() == b[b.size() - std::min<size_t>(b.size(), 2)], "shapes {} and {} cannot be multiplied", a, b);
-    const auto batch_of = [](const Dims& dims) { return Dims(dims.begin(), dims.end() - std::min<ptrdiff_t>(std::ssize(dims), 2)); };
+    const auto batch_of = [](const Dims& dims) {
+        return Dims(dims.begin(), dims.end() - std::min<ptrdiff_t>(std::ssize(dims), 2));
+    };
     Type result{common_dtype(c), broadcast(batch_of(a), batch_of(b))};
     if (a.size() > 1) result.dims.push_back(a[a.size() - 2]);
     if (b.size() > 1) result.dims.push_back(b.back());
@@ -33,7 +35,8 @@ Kernel make_kernel(const KernelCall& c) {
     if (const std::optional<ConstantOperand> weights = c.constant_operand(1)) {
         const auto& [dtype, shape, strides] = weights->layout;
         const size_t rows = shape.size() - 2;
-        const auto offset = static_cast<const std::byte*>(weights->data) - static_cast<const std::byte*>(weights->buffer.data());
+        const auto offset =
+            static_cast<const std::byte*>(weights->data) - static_cast<const std::byte*>(weights->buffer.data());
         if (shape.count(0, rows) == 1) {
             packed = c.shared<PackedMatrix>(weights->buffer, text("matmul {} {} {}", offset, shape, strides), [&] {
                 return PackedMatrix(dtype, weights->data, shape[rows], shape.back(), {strides[rows], strides.back()});

@@ -62,7 +62,8 @@ Op product_of_elements() {
     op.infer = [](const Call& c) {
         Type result = infer_reduced(c);
         const std::optional<Dims>& factors = c.type(0).contents;
-        if (factors && result.dtype == DType::Int64 && product(result.dims).is(1)) result.contents = Dims{product(*factors)};
+        if (factors && result.dtype == DType::Int64 && product(result.dims).is(1))
+            result.contents = Dims{product(*factors)};
         return result;
     };
     return op;
@@ -106,8 +107,10 @@ const Register kComposite{
     composite("ReduceMean", mean),
     composite("ReduceL1", [](Expr x, const Axes& axes, Keep keep) { return reduce_sum(abs(x), axes, keep); }),
     composite("ReduceSumSquare", [](Expr x, const Axes& axes, Keep keep) { return reduce_sum(x * x, axes, keep); }),
-    composite("ReduceL2", [](Expr x, const Axes& axes, Keep keep) { return sqrt(reduce_sum(as_float(x) * as_float(x), axes, keep)); }),
-    composite("ReduceLogSum", [](Expr x, const Axes& axes, Keep keep) { return log(reduce_sum(as_float(x), axes, keep)); }),
+    composite("ReduceL2", [](Expr x, const Axes& axes,
+                             Keep keep) { return sqrt(reduce_sum(as_float(x) * as_float(x), axes, keep)); }),
+    composite("ReduceLogSum",
+              [](Expr x, const Axes& axes, Keep keep) { return log(reduce_sum(as_float(x), axes, keep)); }),
     composite("ReduceLogSumExp", log_sum_exp),
 };
 

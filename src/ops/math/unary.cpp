@@ -9,14 +9,14 @@ Op unary(std::string_view name, int64_t since, Opcode opcode) {
 }
 
 const Register kUnary{
-    unary("Abs", 1, Opcode::Abs),     unary("Neg", 1, Opcode::Neg),     unary("Sign", 9, Opcode::Sign),
-    unary("Floor", 1, Opcode::Floor), unary("Ceil", 1, Opcode::Ceil),   unary("Round", 11, Opcode::Round),
-    unary("Sqrt", 1, Opcode::Sqrt),   unary("Exp", 1, Opcode::Exp),     unary("Log", 1, Opcode::Log),
-    unary("Tanh", 1, Opcode::Tanh),   unary("Erf", 9, Opcode::Erf),     unary("Sigmoid", 1, Opcode::Sigmoid),
-    unary("Sin", 7, Opcode::Sin),     unary("Cos", 7, Opcode::Cos),     unary("Tan", 7, Opcode::Tan),
-    unary("Asin", 7, Opcode::Asin),   unary("Acos", 7, Opcode::Acos),   unary("Atan", 7, Opcode::Atan),
-    unary("Sinh", 9, Opcode::Sinh),   unary("Cosh", 9, Opcode::Cosh),   unary("Asinh", 9, Opcode::Asinh),
-    unary("Acosh", 9, Opcode::Acosh), unary("Atanh", 9, Opcode::Atanh), unary("Not", 1, Opcode::Not),
+    unary("Abs", 1, Opcode::Abs),         unary("Neg", 1, Opcode::Neg),     unary("Sign", 9, Opcode::Sign),
+    unary("Floor", 1, Opcode::Floor),     unary("Ceil", 1, Opcode::Ceil),   unary("Round", 11, Opcode::Round),
+    unary("Sqrt", 1, Opcode::Sqrt),       unary("Exp", 1, Opcode::Exp),     unary("Log", 1, Opcode::Log),
+    unary("Tanh", 1, Opcode::Tanh),       unary("Erf", 9, Opcode::Erf),     unary("Sigmoid", 1, Opcode::Sigmoid),
+    unary("Sin", 7, Opcode::Sin),         unary("Cos", 7, Opcode::Cos),     unary("Tan", 7, Opcode::Tan),
+    unary("Asin", 7, Opcode::Asin),       unary("Acos", 7, Opcode::Acos),   unary("Atan", 7, Opcode::Atan),
+    unary("Sinh", 9, Opcode::Sinh),       unary("Cosh", 9, Opcode::Cosh),   unary("Asinh", 9, Opcode::Asinh),
+    unary("Acosh", 9, Opcode::Acosh),     unary("Atanh", 9, Opcode::Atanh), unary("Not", 1, Opcode::Not),
     unary("BitwiseNot", 18, Opcode::Not),
 };
 

@@ -28,7 +28,9 @@ const Register kNormalizer(Op{
             expect_rank(c, 0, 1, 2);
             const Expr x = as_real(c.in(0));
             const size_t kind = c.attributes.choice("norm", {"MAX", "L1", "L2"});
-            const Expr norm = kind == 0 ? reduce_max(x, {-1}) : kind == 1 ? reduce_sum(abs(x), {-1}) : sqrt(reduce_sum(x * x, {-1}));
+            const Expr norm = kind == 0   ? reduce_max(x, {-1})
+                              : kind == 1 ? reduce_sum(abs(x), {-1})
+                                          : sqrt(reduce_sum(x * x, {-1}));
             return cast(x / where(equal(norm, 0), 1, norm), DType::Float32);
         },
 });

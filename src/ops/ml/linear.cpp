@@ -8,8 +8,10 @@ Expr linear_scores(const Call& c, int64_t count) {
     const Expr x = feature_rows(c);
     const std::vector<float>& coefficients = c.attributes.reals("coefficients");
     const std::vector<float>& intercepts = c.attributes.reals("intercepts");
-    if (count < 1 || std::ssize(coefficients) % count != 0 || (!intercepts.empty() && std::ssize(intercepts) != count)) {
-        fail<ModelError>("{} coefficients and {} intercepts do not make {} scores", coefficients.size(), intercepts.size(), count);
+    if (count < 1 || std::ssize(coefficients) % count != 0 ||
+        (!intercepts.empty() && std::ssize(intercepts) != count)) {
+        fail<ModelError>("{} coefficients and {} intercepts do not make {} scores", coefficients.size(),
+                         intercepts.size(), count);
     }
     const Expr weights = reshape(reals_like(x, coefficients), {count, std::ssize(coefficients) / count});
     const Expr scores = matmul(x, transpose(weights, {1, 0}));
@@ -34,13 +36,16 @@ Exprs classify(const Call& c) {
         fail<ModelError>("it has {} labels for {} scores", labels.count(), count);
     }
     Expr scores = linear_scores(c, count);
+    const PostTransform transform = post_transform_of(c.attributes);
     // One score for two classes is that of the second.
-    if (labels.count() != count) scores = concat({-scores, scores}, 1);
-    const Expr label = gather(constant(scores, labels), argmax(scores, 1, Keep::No), 0);
-    return {label, cast(post_transform(scores, post_transform_of(c.attributes)), DType::Float32)};
+    const bool single = labels.count() != count;
+    const Expr winner = single ? cast(squeeze(scores, {1}) > 0, DType::Int64) : argmax(scores, 1, Keep::No);
+    if (single) scores = concat({transform == PostTransform::None ? 1 - scores : -scores, scores}, 1);
+    return {gather(constant(scores, labels), winner, 0), cast(post_transform(scores, transform), DType::Float32)};
 }
 
-const Register kLinearClassifier(Op{.name = "LinearClassifier", .domain = kMlDomain, .outputs = {1, 2}, .decompose = classify});
+const Register kLinearClassifier(Op{
+    .name = "LinearClassifier", .domain = kMlDomain, .outputs = {1, 2}, .decompose = classify});
 
 }  // namespace
 }  // namespace onnxweld

@@ -35,7 +35,8 @@ Expr reals_like(Expr like, const std::vector<float>& values) {
 }
 
 PostTransform post_transform_of(const Attributes& attributes) {
-    return static_cast<PostTransform>(attributes.choice("post_transform", {"NONE", "SOFTMAX", "LOGISTIC", "SOFTMAX_ZERO", "PROBIT"}));
+    return static_cast<PostTransform>(
+        attributes.choice("post_transform", {"NONE", "SOFTMAX", "LOGISTIC", "SOFTMAX_ZERO", "PROBIT"}));
 }
 
 Expr post_transform(Expr scores, PostTransform transform) {

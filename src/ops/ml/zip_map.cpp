@@ -4,7 +4,8 @@ namespace onnxweld {
 namespace {
 
 Datum zip_rows(const Tensor& labels, const Tensor& scores) {
-    if (scores.rank() < 1 || scores.rank() > 2 || scores.shape().back() != labels.count() || !is_float(scores.dtype())) {
+    if (scores.rank() < 1 || scores.rank() > 2 || scores.shape().back() != labels.count() ||
+        !is_float(scores.dtype())) {
         fail<InputError>("expected rows of {} scores, got {}", labels.count(), describe(scores));
     }
     const size_t row_bytes = static_cast<size_t>(labels.count()) * size_of(scores.dtype());

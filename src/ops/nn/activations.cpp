@@ -6,10 +6,9 @@ namespace onnxweld {
 namespace {
 
 Op activation(std::string_view name, int64_t since, Expr (*formula)(Expr x, const Attributes& attributes)) {
-    return {.name = name,
-            .since = since,
-            .infer = same_as_input,
-            .decompose = [formula](const Call& c) { return formula(c.in(0), c.attributes); }};
+    return {.name = name, .since = since, .infer = same_as_input, .decompose = [formula](const Call& c) {
+                return formula(c.in(0), c.attributes);
+            }};
 }
 
 Expr hard_sigmoid(Expr x, double alpha, double beta) {
@@ -22,7 +21,8 @@ Expr softplus(Expr x) {
 }
 
 Expr gelu(Expr x, const Attributes& attributes) {
-    if (attributes.choice("approximate", {"none", "tanh"}) == 0) return 0.5 * x * (1 + erf(x * (std::numbers::sqrt2 / 2)));
+    if (attributes.choice("approximate", {"none", "tanh"}) == 0)
+        return 0.5 * x * (1 + erf(x * (std::numbers::sqrt2 / 2)));
     // (1 + tanh(u)) / 2 is sigmoid(2u), which keeps its accuracy where it is small.
     const double scale = 2 * std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
     return x * sigmoid(x * (scale + scale * 0.044715 * (x * x)));
@@ -56,7 +56,8 @@ const Register kActivations{
     activation("Selu", 1, selu),
     activation("Celu", 12, celu),
     activation("Gelu", 20, gelu),
-    activation("HardSigmoid", 1, [](Expr x, A a) { return hard_sigmoid(x, a.real("alpha", 0.2F), a.real("beta", 0.5)); }),
+    activation("HardSigmoid", 1,
+               [](Expr x, A a) { return hard_sigmoid(x, a.real("alpha", 0.2F), a.real("beta", 0.5)); }),
     activation("HardSwish", 14, [](Expr x, A) { return x * hard_sigmoid(x, 1.0 / 6, 0.5); }),
     activation("Softplus", 1, [](Expr x, A) { return softplus(x); }),
     activation("Softsign", 1, [](Expr x, A) { return x / (1 + abs(x)); }),

@@ -16,10 +16,9 @@ Axes axes_of(const Call& c) {
 }
 
 Op normalising(std::string_view name, Expr (*formula)(Expr x, const Axes& axes)) {
-    return {.name = name,
-            .upgrade = upgrade_axis,
-            .infer = same_as_input,
-            .decompose = [formula](const Call& c) { return formula(c.in(0), axes_of(c)); }};
+    return {.name = name, .upgrade = upgrade_axis, .infer = same_as_input, .decompose = [formula](const Call& c) {
+                return formula(c.in(0), axes_of(c));
+            }};
 }
 
 Expr softmax_over(Expr x, const Axes& axes) {
@@ -37,7 +36,8 @@ Expr hardmax_over(Expr x, const Axes& axes) {
     const auto all = std::span(extents);
     const auto first = static_cast<size_t>(axes.front());
     const Expr choices = size_product(all.subspan(first, axes.size()));
-    const Expr grouped = reshape(x, {size_product(all.first(first)), choices, size_product(all.subspan(first + axes.size()))});
+    const Expr grouped =
+        reshape(x, {size_product(all.first(first)), choices, size_product(all.subspan(first + axes.size()))});
     return reshape(cast(equal(argmax(grouped, 1), unsqueeze(iota(choices), {1})), x.dtype()), extents);
 }
 

@@ -12,13 +12,15 @@ Type infer_concat(const Call& c) {
         for (size_t other = 0; other < result.rank(); ++other) {
             Dim& extent = result.dims[other];
             const Dim given = c.dims(i)[other];
-            if (other != axis) require(extent == given, "shapes {} and {} cannot be joined on axis {}", c.dims(0), c.dims(i), axis);
+            if (other != axis)
+                require(extent == given, "shapes {} and {} cannot be joined on axis {}", c.dims(0), c.dims(i), axis);
             extent = other == axis ? extent + given : given.is_constant() ? given : extent;
         }
     }
     // A shape that is only partly known still tells its other extents.
     const auto count = constants_of(result.dims);
-    if (result.dtype != DType::Int64 || !count || result.rank() != 1 || count->front() > Type::kMostContents) return result;
+    if (result.dtype != DType::Int64 || !count || result.rank() != 1 || count->front() > Type::kMostContents)
+        return result;
     Dims& contents = result.contents.emplace();
     for (size_t i = 0; i < c.input_count(); ++i) {
         const Dims part = c.type(i).contents.value_or(Dims(static_cast<size_t>(c.dims(i)[0].settle()), Dim::unknown()));
@@ -40,7 +42,8 @@ Kernel make_kernel(const KernelCall& c) {
         }
         return Task{[parts = std::move(parts)](Addresses addresses) {
             for (size_t i = 0; i < parts.size(); ++i) {
-                const std::array<void*, 2> pair{addresses[i], static_cast<std::byte*>(addresses[parts.size()]) + parts[i].second};
+                const std::array<void*, 2> pair{addresses[i],
+                                                static_cast<std::byte*>(addresses[parts.size()]) + parts[i].second};
                 parts[i].first.run(pair.data());
             }
         }};

@@ -25,7 +25,8 @@ Type infer_gather(const Call& c) {
 /// One constant index is a view.
 Exprs as_view(const Call& c) {
     const std::optional<Dims>& index = c.type(1).contents;
-    if (c.rank(1) != 0 || !index || !index->front().is_constant() || !c.type(0).is_complete() || c.type(0).contents) return {};
+    if (c.rank(1) != 0 || !index || !index->front().is_constant() || !c.type(0).is_complete() || c.type(0).contents)
+        return {};
     const auto axis = static_cast<int64_t>(c.axis(0));
     const Dim extent = c.dims(0)[axis];
     const int64_t at = index->front().settle();
@@ -39,21 +40,22 @@ void gather_slices(const Array& table, const Array& indices, T* results, size_t 
     const int64_t inner = table.shape.count(axis + 1, table.shape.size());
     const int64_t count = indices.shape.count();
     const Index* index = indices.data<Index>();
-    parallel_for(table.shape.count(0, axis) * count, 2 + static_cast<double>(inner) / 8, [&](int64_t first, int64_t last) {
-        for (int64_t outer = first / count; outer * count < last; ++outer) {
-            const T* from = table.data<T>() + outer * extent * inner;
-            T* to = results + outer * count * inner;
-            const int64_t end = std::min(count, last - outer * count);
-            for (int64_t i = std::max<int64_t>(first - outer * count, 0); i < end; ++i) {
-                const int64_t row = resolve_index(index[i], extent);
-                if (inner == 1) {
-                    to[i] = from[row];
-                } else {
-                    std::copy_n(from + row * inner, inner, to + i * inner);
-                }
-            }
-        }
-    });
+    parallel_for(table.shape.count(0, axis) * count, 2 + static_cast<double>(inner) / 8,
+                 [&](int64_t first, int64_t last) {
+                     for (int64_t outer = first / count; outer * count < last; ++outer) {
+                         const T* from = table.data<T>() + outer * extent * inner;
+                         T* to = results + outer * count * inner;
+                         const int64_t end = std::min(count, last - outer * count);
+                         for (int64_t i = std::max<int64_t>(first - outer * count, 0); i < end; ++i) {
+                             const int64_t row = resolve_index(index[i], extent);
+                             if (inner == 1) {
+                                 to[i] = from[row];
+                             } else {
+                                 std::copy_n(from + row * inner, inner, to + i * inner);
+                             }
+                         }
+                     }
+                 });
 }
 
 const Register kGather(Op{
@@ -66,7 +68,8 @@ const Register kGather(Op{
         [](const KernelCall& c) {
             return with_storage_type(c.dtype(0), [&]<class T>() {
                 const auto run = c.dtype(1) == DType::Int64 ? &gather_slices<T, int64_t> : &gather_slices<T, int32_t>;
-                return simple_kernel(c, [run, axis = c.axis(0)](const Arrays& a) { run(a.in(0), a.in(1), a.out(0).data<T>(), axis); });
+                return simple_kernel(
+                    c, [run, axis = c.axis(0)](const Arrays& a) { run(a.in(0), a.in(1), a.out(0).data<T>(), axis); });
             });
         },
 });

@@ -44,7 +44,8 @@ const Register kSlice(Op{
             if (ends.size() != starts.size() || axes.size() != starts.size() || steps.size() != starts.size()) {
                 fail<ModelError>("its starts, ends, axes and steps differ in length");
             }
-            for (size_t i = 0; i < axes.size(); ++i) narrow(view, resolve_axis(axes[i], view.dims.size()), starts[i], ends[i], steps[i]);
+            for (size_t i = 0; i < axes.size(); ++i)
+                narrow(view, resolve_axis(axes[i], view.dims.size()), starts[i], ends[i], steps[i]);
             return view;
         },
 });
@@ -60,7 +61,8 @@ Dims part_sizes(const Call& c) {
     }
     Dims sizes = c.sizes(1);
     if (sizes.size() != count) fail<ModelError>("it has {} sizes for {} outputs", sizes.size(), count);
-    require(std::accumulate(sizes.begin(), sizes.end(), Dim(0)) == extent, "the parts {} do not add up to {}", sizes, extent);
+    require(std::accumulate(sizes.begin(), sizes.end(), Dim(0)) == extent, "the parts {} do not add up to {}", sizes,
+            extent);
     return sizes;
 }
 

@@ -1,0 +1,62 @@
+# Each target sets up whatever it needs: system packages, a virtual environment in .venv, and a build in build/release.
+
+PYTHON ?= python3
+WARNINGS_AS_ERRORS ?= OFF
+export PYTHON
+export PATH := $(CURDIR)/.venv/bin:$(PATH)
+
+CPP_FILES = $(shell find include src python/bindings tests/cpp examples -name '*.cpp' -o -name '*.h')
+
+.PHONY: demo test bench lint format sanitize build packages clean
+.NOTPARALLEL:
+
+demo: build
+	.venv/bin/python examples/demo.py
+
+test: build .venv/test.installed
+	.venv/bin/ctest --preset release
+	.venv/bin/python -m pytest -q
+
+# For example: make bench ARGS="kernels --threads 2"
+bench: build .venv/test.installed
+	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE .venv/bin/python benchmarks/run.py $(ARGS)
+
+lint: build .venv/test.installed .venv/lint.installed
+	.venv/bin/clang-format --dry-run --Werror $(CPP_FILES)
+	.venv/bin/ruff format --check
+	.venv/bin/ruff check
+	.venv/bin/mypy
+	printf '%s\n' $(filter %.cpp,$(CPP_FILES)) | xargs -P "$$(nproc)" -n 4 .venv/bin/clang-tidy -p build/release --quiet
+
+format: .venv/lint.installed
+	.venv/bin/clang-format -i $(CPP_FILES)
+	.venv/bin/ruff check --select I --fix --quiet
+	.venv/bin/ruff format
+
+sanitize: packages .venv/build.installed
+	.venv/bin/cmake --preset sanitizers
+	.venv/bin/cmake --build --preset sanitizers --parallel "$$(nproc)"
+	.venv/bin/ctest --preset sanitizers
+
+build: packages .venv/build.installed .venv/bin/onnxweld
+	.venv/bin/cmake --preset release --log-level=WARNING -DONNXWELD_WARNINGS_AS_ERRORS=$(WARNINGS_AS_ERRORS)
+	.venv/bin/cmake --build --preset release --parallel "$$(nproc)"
+
+packages:
+	@scripts/install-packages
+
+.venv/bin/pip: | packages
+	$(PYTHON) -m venv .venv
+
+.venv/%.installed: requirements/%.txt | .venv/bin/pip
+	.venv/bin/pip install --quiet --disable-pip-version-check -r $<
+	@touch $@
+
+# The environment uses the package where it lies, so an edit or a rebuild needs no install.
+.venv/bin/onnxweld: | .venv/bin/pip
+	@echo "$(CURDIR)/python" > "$$(.venv/bin/python -c 'import site; print(site.getsitepackages()[0])')/onnxweld.pth"
+	@printf '#!/bin/sh\nexec "$(CURDIR)/.venv/bin/python" -m onnxweld "$$@"\n' > $@
+	@chmod +x $@
+
+clean:
+	rm -rf build python/onnxweld/*.so

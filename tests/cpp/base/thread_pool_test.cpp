@@ -1,0 +1,55 @@
+#include "base/thread_pool.h"
+
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <thread>
+#include <vector>
+
+#include "base/errors.h"
+
+namespace onnxweld {
+namespace {
+
+bool visits_each_once(int64_t count) {
+    const ThreadBudget budget(4);
+    std::vector<int> visits(static_cast<size_t>(count));
+    parallel_for(count, kParallelCycles, [&](int64_t first, int64_t last) {
+        parallel_for(last - first, kParallelCycles, [&](int64_t from, int64_t to) {
+            for (int64_t i = from; i < to; ++i) ++visits[first + i];
+        });
+    });
+    return std::ranges::count(visits, 1) == count;
+}
+
+TEST(ThreadPool, CoversEachItemOnceEvenWhenNested) {
+    for (const int64_t count : {0, 1, 2, 15, 17, 1000}) EXPECT_TRUE(visits_each_once(count)) << count;
+}
+
+TEST(ThreadPool, ServesManyCallersAtOnce) {
+    std::vector<std::jthread> callers(4);
+    for (std::jthread& caller : callers) {
+        caller = std::jthread([] {
+            for (int call = 0; call < 300; ++call) ASSERT_TRUE(visits_each_once(call));
+        });
+    }
+}
+
+TEST(ThreadPool, RaisesABodysErrorInTheCallerAndGoesOnWorking) {
+    const ThreadBudget budget(4);
+    const auto fails_late = [](int64_t /*first*/, int64_t last) {
+        if (last == 100) fail<InputError>("the last range");
+    };
+    EXPECT_THROW(parallel_for(100, kParallelCycles, fails_late), InputError);
+    EXPECT_TRUE(visits_each_once(100));
+}
+
+TEST(ThreadPool, KeepsSmallWorkOnTheCallingThread) {
+    const ThreadBudget budget(4);
+    std::vector<std::thread::id> threads;
+    parallel_for(100, 1, [&](int64_t /*first*/, int64_t /*last*/) { threads.push_back(std::this_thread::get_id()); });
+    EXPECT_EQ(threads, std::vector{std::this_thread::get_id()});
+}
+
+}  // namespace
+}  // namespace onnxweld

@@ -1,0 +1,51 @@
+import numpy as np
+import pytest
+
+import onnxweld as ow
+from support import ints, normal, parse
+
+
+def test_new_sizes_need_only_a_new_layout_and_the_plans_are_bounded():
+    model = parse("g (float[N,8] X, float[8,3] W) => (Y) { p = MatMul(X, W) Y = Softmax(p) }")
+    session = ow.InferenceSession(model)
+    for rows in range(300):
+        [y] = session.run(None, {"X": normal(rows, 8), "W": normal(8, 3)})
+        np.testing.assert_allclose(y.sum(1), np.ones(rows), rtol=1e-6)
+    assert session._cache_sizes() == (1, 64)
+
+
+def test_a_guard_keeps_a_structure_from_sizes_that_broadcast_differently():
+    session = ow.InferenceSession(parse("g (float[A] X, float[B] Z) => (Y) { Y = Sub(X, Z) }"))
+    for a, b in [(4, 4), (1, 4), (4, 1), (1, 1), (0, 1), (7, 7), (1, 9)]:
+        x, z = normal(a), normal(b, seed=1)
+        np.testing.assert_array_equal(session.run(None, {"X": x, "Z": z})[0], x - z, strict=True)
+    assert session._cache_sizes()[0] == 3
+
+
+def test_values_that_decide_sizes_share_a_structure():
+    session = ow.InferenceSession(parse("g (float[24] X, int64[2] S) => (Y) { a = Neg(X) Y = Reshape(a, S) }"))
+    x = normal(24)
+    for shape in [(2, 12), (3, 8), (6, 4), (2, 12)]:
+        np.testing.assert_array_equal(session.run(None, {"X": x, "S": ints(*shape)})[0], -x.reshape(shape), strict=True)
+    assert session._cache_sizes() == (1, 3)
+    with pytest.raises(ow.InputError, match=r"shape \[24\] cannot be reshaped to \[5,5\]"):
+        session.run(None, {"X": x, "S": ints(5, 5)})
+
+
+def test_values_that_decide_axes_are_heeded_at_every_call():
+    session = ow.InferenceSession(parse("g (float[3,3] X, int64[1] A) => (Y) { Y = ReduceSum(X, A) }"))
+    x, axes = normal(3, 3), ints(0)
+    for axis in (0, 1, 0):
+        axes[0] = axis
+        np.testing.assert_allclose(session.run(None, {"X": x, "A": axes})[0], x.sum(axis, keepdims=True), rtol=1e-6)
+
+
+def test_a_size_computed_from_data_starts_a_new_stage():
+    body = "s = Cast<to=7>(S) r = Reshape(X, s) n = Shape(r) e = Exp(r) t = Transpose(e) Y = Reshape(t, n)"
+    session = ow.InferenceSession(parse(f"g (float[N] X, float[2] S) => (Y, X) {{ {body} }}"))
+    for shape in [(2, 6), (4, 3), (5, 1)]:
+        x = normal(np.prod(shape))
+        y, same = session.run(None, {"X": x, "S": np.float32(shape)})
+        np.testing.assert_allclose(y, np.exp(x.reshape(shape)).T.reshape(shape), rtol=1e-6)
+        assert np.array_equal(same, x)
+        assert not np.shares_memory(same, x)

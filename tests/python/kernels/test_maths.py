@@ -1,0 +1,94 @@
+"""The accuracy of the maths functions and of reductions, on every SIMD target."""
+
+import numpy as np
+import pytest
+import scipy.special
+
+import onnxweld as ow
+from support import Const, node_model, normal, run_node
+
+pytestmark = pytest.mark.usefixtures("simd_target")
+
+# Each is computed in long double, except erf, which scipy has only in float64.
+EXACT = {
+    "Exp": np.exp,
+    "Log": np.log,
+    "Tanh": np.tanh,
+    "Sin": np.sin,
+    "Cos": np.cos,
+    "Sigmoid": lambda x: 1 / (1 + np.exp(-x)),
+    "Erf": lambda x: scipy.special.erf(x.astype(np.float64)),
+    "Sqrt": np.sqrt,
+    "Tan": np.tan,
+    "Asin": np.arcsin,
+    "Acos": np.arccos,
+    "Atan": np.arctan,
+    "Sinh": np.sinh,
+    "Cosh": np.cosh,
+    "Asinh": np.arcsinh,
+    "Acosh": np.arccosh,
+    "Atanh": np.arctanh,
+    "Log1p": np.log1p,
+    "Expm1": np.expm1,
+}
+
+
+def arguments(dtype):
+    random, limits = np.random.default_rng(0), np.finfo(dtype)
+    any_bits = np.frombuffer(random.bytes(20_000 * limits.bits // 8), dtype)
+    ranges = [random.uniform(-width, width, 20_000) for width in (1.5, 20, 110, 760, 2e4)]
+    turns = np.arange(-2000, 2000) * np.pi / 2
+    special = [0, -0.0, 1, -1, np.inf, -np.inf, np.nan, limits.max, limits.min, limits.tiny, limits.smallest_subnormal]
+    return random.permutation(np.concatenate([any_bits, *(np.asarray(x, dtype) for x in (*ranges, turns, special))]))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("op_type", EXACT)
+def test_is_within_four_ulp_over_the_whole_range(op_type, dtype):
+    with np.errstate(all="ignore"):
+        x = arguments(dtype)
+        exact = EXACT[op_type](x.astype(np.longdouble))
+        rounded = exact.astype(dtype)
+        got = run_node(op_type, [x], opset=29)
+        finite = np.isfinite(rounded)
+        ulps = np.abs(got - exact)[finite] / np.spacing(np.minimum(np.abs(rounded[finite]), np.finfo(dtype).max / 2))
+    np.testing.assert_array_equal(got[~finite], rounded[~finite])
+    assert ulps.max() <= 4, f"at {x[finite][ulps.argmax()]!r}"
+    np.testing.assert_array_equal(np.signbit(got[x == 0]), np.signbit(rounded[x == 0]))
+
+
+def test_special_values_from_the_manual():
+    np.testing.assert_allclose(run_node("Sigmoid", [np.float32(-18)]), 1.523e-8, rtol=1e-4)
+    assert np.isnan(run_node("Max", [np.float32("nan"), np.float32(10)]))
+    assert np.isnan(run_node("Max", [np.float32(10), np.float32("nan")]))
+    assert run_node("Pow", [np.float32(-3), np.float32(2)]) == 9
+    assert run_node("Pow", [np.float32(-3), Const(2, np.float32)]) == 9
+
+
+@pytest.mark.parametrize("op_type", ["ReduceMax", "ReduceMin", "ReduceSum"])
+def test_nan_survives_a_reduction_wherever_it_sits(op_type):
+    for length in (2, 3, 4, 5, 16, 70, 1100):
+        x = np.where(np.eye(length + 1, length), np.nan, normal(length + 1, length)).astype(np.float32)
+        by_row = run_node(op_type, [x, Const([1])], opset=18, keepdims=0)
+        np.testing.assert_array_equal(np.isnan(by_row), np.arange(length + 1) < length)
+        assert np.isnan(run_node(op_type, [x, Const([0])], opset=18)).all()
+
+
+@pytest.mark.parametrize(("shape", "axis"), [((10_000_000,), 0), ((10_000_000, 2), 0), ((2, 10_000_000), 1)])
+def test_ten_million_tenths_sum_to_a_million(shape, axis):
+    np.testing.assert_allclose(run_node("ReduceSum", [np.full(shape, 0.1, np.float32), Const([axis])]), 1e6, rtol=1e-6)
+
+
+@pytest.mark.parametrize("axes", [[0], [1], [0, 1]])
+def test_a_sum_has_the_same_bits_at_any_thread_count(axes):
+    model, feeds = node_model("ReduceSum", [normal(30_001, 67), Const(axes)])
+    one, many = (ow.InferenceSession(model, threads=threads).run(None, feeds)[0] for threads in (1, 8))
+    assert one.tobytes() == many.tobytes()
+
+
+@pytest.mark.parametrize("shape", [(3, 50_000), (50_000, 3), (1, 9000), (700, 700)])
+@pytest.mark.parametrize("axis", [0, 1])
+def test_softmax_is_right_when_a_row_spans_many_tiles(shape, axis):
+    x = 5 * normal(*shape)
+    expected = scipy.special.softmax(x.astype(np.float64), axis)
+    np.testing.assert_allclose(run_node("Softmax", [x], axis=axis), expected, rtol=1e-5)

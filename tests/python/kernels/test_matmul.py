@@ -1,0 +1,67 @@
+import itertools
+
+import numpy as np
+import pytest
+from onnx import numpy_helper
+
+import onnxweld as ow
+from support import Const, normal, parse, run_node
+
+pytestmark = pytest.mark.usefixtures("simd_target")
+
+
+def whole(*shape, dtype=np.float32, seed=0):
+    """Products of these are exact, in any order."""
+    return np.round(3 * normal(*shape, seed=seed)).astype(dtype)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("packed", [True, False])
+def test_every_edge_of_a_block(dtype, packed):
+    for m, k, n in itertools.product([1, 5, 7, 15, 97], [1, 30, 129, 300], [1, 3, 16, 33, 64, 115]):
+        a, b = whole(m, k, dtype=dtype), whole(k, n, dtype=dtype, seed=1)
+        np.testing.assert_array_equal(run_node("MatMul", [a, Const(b) if packed else b]), a @ b, strict=True)
+
+
+@pytest.mark.parametrize(
+    ("left", "right"),
+    [
+        ((2, 3, 4, 5), (5, 6)),
+        ((2, 1, 4, 5), (3, 5, 6)),
+        ((4, 5), (2, 5, 6)),
+        ((3, 1, 5), (3, 5, 2)),
+        ((5,), (2, 5, 6)),
+        ((2, 4, 5), (5,)),
+        ((5,), (5,)),
+        ((16, 0), (0, 16)),
+        ((0, 3), (3, 4)),
+        ((2, 3), (3, 0)),
+    ],
+)
+@pytest.mark.parametrize("dtype", [np.float32, np.float16, np.int64])
+def test_broadcasts_as_numpy_does(left, right, dtype):
+    a, b = whole(*left, dtype=dtype), whole(*right, dtype=dtype, seed=1)
+    for second in (b, Const(b)):
+        np.testing.assert_array_equal(run_node("MatMul", [a, second]), a @ b, strict=True)
+
+
+@pytest.mark.parametrize("packed", [True, False])
+def test_transposed_operands_with_an_epilogue_of_several_results(packed):
+    w = whole(70, 200)
+    body = "p = Gemm<transA=1, transB=1>(A, W, B) Y = Relu(p) t = Transpose(p) Z = Sub(t, R)"
+    model = parse(
+        f"g (float[K,M] A, float[N] B, float[M] R {'' if packed else ', float[N,K] W'}) => (Y, Z) {{ {body} }}"
+    )
+    feeds = {"A": whole(200, 250), "B": whole(70), "R": whole(250)}
+    if packed:
+        model.graph.initializer.append(numpy_helper.from_array(w, "W"))
+    y, z = ow.InferenceSession(model).run(None, feeds if packed else {**feeds, "W": w})
+    product = feeds["A"].T @ w.T + feeds["B"]
+    np.testing.assert_array_equal(y, np.maximum(product, 0))
+    np.testing.assert_array_equal(z, product.T - feeds["R"])
+
+
+def test_a_transpose_that_moves_nothing_transposes_nothing():
+    a, b = whole(3, 3), whole(3, 3, seed=1)
+    model = parse("g (float[3,3] A, float[3,3] B) => (Y) { t = Transpose<perm=[0,1]>(A) Y = MatMul(t, B) }")
+    np.testing.assert_array_equal(ow.InferenceSession(model).run(None, {"A": a, "B": b})[0], a @ b)

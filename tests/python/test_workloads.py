@@ -1,0 +1,45 @@
+"""The reference workloads give onnxruntime's results at every size that is benchmarked."""
+
+import numpy as np
+import pytest
+
+import onnxweld as ow
+import workloads
+from support import assert_same, on_onnxruntime
+
+KERNELS = {workload.name: workload for workload in workloads.kernels()}
+
+
+@pytest.fixture(scope="module")
+def tabular():
+    return {workload.name: workload for workload in workloads.tabular()}
+
+
+def check_at_every_size(workload, rtol, atol):
+    session = ow.InferenceSession(workload.model)
+    for size in workload.sizes:
+        feeds = workload.feeds(size)
+        assert_same(session.run(None, feeds), on_onnxruntime(workload.model, feeds), rtol, atol)
+
+
+@pytest.mark.parametrize("name", KERNELS)
+def test_kernels_agree_with_onnxruntime(name):
+    # onnxruntime sums a million float32 in float32, which costs it the fifth digit.
+    check_at_every_size(KERNELS[name], rtol=1e-4, atol=1e-6)
+
+
+@pytest.mark.parametrize("name", KERNELS)
+def test_each_kernel_is_one_pass_over_its_data(name):
+    workload = KERNELS[name]
+    for size in workload.sizes:
+        feeds = workload.feeds(size)
+        [step] = ow.profile(workload.model, feeds, repeat=1, number=1).rows
+        results = ow.InferenceSession(workload.model).run(None, feeds)
+        scalar_constants = 8 * np.dtype(np.float32).itemsize
+        assert 0 <= step["bytes"] - sum(array.nbytes for array in [*feeds.values(), *results]) <= scalar_constants
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("name", ["logistic", "logistic_zipmap", "scaler_mlp"])
+def test_tabular_models_agree_with_onnxruntime(tabular, name):
+    check_at_every_size(tabular[name], rtol=1e-4, atol=2e-6)
