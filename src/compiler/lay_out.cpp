@@ -87,8 +87,9 @@ class Layout {
         for (size_t i = 0; i < operands_.size(); ++i) {
             if (sketch.accesses[i].writes && is_in_arena(sketch.accesses[i].buffer))
                 allocate(sketch.accesses[i].buffer, index);
-            step.bytes += place(sketch.accesses[i], operands_[i]);
+            place(sketch.accesses[i], operands_[i]);
         }
+        step.bytes = bytes_touched(operands_);
         step.task = sketch.kernel(operands_);
         plan_.cycles += step.task.flops / kFlopsPerCycle + step.bytes / kBytesPerCycle;
         plan_.steps.push_back(std::move(step));
@@ -98,12 +99,11 @@ class Layout {
         }
     }
 
-    /// Returns the bytes that the operand spans.
-    double place(const Access& access, Operand& operand) {
+    void place(const Access& access, Operand& operand) {
         if (access.buffer == kAbsent) {
             operand = {};
             plan_.places.emplace_back();
-            return 0;
+            return;
         }
         operand.dtype = structure_.buffers[access.buffer].type.dtype;
         operand.shape = shape_of(access.view.dims);
@@ -111,11 +111,6 @@ class Layout {
         const size_t size = size_of(operand.dtype);
         Plan::Place& place = plan_.places.emplace_back(homes_[access.buffer]);
         place.offset += static_cast<uintptr_t>(access.view.offset.value_in(plan_.symbol_values)) * size;
-        auto bytes = static_cast<double>(size);
-        for (size_t axis = 0; axis < operand.shape.size(); ++axis) {
-            if (operand.strides[axis] != 0) bytes *= static_cast<double>(operand.shape[axis]);
-        }
-        return bytes;
     }
 
     Plan& plan_;

@@ -27,6 +27,9 @@ constexpr int64_t kLongestWholeRow = 4096;
 // A transposing tile reads whole cache lines along one axis and writes them along the other.
 constexpr int64_t kTransposingColumns = 32;
 
+// Less than this is likely to stay in the last-level cache, where prefetching only costs.
+constexpr double kStreamingBytes = 8 << 20;
+
 constexpr int64_t kFewUnits = 16;
 constexpr int64_t kMostParts = 32;
 constexpr int64_t kLeastVisitsInPart = 32;
@@ -91,6 +94,7 @@ class Loop {
         collapse(axes);
         while (axes.size() < 2) axes.insert(axes.begin(), {1, false, std::vector<int64_t>(operand_count_)});
         size_tile(axes);
+        walk_.streams = bytes_touched(operands) >= kStreamingBytes;
         for (size_t axis = 0; axis < axes.size(); ++axis) add_to_grid(axes[axis], axes.size() - axis, operands);
         unit_count_ = units_.counts.count();
         visit_count_ = visits_.counts.count();
@@ -120,7 +124,7 @@ class Loop {
         column_extent_ = static_cast<size_t>(columns.extent);
         columns_ = static_cast<size_t>(std::max<int64_t>(width, 1));
         rows_ = std::max<size_t>(std::min(row_extent_, kTileElements / columns_), 1);
-        reduced_ = {rows.reduced, columns.reduced};
+        walk_ = {rows.reduced, columns.reduced};
         strides_.reserve(operand_count_);
         for (size_t i = 0; i < operand_count_; ++i) strides_.push_back({rows.strides[i], columns.strides[i]});
     }
@@ -137,7 +141,7 @@ class Loop {
         }
     }
 
-    TileInterpreter interpreter() const { return {*program_, strides_.data(), rows_ * columns_, reduced_}; }
+    TileInterpreter interpreter() const { return {*program_, strides_.data(), rows_ * columns_, walk_}; }
 
     /// Moves `tile` to `index` of `grid`, counted from the tile at `origin`.
     void place(Tile& tile, Addresses origin, const Grid& grid, const Shape& index) const {
@@ -190,7 +194,7 @@ class Loop {
     }
 
     size_t kept_count(size_t rows, size_t columns) const {
-        return (reduced_.rows ? 1 : rows) * (reduced_.columns ? 1 : columns);
+        return (walk_.reduces_rows ? 1 : rows) * (walk_.reduces_columns ? 1 : columns);
     }
 
     void run_in_parts(Addresses operands, double unit_cycles) const {
@@ -229,11 +233,32 @@ class Loop {
     int64_t unit_count_ = 1;
     int64_t visit_count_ = 1;
     int64_t part_count_ = 1;
-    TileReduction reduced_;
+    TileWalk walk_;
     std::vector<TileStrides> strides_;
     Grid units_;
     Grid visits_;
 };
+
+bool is_dense_copy(const LoopProgram& program, std::span<const Operand> operands) {
+    if (program.size() != 2) return false;
+    std::vector<LoopAxis> axes = axes_of(operands, 0);
+    collapse(axes);
+    return axes.empty() || (axes.size() == 1 && axes[0].strides[0] == 1 && axes[0].strides[1] == 1);
+}
+
+/// Given a long run, the C library writes whole cache lines without reading them first, which a tile cannot.
+Task copy_bytes(size_t bytes) {
+    return {[bytes](Addresses addresses) {
+        constexpr size_t kPiece = size_t{64} << 10;
+        constexpr double kPieceCycles = kPiece / 16.0;
+        if (addresses[0] == addresses[1]) return;
+        parallel_for(static_cast<int64_t>(divide_up(bytes, kPiece)), kPieceCycles, [&](int64_t first, int64_t last) {
+            const size_t start = static_cast<size_t>(first) * kPiece;
+            std::memcpy(static_cast<std::byte*>(addresses[1]) + start, static_cast<std::byte*>(addresses[0]) + start,
+                        std::min(static_cast<size_t>(last) * kPiece, bytes) - start);
+        });
+    }};
+}
 
 Task copy_strings(const Operand& from, const Operand& to) {
     return {[from, to](Addresses addresses) {
@@ -252,6 +277,8 @@ Kernel loop_kernel(LoopProgram program, AxisSet reduced) {
     return
         [tiles = std::make_shared<const TileProgram>(std::move(program)), reduced](std::span<const Operand> operands) {
             const double flops = static_cast<double>(operands.front().shape.count()) * tiles->program().flops();
+            if (is_dense_copy(tiles->program(), operands))
+                return copy_bytes(bytes_of(operands[0].dtype, operands[0].shape));
             return Task{Loop(tiles, operands, reduced), flops};
         };
 }

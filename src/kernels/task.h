@@ -16,6 +16,19 @@ struct Operand {
     Shape strides;
 };
 
+/// The bytes that the operands span, counting a repeated element once.
+inline double bytes_touched(std::span<const Operand> operands) {
+    double total = 0;
+    for (const Operand& operand : operands) {
+        auto bytes = static_cast<double>(size_of(operand.dtype));
+        for (size_t axis = 0; axis < operand.shape.size(); ++axis) {
+            if (operand.strides[axis] != 0) bytes *= static_cast<double>(operand.shape[axis]);
+        }
+        total += bytes;
+    }
+    return total;
+}
+
 /// The address of each operand's first element.
 using Addresses = void* const*;
 

@@ -6,14 +6,24 @@
 
 namespace onnxweld {
 
+namespace {
+
 using Kind = TileStep::Kind;
 
+/// Asks for the tile that follows, in the second-level cache.
+void prefetch_after(const void* tile, size_t bytes) {
+    for (size_t offset = bytes; offset < 2 * bytes; offset += kAlignment) {
+        __builtin_prefetch(static_cast<const std::byte*>(tile) + offset, 0, 2);
+    }
+}
+
+}  // namespace
+
 // The extra cache line takes a gather's overrun, and keeps slots from all falling on the same cache sets.
-TileInterpreter::TileInterpreter(const TileProgram& program, const TileStrides* strides, size_t capacity,
-                                 TileReduction reduced)
+TileInterpreter::TileInterpreter(const TileProgram& program, const TileStrides* strides, size_t capacity, TileWalk walk)
     : program_(program),
       strides_(strides),
-      reduced_(reduced),
+      walk_(walk),
       slot_bytes_(round_up(capacity * program.widest_element(), kAlignment) + kAlignment),
       scratch_(slot_bytes_ * program.slot_count() + program.straight().size() * (sizeof(void*) + sizeof(Gathered))),
       slots_(scratch_.data()),
@@ -29,7 +39,10 @@ inline bool TileInterpreter::is_dense(int operand, Extent extent) const {
 }
 
 inline void* TileInterpreter::load(const TileStep& step, void* source, Extent extent) {
-    if (is_dense(step.operand, extent)) return source;
+    if (is_dense(step.operand, extent)) {
+        if (walk_.streams) prefetch_after(source, extent.count() * step.element_size);
+        return source;
+    }
     Gathered& last = gathered_[step.operand];
     const bool still_there = last.source == source && (extent.rows == 1 ? extent.columns <= last.extent.columns
                                                                         : extent.columns == last.extent.columns &&
@@ -43,13 +56,14 @@ inline void* TileInterpreter::load(const TileStep& step, void* source, Extent ex
 
 void TileInterpreter::run(const Segment& segment, Addresses operands, size_t rows, size_t columns) {
     const Extent tile{rows, columns};
-    const Extent kept{reduced_.rows ? 1 : rows, reduced_.columns ? 1 : columns};
+    const Extent kept{walk_.reduces_rows ? 1 : rows, walk_.reduces_columns ? 1 : columns};
     for (const TileStep& step : segment) {
         const Extent extent = step.level == Level::Full ? tile : kept;
         const auto& [a, b, c] = step.arguments;
         if (step.kind == Kind::Map) {
             const bool direct = step.operand != Instruction::kNone && is_dense(step.operand, extent);
             void* out = direct ? operands[step.operand] : slot(step.slot);
+            if (direct && walk_.streams) prefetch_after(out, extent.count() * step.element_size);
             step.map(out, values_[a], values_[b], values_[c], extent.count());
             values_[step.value] = out;
         } else if (step.kind == Kind::Load) {
@@ -67,12 +81,12 @@ void TileInterpreter::run(const Segment& segment, Addresses operands, size_t row
 void TileInterpreter::fold(const TileStep& step, void* out, Extent tile) {
     const Reducer& reducer = program_.reducer_of(step.value);
     const auto* elements = static_cast<const std::byte*>(values_[step.arguments[0]]);
-    if (reduced_.columns && reduced_.rows) return reducer.fold(out, elements, 1, tile.count());
-    if (reduced_.columns) return reducer.fold(out, elements, tile.rows, tile.columns);
+    if (walk_.reduces_columns && walk_.reduces_rows) return reducer.fold(out, elements, 1, tile.count());
+    if (walk_.reduces_columns) return reducer.fold(out, elements, tile.rows, tile.columns);
     // Adding the second half of the rows to the first, again and again, is a pairwise sum over whole vectors.
     const size_t row_bytes = tile.columns * step.element_size;
     size_t rows = tile.rows;
-    for (std::byte* halved = slot(TileProgram::kOtherSpareSlot); reduced_.rows && rows > 1; elements = halved) {
+    for (std::byte* halved = slot(TileProgram::kOtherSpareSlot); walk_.reduces_rows && rows > 1; elements = halved) {
         const size_t pairs = rows / 2;
         rows -= pairs;
         reducer.combine(halved, elements, elements + rows * row_bytes, nullptr, pairs * tile.columns);
@@ -87,7 +101,8 @@ void TileInterpreter::run_rare(const TileStep& step, Extent tile, Extent kept) {
     values_[step.value] = result;
     if (step.kind == Kind::Fold) return fold(step, result, tile);
     if (step.kind == Kind::Spread) {
-        const TileStrides strides{reduced_.rows ? 0 : static_cast<int64_t>(kept.columns), reduced_.columns ? 0 : 1};
+        const TileStrides strides{walk_.reduces_rows ? 0 : static_cast<int64_t>(kept.columns),
+                                  walk_.reduces_columns ? 0 : 1};
         return step.move(result, argument, tile.rows, tile.columns, strides);
     }
     if (step.kind == Kind::SlowCast) {

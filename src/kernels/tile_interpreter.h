@@ -8,10 +8,14 @@
 
 namespace onnxweld {
 
-/// Which of a tile's two axes the program's reductions run along.
-struct TileReduction {
-    bool rows = false;
-    bool columns = false;
+struct TileWalk {
+    /// Which of a tile's two axes the program's reductions run along.
+    bool reduces_rows = false;
+    bool reduces_columns = false;
+
+    /// Whether the operands come from main memory. The interpreter touches them one at a time, in bursts, which the
+    /// processor's own prefetcher follows poorly.
+    bool streams = false;
 };
 
 /// Runs a TileProgram on one tile after another, for one thread and one call.
@@ -22,8 +26,7 @@ struct TileReduction {
 class TileInterpreter {
   public:
     /// `strides` has an entry for each operand. No tile may have more than `capacity` elements.
-    TileInterpreter(const TileProgram& program, const TileStrides* strides, size_t capacity,
-                    TileReduction reduced = {});
+    TileInterpreter(const TileProgram& program, const TileStrides* strides, size_t capacity, TileWalk walk = {});
 
     /// `operands` has the address of the tile's first element in each operand.
     void run(const Segment& segment, Addresses operands, size_t rows, size_t columns);
@@ -57,7 +60,7 @@ class TileInterpreter {
 
     const TileProgram& program_;
     const TileStrides* strides_;
-    TileReduction reduced_;
+    TileWalk walk_;
     size_t slot_bytes_;
     Scratch scratch_;
     std::byte* slots_;
