@@ -1,0 +1,38 @@
+"""ONNX's own backend tests, at their own tolerances. Those in onnx_backend_failures.txt must fail, and no others may."""
+
+import unittest
+import warnings
+from pathlib import Path
+
+import onnx.backend.test
+import pytest
+
+import onnxweld.backend
+
+with warnings.catch_warnings():
+    warnings.simplefilter("ignore")  # The suite makes its expected values as it loads, and overflows on purpose.
+    GROUPS = onnx.backend.test.BackendTest(onnxweld.backend, __name__).test_cases.values()
+
+CASES = {
+    name[len("test_") : -len("_cpu")]: group(name) for group in GROUPS for name in dir(group) if name.endswith("_cpu")
+}
+LINES = Path(__file__).with_name("onnx_backend_failures.txt").read_text().splitlines()
+KNOWN_FAILURES = dict(line.split(maxsplit=1) for line in LINES if line and not line.startswith("#"))
+
+
+def marks_of(name):
+    return [pytest.mark.xfail(reason=KNOWN_FAILURES[name], strict=True)] if name in KNOWN_FAILURES else []
+
+
+@pytest.mark.parametrize("name", [pytest.param(name, marks=marks_of(name)) for name in CASES])
+def test_case(name, tmp_path_factory, monkeypatch):
+    monkeypatch.setenv("ONNX_HOME", str(tmp_path_factory.getbasetemp()))
+    try:
+        CASES[name].debug()
+    except unittest.SkipTest as skip:
+        pytest.fail(f"a skip counts as a failure: {skip}")
+
+
+def test_at_least_97_percent_pass():
+    assert set(KNOWN_FAILURES) <= set(CASES)
+    assert len(KNOWN_FAILURES) <= 0.03 * len(CASES)
