@@ -1,0 +1,29 @@
+// The steps between real numbers and quantised codes, which every quantised operator shares.
+#pragma once
+
+#include "ops/rules.h"
+
+namespace onnxweld {
+
+struct CodeRange {
+    double least;
+    double most;
+};
+
+/// The values of an integer dtype.
+CodeRange range_of(DType dtype);
+
+/// Raises ModelError unless values can be quantised to `dtype`: an integer of up to 16 bits, or a float of up to 8.
+void expect_code_dtype(DType dtype);
+
+/// Raises ModelError unless the input `zero_point` is left out, or has the dtype of the input `codes`.
+void expect_zero_point_dtype(const Call& c, size_t codes, size_t zero_point);
+
+/// `codes - zero_point`, in the float `dtype`. The zero point may be absent.
+Expr centred(Expr codes, Expr zero_point, DType dtype = DType::Float32);
+
+/// The nearest codes to floats that are already divided by their scale. The zero point may be absent. Only the 8-bit
+/// floats can do other than `saturate`.
+Expr nearest_codes(Expr steps, Expr zero_point, DType dtype, bool saturate = true);
+
+}  // namespace onnxweld
