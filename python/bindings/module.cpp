@@ -4,6 +4,7 @@
 #include <nanobind/stl/vector.h>
 
 #include "convert.h"
+#include "interrupt.h"
 #include "kernels/simd.h"
 #include "python_session.h"
 
@@ -30,6 +31,7 @@ void translate(const std::exception_ptr& raised, void* /*payload*/) {
 void bind_all(nb::module_& module) {
     if (_import_array() < 0) throw nb::python_error();
     nb::register_exception_translator(translate);
+    stop_long_work_on_signals();
     nb::set_leak_warnings(false);  // A session in a user's global variable is no leak.
     module.attr("version") = ONNXWELD_VERSION;
     module.def("simd_targets", &simd_targets);

@@ -85,7 +85,10 @@ class Normaliser {
             if (const auto* reference = attribute.as<AttributeReference>()) {
                 if (scope.arguments.has(reference->name)) resolved.set(name, scope.arguments.at(reference->name));
             } else if (const auto* subgraph = attribute.as<Subgraph>()) {
-                resolved.set(name, std::make_shared<const Graph>(convert(**subgraph, scope)));
+                Graph body = convert(**subgraph, scope);
+                // Old files list a subgraph's initializers among its inputs, where nothing can feed them.
+                body.fix_parameters([](const Port&) { return true; });
+                resolved.set(name, std::make_shared<const Graph>(std::move(body)));
             } else {
                 resolved.set(name, attribute);
             }

@@ -57,6 +57,16 @@ void Graph::trust_declared_inputs() {
     for (const Terminal& input : inputs) (*this)[input.value].type = Type::trusting(input.port.type);
 }
 
+void Graph::fix_parameters(const std::function<bool(const Port&)>& chosen) {
+    std::erase_if(inputs, [&](const Terminal& input) {
+        Value& value = (*this)[input.value];
+        if (value.kind != Value::Kind::Parameter || !chosen(input.port)) return false;
+        value.kind = Value::Kind::Constant;
+        value.type = Type::of(*value.data);
+        return true;
+    });
+}
+
 void Graph::prune() {
     std::vector<bool> used(values.size());
     for (const Terminal& output : outputs) used[output.value] = true;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <deque>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
@@ -109,6 +110,9 @@ struct Graph {
 
     /// Gives each input the type that it is declared with. Only for a model's own graph, whose inputs are checked.
     void trust_declared_inputs();
+
+    /// Turns each parameter that is `chosen` into a constant of its default value, and no longer an input.
+    void fix_parameters(const std::function<bool(const Port&)>& chosen);
 
     /// Removes the nodes that no output depends on, and frees the constants that only they used.
     void prune();

@@ -100,14 +100,7 @@ std::shared_ptr<const Request> Engine::make_request(std::vector<std::string> out
             fail<InputError>("the graph has no value '{}'; its outputs are {}", name, names_of(outputs_));
         graph.outputs.push_back({found->second, {name}});
     }
-    std::erase_if(graph.inputs, [&](const Terminal& input) {
-        Value& value = graph[input.value];
-        if (value.kind != Value::Kind::Parameter || std::ranges::count(fed_parameters, input.port.name) > 0)
-            return false;
-        value.kind = Value::Kind::Constant;
-        value.type = Type::of(*value.data);
-        return true;
-    });
+    graph.fix_parameters([&](const Port& port) { return std::ranges::count(fed_parameters, port.name) == 0; });
     graph.prune();
     const ThreadBudget budget(threads_);
     return std::make_shared<const Request>(std::move(outputs), std::move(fed_parameters),

@@ -28,7 +28,10 @@ Expr softmax_over(Expr x, const Axes& axes) {
 
 Expr log_softmax_over(Expr x, const Axes& axes) {
     const Expr shifted = x - reduce_max(x, axes);
-    return shifted - log(reduce_sum(exp(shifted), axes));
+    // One largest term, which is exactly 1, stays out of the sum, so that a probability near 1 keeps its digits.
+    const Expr is_largest = equal(shifted, 0);
+    const Expr ties = reduce_sum(cast(is_largest, x.dtype()), axes) - 1;
+    return shifted - log1p(reduce_sum(where(is_largest, 0, exp(shifted)), axes) + ties);
 }
 
 Expr hardmax_over(Expr x, const Axes& axes) {

@@ -1,0 +1,59 @@
+#include <limits>
+
+#include "ops/control/body.h"
+#include "ops/control/pieces.h"
+
+namespace onnxweld {
+namespace {
+
+// The node's inputs are the trip count, the condition and the carried values. The body's are the iteration, the
+// condition and the carried values, and its outputs the condition, the carried values and the values to stack.
+constexpr size_t kFirstCarried = 2;
+
+class Loop {
+  public:
+    explicit Loop(const KernelCall& c)
+        : counted_(c.has(0)),
+          conditional_(c.has(1)),
+          carried_(std::max(c.input_count(), kFirstCarried) - kFirstCarried),
+          body_(c, "body", kFirstCarried + carried_, 1 + std::max(carried_, c.output_count())) {}
+
+    std::vector<Datum> operator()(const std::vector<Datum>& inputs) const {
+        const int64_t trips =
+            counted_ ? only_integer(inputs[0], "the trip count") : std::numeric_limits<int64_t>::max();
+        // The body's inputs after the first, which are also its first outputs.
+        std::vector<Datum> state{conditional_ ? inputs[1] : Tensor::scalar(true)};
+        for (size_t i = 0; i < carried_; ++i) state.push_back(inputs[kFirstCarried + i]);
+        std::vector<Sequence> scanned(body_.output_count() - state.size());
+        for (int64_t iteration = 0; iteration < trips && goes_on(state.front()); ++iteration) {
+            state.insert(state.begin(), Tensor::scalar(iteration));
+            state = body_.run(std::move(state), inputs);
+            for (size_t i = 0; i < scanned.size(); ++i) scanned[i].push_back(std::move(state[1 + carried_ + i]));
+            state.resize(1 + carried_);
+        }
+        state.erase(state.begin());
+        for (size_t i = 0; i < scanned.size(); ++i) state.emplace_back(body_.stacked(1 + carried_ + i, scanned[i], 0));
+        return state;
+    }
+
+  private:
+    /// A loop with only a trip count ignores the body's condition.
+    bool goes_on(const Datum& condition) const {
+        return (counted_ && !conditional_) || only_integer(condition, "the condition") != 0;
+    }
+
+    bool counted_;
+    bool conditional_;
+    size_t carried_;
+    Body body_;
+};
+
+const Register kLoop(Op{
+    .name = "Loop",
+    .inputs = {0, Arity::kAny},
+    .outputs = {1, Arity::kAny},
+    .procedure = [](const KernelCall& c) -> Procedure { return Loop(c); },
+});
+
+}  // namespace
+}  // namespace onnxweld

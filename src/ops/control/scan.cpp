@@ -1,0 +1,144 @@
+#include <cstring>
+
+#include "ops/control/body.h"
+#include "ops/control/pieces.h"
+
+namespace onnxweld {
+namespace {
+
+/// How one input is walked, or one output is stacked.
+struct Walk {
+    int64_t axis = 0;
+    bool backwards = false;
+};
+
+std::vector<Walk> walks_of(const Call& c, std::string_view axes_name, std::string_view directions_name, size_t count) {
+    const std::vector<int64_t>& axes = c.attributes.integers(axes_name);
+    const std::vector<int64_t>& directions = c.attributes.integers(directions_name);
+    if ((!axes.empty() && axes.size() != count) || (!directions.empty() && directions.size() != count)) {
+        fail<ModelError>("{} and {} must have {} entries", axes_name, directions_name, count);
+    }
+    std::vector<Walk> walks;
+    for (size_t i = 0; i < count; ++i)
+        walks.push_back({axes.empty() ? 0 : axes[i], !directions.empty() && directions[i] != 0});
+    return walks;
+}
+
+/// In opset 8, every input and output had a batch axis first, and the inputs began with each item's length.
+bool is_batched(const Call& c) {
+    return c.attributes.flag("_batched");
+}
+
+size_t count_states(const Call& c) {
+    const int64_t scanned = c.attributes.integer("num_scan_inputs");
+    const auto inputs = static_cast<int64_t>(c.input_count()) - (is_batched(c) ? 1 : 0);
+    if (scanned < 1 || scanned > inputs) fail<ModelError>("it cannot scan {} of its {} inputs", scanned, inputs);
+    return static_cast<size_t>(inputs - scanned);
+}
+
+/// Zeros or empty strings, shaped like one item of a stack.
+Tensor blank_item(const Tensor& stacked) {
+    Tensor blank(stacked.dtype(), Shape(std::span(stacked.shape().begin() + 1, stacked.shape().end())));
+    if (blank.dtype() != DType::String) std::memset(blank.data(), 0, blank.bytes());
+    return blank;
+}
+
+class Scan {
+  public:
+    explicit Scan(const KernelCall& c)
+        : batched_(is_batched(c)),
+          states_(count_states(c)),
+          reads_(walks_of(c, "scan_input_axes", batched_ ? "directions" : "scan_input_directions",
+                          c.attributes.integer("num_scan_inputs"))),
+          body_(c, "body", states_ + reads_.size(), std::max(states_, c.output_count())),
+          writes_(walks_of(c, "scan_output_axes", "scan_output_directions", body_.output_count() - states_)) {}
+
+    std::vector<Datum> operator()(const std::vector<Datum>& inputs) const {
+        return batched_ ? scan_batch(inputs) : scan(inputs, inputs, length_of(inputs));
+    }
+
+  private:
+    int64_t length_of(std::span<const Datum> operands) const {
+        const auto length = [&](size_t i) {
+            const Tensor& tensor = operands[states_ + i].tensor();
+            return tensor.shape()[resolve_axis(reads_[i].axis, tensor.rank())];
+        };
+        for (size_t i = 1; i < reads_.size(); ++i) {
+            if (length(i) != length(0))
+                fail<InputError>("its scanned inputs have lengths {} and {}", length(0), length(i));
+        }
+        return length(0);
+    }
+
+    /// `operands` start with the states and the scanned inputs.
+    std::vector<Datum> scan(std::span<const Datum> operands, std::span<const Datum> node_inputs, int64_t length) const {
+        std::vector<Datum> state(operands.begin(), operands.begin() + static_cast<ptrdiff_t>(states_));
+        std::vector<Sequence> scanned(writes_.size());
+        for (int64_t step = 0; step < length; ++step) {
+            for (size_t i = 0; i < reads_.size(); ++i) {
+                const Tensor& tensor = operands[states_ + i].tensor();
+                state.emplace_back(item_at(tensor, resolve_axis(reads_[i].axis, tensor.rank()),
+                                           reads_[i].backwards ? length - 1 - step : step));
+            }
+            state = body_.run(std::move(state), node_inputs);
+            for (size_t i = 0; i < scanned.size(); ++i) scanned[i].push_back(std::move(state[states_ + i]));
+            state.resize(states_);
+        }
+        for (size_t i = 0; i < scanned.size(); ++i) {
+            if (writes_[i].backwards) scanned[i] = Sequence(scanned[i].rbegin(), scanned[i].rend());
+            state.emplace_back(body_.stacked(states_ + i, scanned[i], writes_[i].axis));
+        }
+        return state;
+    }
+
+    std::vector<Datum> scan_batch(const std::vector<Datum>& inputs) const {
+        const auto operands = std::span(inputs).subspan(1, states_ + reads_.size());
+        const auto batch_of = [](const Datum& operand) {
+            return operand.tensor().shape()[resolve_axis(0, operand.tensor().rank())];
+        };
+        std::vector<Sequence> results(body_.output_count());
+        for (int64_t item = 0; item < batch_of(operands.back()); ++item) {
+            const auto own = [&](const Datum& operand) -> Datum {
+                if (batch_of(operand) != batch_of(operands.back())) fail<InputError>("its inputs differ in batch size");
+                return item_at(operand.tensor(), 0, item);
+            };
+            std::vector<Datum> items;
+            std::ranges::transform(operands, std::back_inserter(items), own);
+            const int64_t longest = length_of(items);
+            const int64_t length = inputs[0].is_none() ? longest : only_integer(own(inputs[0]), "a length");
+            if (length < 0 || length > longest)
+                fail<InputError>("a length of {} is not within 0 to {}", length, longest);
+            const std::vector<Datum> outputs = scan(items, inputs, length);
+            for (size_t i = 0; i < outputs.size(); ++i) {
+                Sequence padded{outputs[i]};
+                if (i >= states_ && length < longest)
+                    padded.emplace_back(stack(Sequence(longest - length, blank_item(outputs[i].tensor())), 0));
+                results[i].emplace_back(padded.size() == 1 ? outputs[i] : concatenate(padded, 0));
+            }
+        }
+        std::vector<Datum> outputs;
+        for (size_t i = 0; i < results.size(); ++i) outputs.emplace_back(body_.stacked(i, results[i], 0));
+        return outputs;
+    }
+
+    bool batched_;
+    size_t states_;
+    std::vector<Walk> reads_;
+    Body body_;
+    std::vector<Walk> writes_;
+};
+
+const Register kScan(Op{
+    .name = "Scan",
+    .since = 8,
+    .inputs = {0, Arity::kAny},
+    .outputs = {1, Arity::kAny},
+    .upgrade =
+        [](const Revision& r) {
+            if (r.opset < 9) r.node.attributes.set("_batched", 1);
+        },
+    .procedure = [](const KernelCall& c) -> Procedure { return Scan(c); },
+});
+
+}  // namespace
+}  // namespace onnxweld
