@@ -1,9 +1,14 @@
 #include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
 
+#include "base/dtypes.h"
 #include "compiler/export.h"
+#include "compiler/infer_outputs.h"
 #include "compiler/normalise.h"
+#include "compiler/rewriter.h"
 #include "compiler/specialise.h"
 #include "convert.h"
 #include "graph/op.h"
@@ -12,9 +17,10 @@
 namespace onnxweld::python {
 namespace {
 
-nb::object shape_of(const Port& port) {
-    if (!port.type.shape) return nb::none();
+/// Empty also if the rank is unknown, as in onnxruntime.
+nb::list shape_of(const Port& port) {
     nb::list shape;
+    if (!port.type.shape) return shape;
     for (const DeclaredDim& dim : *port.type.shape) {
         const nb::object name = dim.name.empty() ? nb::object(nb::none()) : to_str(dim.name);
         shape.append(dim.size ? nb::cast(*dim.size) : name);
@@ -27,11 +33,54 @@ std::optional<Port> contained_in(const Port& port) {
     return Port{port.name, port.type.contained.front()};
 }
 
-Model decomposed(const Model& model) {
-    const ModelData& data = ModelAccess::data(model);
-    Graph graph = normalise(data);
+Graph typed_graph(const Model& model) {
+    Graph graph = normalise(ModelAccess::data(model));
     graph.trust_declared_inputs();
-    return ModelAccess::make(export_model(decompose_all(graph), data));
+    return graph;
+}
+
+Model decomposed(const Model& model) {
+    return ModelAccess::make(export_model(decompose_all(typed_graph(model)), ModelAccess::data(model)));
+}
+
+Model simplified(const Model& model, bool optimize) {
+    return ModelAccess::make(export_model(simplify(typed_graph(model), optimize), ModelAccess::data(model)));
+}
+
+/// The model with the inputs' axes of these names fixed.
+Model with_sizes(const Model& model, const std::map<std::string, int64_t>& sizes) {
+    ModelData data = ModelAccess::data(model);
+    for (auto& [id, port] : data.graph.inputs) {
+        if (!port.type.shape) continue;
+        for (DeclaredDim& dim : *port.type.shape) {
+            if (!dim.size && sizes.contains(dim.name)) dim = DeclaredDim(sizes.at(dim.name));
+        }
+    }
+    return ModelAccess::make(std::move(data));
+}
+
+nb::dict metadata_of(const Model& model) {
+    const ModelData& data = ModelAccess::data(model);
+    nb::dict custom;
+    for (const auto& [key, value] : data.metadata) custom[to_str(key)] = to_str(value);
+    nb::dict fields;
+    fields["producer_name"] = to_str(data.producer_name);
+    fields["graph_name"] = to_str(data.graph.name);
+    fields["domain"] = to_str(data.domain);
+    fields["description"] = to_str(data.description);
+    fields["graph_description"] = to_str(data.graph_description);
+    fields["version"] = data.model_version;
+    fields["custom_metadata_map"] = custom;
+    return fields;
+}
+
+nb::list element_types() {
+    nb::list table;
+    for (int code = 1; code <= static_cast<int>(kLastDType); ++code) {
+        const auto dtype = static_cast<DType>(code);
+        table.append(nb::make_tuple(code, to_str(name_of(dtype)), to_str(onnx_name_of(dtype)), bits_of(dtype)));
+    }
+    return table;
 }
 
 nb::list operators() {
@@ -57,10 +106,11 @@ void bind_model(nb::module_& module) {
     using namespace nb::literals;
     const nb::call_guard<nb::gil_scoped_release> unlocked;
 
-    nb::class_<Port>(module, "NodeArg", "An input or output of a model, as it is declared.")
+    nb::class_<Port>(module, "NodeArg", "An input or output of a model.")
         .def_prop_ro("name", [](const Port& port) { return to_str(port.name); })
         .def_prop_ro("type", [](const Port& port) { return onnx_name_of(port.type); })
         .def_prop_ro("shape", &shape_of)
+        .def_prop_ro("_has_rank", [](const Port& port) { return port.type.shape.has_value(); })
         .def_prop_ro("_dtype", [](const Port& port) { return to_str(name_of(port.type.dtype)); })
         .def_prop_ro("_contained", &contained_in)
         .def("__repr__", [](const Port& port) {
@@ -83,8 +133,14 @@ void bind_model(nb::module_& module) {
              })
         .def("save", &Model::save, unlocked)
         .def("exported", &Model::exported, "opset"_a = nb::none(), unlocked)
-        .def("decomposed", &decomposed, unlocked);
+        .def("decomposed", &decomposed, unlocked)
+        .def("simplified", &simplified, unlocked)
+        .def("with_sizes", &with_sizes)
+        .def(
+            "inferred_outputs", [](const Model& model) { return infer_outputs(typed_graph(model)); }, unlocked)
+        .def("metadata", &metadata_of);
 
+    module.def("element_types", &element_types);
     module.def("operators", &operators);
 }
 

@@ -13,6 +13,8 @@ namespace onnxweld::python {
 /// the interpreter's lock and waiting to get it back would cost more than the call.
 constexpr double kLongCallCycles = 30'000;
 
+struct Trace;
+
 /// A Session, with a call path that compares names by identity and wraps nothing that it need not.
 class PythonSession {
   public:
@@ -24,6 +26,8 @@ class PythonSession {
 
     /// Feeds that keep alive whatever they refer to.
     Feeds convert(nb::handle feeds) const;
+
+    std::shared_ptr<Trace> trace;  ///< Null unless calls are being profiled.
 
   private:
     /// A request, with its names as Python strings.

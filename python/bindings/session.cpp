@@ -1,3 +1,4 @@
+#include <nanobind/stl/shared_ptr.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
@@ -8,6 +9,7 @@
 #include "base/thread_pool.h"
 #include "convert.h"
 #include "python_session.h"
+#include "trace.h"
 
 namespace onnxweld::python {
 namespace {
@@ -65,6 +67,13 @@ nb::object interned(const std::string& name) {
 nb::object as_dict(nb::handle feeds) {
     return PyDict_Check(feeds.ptr()) ? nb::borrow(feeds)
                                      : nb::module_::import_("onnxweld._feeds").attr("as_dict")(feeds);
+}
+
+nb::object run_with_options(PythonSession& session, nb::handle output_names, nb::handle feeds, nb::handle options) {
+    if (!options.is_none()) nb::module_::import_("onnxweld._options").attr("check_may_run")(options);
+    if (!session.trace) return session.run(output_names, feeds);
+    const TracedCall traced(session.trace);
+    return session.run(output_names, feeds);
 }
 
 }  // namespace
@@ -179,6 +188,7 @@ Feeds PythonSession::convert(nb::handle feeds) const {
 
 void bind_session(nb::module_& module) {
     using namespace nb::literals;
+    bind_trace(module);
     nb::class_<PythonSession>(module, "Session")
         .def(
             "__init__",
@@ -187,14 +197,12 @@ void bind_session(nb::module_& module) {
                 new (self) PythonSession(Session(model, {threads, optimize}));
             },
             "model"_a, "threads"_a, "optimize"_a)
-        .def(
-            "run",
-            [](PythonSession& self, nb::handle names, nb::handle feeds, nb::handle /*options*/) {
-                return self.run(names, feeds);
-            },
-            "output_names"_a.none(), "input_feed"_a.none(), "run_options"_a.none() = nb::none(),
-            "Runs the model, and gives a list of the values named, which may be any in the graph; None means its "
-            "outputs.")
+        .def("run", &run_with_options, "output_names"_a.none(), "input_feed"_a.none(),
+             "run_options"_a.none() = nb::none(),
+             "Runs the model, and gives a list of the values named, which may be any in the graph; None means its "
+             "outputs.")
+        .def_rw("_trace", &PythonSession::trace, nb::for_setter(nb::arg("trace").none()))
+        .def_prop_ro("_model", [](const PythonSession& self) { return SessionAccess::engine(self.session()).model(); })
         .def_prop_ro("_inputs", [](const PythonSession& self) { return self.session().inputs(); })
         .def_prop_ro("_outputs", [](const PythonSession& self) { return self.session().outputs(); })
         .def_prop_ro("_parameters", [](const PythonSession& self) { return self.session().parameters(); })

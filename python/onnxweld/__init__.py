@@ -1,20 +1,49 @@
 """onnxweld: an ONNX engine for CPUs."""
 
+import importlib
+from typing import TYPE_CHECKING
+
 from onnxweld._core import Binding, NodeArg
 from onnxweld._core import version as __version__
 from onnxweld._errors import Error, InputError, ModelError, UnsupportedError
+from onnxweld._io_binding import IOBinding
+from onnxweld._model import ModelMetadata
+from onnxweld._options import ExecutionMode, ExecutionOrder, GraphOptimizationLevel, RunOptions, SessionOptions
+from onnxweld._ort_value import OrtValue
 from onnxweld._profile import Profile, profile
+from onnxweld._providers import get_available_providers, get_device, set_default_logger_severity
 from onnxweld._session import InferenceSession
 
 __all__ = [
     "Binding",
     "Error",
+    "ExecutionMode",
+    "ExecutionOrder",
+    "GraphOptimizationLevel",
+    "IOBinding",
     "InferenceSession",
     "InputError",
     "ModelError",
+    "ModelMetadata",
     "NodeArg",
+    "OrtValue",
     "Profile",
+    "RunOptions",
+    "SessionOptions",
     "UnsupportedError",
     "__version__",
+    "get_available_providers",
+    "get_device",
     "profile",
+    "set_default_logger_severity",
 ]
+
+if TYPE_CHECKING:
+    from onnxweld import backend as backend
+else:
+
+    def __getattr__(name: str) -> object:
+        # The backend needs the onnx package, which is slow to import.
+        if name == "backend":
+            return importlib.import_module("onnxweld.backend")
+        raise AttributeError(f"module 'onnxweld' has no attribute '{name}'")

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import sys
 from collections.abc import Mapping
 from typing import Any
 
@@ -10,6 +12,9 @@ from numpy.typing import NDArray
 
 from onnxweld._core import NodeArg
 from onnxweld._errors import InputError
+
+# What libraries raise for a tensor that they cannot hand over.
+_EXPORT_ERRORS = (BufferError, RuntimeError, TypeError, ValueError)
 
 
 def numpy_dtype(name: str) -> np.dtype[Any]:
@@ -47,12 +52,40 @@ def coerce(value: Any, port: NodeArg) -> Any:
     raise InputError(f"input '{port.name}': expected {port.type}, got {type(value).__name__}")
 
 
+def foreign_array(value: Any, role: str) -> NDArray[Any]:
+    """View another library's tensor as an array, through DLPack or else `__array__`."""
+    torch = sys.modules.get("torch")
+    try:
+        if torch is not None and isinstance(value, torch.Tensor):
+            return _from_torch(value, torch)
+        if not hasattr(value, "__array__"):
+            return np.from_dlpack(value)
+        if hasattr(value, "__dlpack__"):
+            # numpy's DLPack lacks strings and the narrow floats, which `__array__` may still give.
+            with contextlib.suppress(*_EXPORT_ERRORS):
+                return np.from_dlpack(value)
+        return np.asarray(value)
+    except (*_EXPORT_ERRORS, AttributeError) as error:
+        raise InputError(f"{role}: cannot read this {type(value).__name__} as an array: {error}") from None
+
+
+def _from_torch(tensor: Any, torch: Any) -> NDArray[Any]:
+    """Take also what torch's DLPack refuses or numpy's cannot read: tensors that require grad, and narrow floats."""
+    if not tensor.is_cpu:
+        raise BufferError(f"it is on device '{tensor.device}', not on the CPU")
+    name = str(tensor.dtype).removeprefix("torch.")
+    if name.startswith(("bfloat16", "float8")):
+        bits = tensor.detach().resolve_neg().view(torch.int16 if name == "bfloat16" else torch.uint8)
+        return np.asarray(bits.numpy()).view(numpy_dtype(name))
+    return np.asarray(tensor.numpy(force=True))
+
+
 def _to_array(value: Any, port: NodeArg) -> NDArray[Any]:
     """Arrays of any library keep their dtype. Python's own numbers and lists take the input's."""
     if isinstance(value, np.ndarray | np.generic):
         return np.asarray(value)
-    if hasattr(value, "__array__"):
-        return np.asarray(value)
+    if hasattr(value, "__dlpack__") or hasattr(value, "__array__"):
+        return foreign_array(value, f"input '{port.name}'")
     return _from_numbers(value, port)
 
 
@@ -69,5 +102,5 @@ def _from_numbers(value: Any, port: NodeArg) -> NDArray[Any]:
         return np.array(value, dtype=wanted)
     except InputError:
         raise
-    except (ValueError, TypeError, OverflowError) as error:
+    except (*_EXPORT_ERRORS, OverflowError) as error:
         raise InputError(f"{refusal} a {type(value).__name__} that does not fit it: {error}") from None

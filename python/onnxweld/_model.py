@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import os
+from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
 
 from onnxweld import _core
@@ -12,6 +14,23 @@ if TYPE_CHECKING:
     import onnx
 
 ModelLike: TypeAlias = "str | os.PathLike[str] | bytes | bytearray | memoryview | onnx.ModelProto"
+
+_PACKED_NAME = "model.onnx"
+
+
+@dataclass(frozen=True)
+class ModelMetadata:
+    """What a model says of itself. Made by `InferenceSession.get_modelmeta`."""
+
+    __module__ = "onnxweld"
+
+    producer_name: str
+    graph_name: str
+    domain: str
+    description: str
+    graph_description: str
+    version: int
+    custom_metadata_map: dict[str, str]
 
 
 def load_model(model: ModelLike | _core.Model) -> _core.Model:
@@ -25,3 +44,27 @@ def load_model(model: ModelLike | _core.Model) -> _core.Model:
     if type(model).__name__ == "ModelProto":
         return _core.Model.from_bytes(model.SerializeToString())
     raise InputError(f"a model must be a path, bytes or an onnx.ModelProto, not {type(model).__name__}")
+
+
+def pack_model(model: _core.Model) -> dict[str, bytes]:
+    """Give the whole of a model as the contents of files: just one, unless it is too large for a protobuf message."""
+    try:
+        return {_PACKED_NAME: model.to_bytes()}
+    except InputError:
+        import tempfile
+
+        with tempfile.TemporaryDirectory() as folder:
+            model.save(Path(folder, _PACKED_NAME))
+            return {path.name: path.read_bytes() for path in Path(folder).iterdir()}
+
+
+def unpack_model(files: dict[str, bytes]) -> _core.Model:
+    """Undo `pack_model`."""
+    if len(files) == 1:
+        return _core.Model.from_bytes(files[_PACKED_NAME])
+    import tempfile
+
+    with tempfile.TemporaryDirectory() as folder:
+        for name, contents in files.items():
+            Path(folder, name).write_bytes(contents)
+        return _core.Model.load(Path(folder, _PACKED_NAME))

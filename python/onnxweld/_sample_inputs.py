@@ -20,7 +20,7 @@ def open_dims(port: NodeArg) -> dict[int, str]:
     """Name each axis of an input whose size is left open. Unnamed axes after the first go by `input.axis`."""
     return {
         axis: dim or (BATCH if axis == 0 else f"{port.name}.{axis}")
-        for axis, dim in enumerate(port.shape or [])
+        for axis, dim in enumerate(port.shape)
         if not isinstance(dim, int)
     }
 
@@ -38,7 +38,7 @@ def sample_inputs(ports: list[NodeArg], sizes: Mapping[str, int] | None = None) 
 
 
 def _sample(port: NodeArg, sizes: Mapping[str, int], random: np.random.Generator) -> NDArray[Any]:
-    if port.shape is None or not port.type.startswith("tensor"):
+    if not port._has_rank or not port.type.startswith("tensor"):
         raise InputError(f"cannot make up input '{port.name}' from its declared type, {port.type}; please supply it")
     names = open_dims(port)
     shape = [dim if isinstance(dim, int) else sizes.get(names[axis], 1) for axis, dim in enumerate(port.shape)]

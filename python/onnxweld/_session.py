@@ -2,21 +2,45 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import contextlib
+import copy
+import functools
+import os
+import weakref
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from numpy.typing import NDArray
 
 from onnxweld import _core
-from onnxweld._model import ModelLike, load_model
+from onnxweld._errors import InputError
+from onnxweld._feeds import as_dict
+from onnxweld._io_binding import IOBinding
+from onnxweld._model import ModelLike, ModelMetadata, load_model, pack_model, unpack_model
+from onnxweld._options import (
+    GraphOptimizationLevel,
+    RunOptions,
+    SessionOptions,
+    as_count,
+    check_may_run,
+    full_name_of,
+    refuse_ort_format,
+)
+from onnxweld._ort_value import OrtValue, contents_of
+from onnxweld._providers import CPU_PROVIDER, ProviderOptions, Providers, check_providers
+from onnxweld._trace import TraceFile
 
 
 class InferenceSession(_core.Session):
-    """A model that is ready to run. Calls from many threads at once are safe.
+    """A model that is ready to run. Calls from many threads at once are safe, and a session can be pickled.
 
     Args:
         path_or_bytes: The model: a path, bytes or an `onnx.ModelProto`.
-        threads: The most threads that one call uses. By default, every CPU that the process may use.
+        sess_options: Options in onnxruntime's form. Later changes to them have no effect.
+        providers: onnxruntime's execution providers. Any but the CPU's falls back to that, with a warning.
+        provider_options: Accepted and ignored.
+        threads: The most threads that one call uses. By default `sess_options.intra_op_num_threads`, or else every CPU
+            that the process may use.
         optimize: If false, the graph runs node by node, as written.
 
     Raises:
@@ -26,20 +50,51 @@ class InferenceSession(_core.Session):
 
     __module__ = "onnxweld"
 
-    def __init__(self, path_or_bytes: ModelLike, *, threads: int | None = None, optimize: bool = True) -> None:
-        super().__init__(load_model(path_or_bytes), threads or 0, optimize)
+    _write_trace: Callable[[], str | None] | None = None
+
+    def __init__(
+        self,
+        path_or_bytes: ModelLike,
+        sess_options: SessionOptions | None = None,
+        providers: Providers = None,
+        provider_options: ProviderOptions = None,
+        *,
+        threads: int | None = None,
+        optimize: bool = True,
+    ) -> None:
+        check_providers(providers, provider_options)
+        self._options = options = _settle_options(sess_options, threads, optimize)
+        trace_file = TraceFile(options.profile_file_prefix) if options.enable_profiling else None
+        phase: Callable[[str], Any] = trace_file.phase if trace_file else contextlib.nullcontext
+        with phase("model_loading_uri" if isinstance(path_or_bytes, str | os.PathLike) else "model_loading_array"):
+            model = load_model(path_or_bytes)
+        with phase("session_initialization"):
+            self._start(model.with_sizes(options._sizes) if options._sizes else model)
+        if options.optimized_model_filepath:
+            self._model.simplified(self._optimizes).save(options.optimized_model_filepath)
+        if trace_file:
+            self._trace = trace_file.trace
+            self._write_trace = weakref.finalize(self, trace_file.write)
 
     def get_inputs(self) -> list[_core.NodeArg]:
         """List the inputs that must be fed."""
         return self._inputs
 
     def get_outputs(self) -> list[_core.NodeArg]:
-        """List the model's outputs."""
-        return self._outputs
+        """List the model's outputs: as declared, with what follows from the inputs' types filled in."""
+        return list(self._inferred_outputs)
 
     def get_overridable_initializers(self) -> list[_core.NodeArg]:
         """List the inputs that have a default, and may be fed."""
         return self._parameters
+
+    def get_modelmeta(self) -> ModelMetadata:
+        """Give what the model says of itself."""
+        return ModelMetadata(**self._model.metadata())
+
+    def get_session_options(self) -> SessionOptions:
+        """Give a copy of the options that are in force."""
+        return copy.copy(self._options)
 
     def bind(
         self, inputs: Mapping[str, NDArray[Any]], *, outputs: Mapping[str, NDArray[Any]] | None = None
@@ -53,3 +108,103 @@ class InferenceSession(_core.Session):
             InputError: An array would need a copy, an output is read-only, or two outputs overlap.
         """
         return _core.Binding(self, inputs, outputs)
+
+    def io_binding(self) -> IOBinding:
+        """Make an empty binding in onnxruntime's form, for `run_with_iobinding`."""
+        return IOBinding(self)
+
+    def run_with_iobinding(self, iobinding: IOBinding, run_options: RunOptions | None = None) -> None:
+        """Run on the bound inputs, and compute the bound outputs."""
+        if not isinstance(iobinding, IOBinding) or iobinding._session is not self:
+            raise InputError("the binding must come from this session's io_binding()")
+        if run_options is not None:
+            check_may_run(run_options)
+        iobinding._run()
+
+    def run_with_ort_values(
+        self,
+        output_names: Sequence[str] | None,
+        input_dict_ort_values: Mapping[str, OrtValue],
+        run_options: RunOptions | None = None,
+    ) -> list[OrtValue]:
+        """Do as `run` does, with each input and result an `OrtValue`."""
+        feeds = {name: contents_of(value, f"input '{name}'") for name, value in as_dict(input_dict_ort_values).items()}
+        results = super().run(output_names, feeds, run_options)
+        return self._wrap(output_names or list(self._output_types), results)
+
+    def end_profiling(self) -> str:
+        """Stop profiling, write the Chrome trace, and give its path: "" if profiling is not on."""
+        self._trace = None
+        return (self._write_trace and self._write_trace()) or ""
+
+    def get_providers(self) -> list[str]:
+        """List the only execution provider, the CPU's."""
+        return [CPU_PROVIDER]
+
+    def get_provider_options(self) -> dict[str, dict[str, str]]:
+        """Give the provider's options, of which there are none."""
+        return {CPU_PROVIDER: {}}
+
+    def set_providers(self, providers: Providers = None, provider_options: ProviderOptions = None) -> None:
+        """Stay on the CPU, with a warning if any other provider is asked for."""
+        check_providers(providers, provider_options)
+
+    def disable_fallback(self) -> None:
+        """Do nothing: there is no other provider for a failed run to fall back to."""
+
+    def enable_fallback(self) -> None:
+        """Do nothing: there is no other provider for a failed run to fall back to."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # The files that the options name are this session's, so a copy writes neither.
+        options = self.get_session_options()
+        options.enable_profiling, options.optimized_model_filepath = False, ""
+        rebuilt = ("_write_trace", "_inferred_outputs")
+        attributes = {name: value for name, value in vars(self).items() if name not in rebuilt}
+        return _uninitialised, (type(self),), (pack_model(self._model), attributes | {"_options": options})
+
+    def __setstate__(self, state: tuple[dict[str, bytes], dict[str, Any]]) -> None:
+        files, attributes = state
+        vars(self).update(attributes)
+        self._start(unpack_model(files))
+
+    def _start(self, model: _core.Model) -> None:
+        _core.Session.__init__(self, model, self._options.intra_op_num_threads, self._optimizes)
+
+    def _wrap(self, names: Sequence[str], results: list[Any]) -> list[OrtValue]:
+        types = self._output_types
+        return [OrtValue(result, types.get(name, "undefined")) for name, result in zip(names, results, strict=True)]
+
+    @property
+    def _optimizes(self) -> bool:
+        return self._options.graph_optimization_level != GraphOptimizationLevel.ORT_DISABLE_ALL
+
+    @functools.cached_property
+    def _inferred_outputs(self) -> list[_core.NodeArg]:
+        return self._model.inferred_outputs()
+
+    @functools.cached_property
+    def _output_types(self) -> dict[str, str]:
+        return {port.name: port.type for port in self._outputs}
+
+
+def _settle_options(given: SessionOptions | None, threads: int | None, optimize: bool) -> SessionOptions:
+    """Make a checked copy of the options, with the keywords folded in."""
+    if given is not None and not isinstance(given, SessionOptions):
+        raise InputError(f"sess_options must be an onnxweld.SessionOptions, not {full_name_of(given)}")
+    options = copy.copy(given) or SessionOptions()
+    if threads is None:
+        options.intra_op_num_threads = as_count(options.intra_op_num_threads, "intra_op_num_threads")
+    else:
+        options.intra_op_num_threads = as_count(threads, "threads")
+    if options.graph_optimization_level not in list(GraphOptimizationLevel):
+        raise InputError(f"{options.graph_optimization_level!r} is not an onnxweld.GraphOptimizationLevel")
+    if not optimize:
+        options.graph_optimization_level = GraphOptimizationLevel.ORT_DISABLE_ALL
+    if os.fspath(options.optimized_model_filepath).lower().endswith(".ort"):
+        refuse_ort_format()
+    return options
+
+
+def _uninitialised(kind: type[InferenceSession]) -> InferenceSession:
+    return kind.__new__(kind)
