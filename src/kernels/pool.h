@@ -1,0 +1,20 @@
+// Pools over dense images [batch, channels, spatial...]. The operands are the images and then the results.
+#pragma once
+
+#include "kernels/task.h"
+#include "kernels/window.h"
+
+namespace onnxweld {
+
+/// Padding never takes part, except in the divisor of `PaddedMean`.
+enum class Pooling : uint8_t { Max, Mean, PaddedMean, SumOfMagnitudes };
+
+Kernel pool_kernel(DType dtype, Pooling pooling, WindowRule rule, const Shape& taps);
+
+/// The order in which an index counts a channel's elements.
+enum class StorageOrder : bool { RowMajor, ColumnMajor };
+
+/// A max pool with a second result: the index in the images of each first maximum, or -1 for a window of only padding.
+Kernel indexed_max_pool_kernel(DType dtype, StorageOrder order, WindowRule rule, const Shape& taps);
+
+}  // namespace onnxweld

@@ -1,0 +1,28 @@
+// The attributes that describe a sliding window, and the shapes that follow from them.
+#pragma once
+
+#include "graph/call.h"
+#include "kernels/window.h"
+
+namespace onnxweld {
+
+/// The axes of input 0 after its batch and channels. Raises ModelError if it has none.
+size_t spatial_rank(const Call& c);
+Dims spatial_dims(const Dims& dims);
+
+/// Reads strides, dilations, pads, auto_pad and output_padding. Raises ModelError for a wrong length or value.
+WindowRule window_rule(const Call& c, size_t rank);
+
+/// The attribute kernel_shape, which must be there.
+Shape kernel_shape(const Call& c);
+
+/// How many positions the window has along each axis. With `ceil_mode`, the last may overhang the padding.
+Dims window_positions(const WindowRule& rule, const Dims& image, const Dims& taps, bool ceil_mode = false);
+
+/// The reverse: the extents of an image over which the window has these positions.
+Dims window_image(const WindowRule& rule, const Dims& positions, const Dims& taps);
+
+/// [batch, channels, spatial...]
+Dims image_dims(Dim batch, Dim channels, const Dims& spatial);
+
+}  // namespace onnxweld
