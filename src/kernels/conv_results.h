@@ -1,0 +1,55 @@
+// Where the blocks of a convolution go: straight to its result, or through its epilogue.
+#pragma once
+
+#include <optional>
+
+#include "kernels/iteration_space.h"
+#include "kernels/tile_interpreter.h"
+#include "kernels/window.h"
+
+namespace onnxweld {
+
+/// Some filters at some positions of one image.
+struct ConvBlock {
+    int64_t image;
+    Interval filters;
+    Interval positions;
+};
+
+class ConvResults {
+  public:
+    /// `operands` are the dense result, or else the operands of `epilogue` after its first.
+    ConvResults(DType dtype, const TileProgram* epilogue, std::span<const Operand> operands);
+
+    /// One thread's way to them, for one call.
+    class Writer {
+      public:
+        /// No block may have more than `capacity` elements.
+        Writer(const ConvResults& results, Addresses operands, int64_t capacity);
+
+        /// Where to compute a block, with a dense row for each filter, and the stride of those rows.
+        std::pair<std::byte*, int64_t> start(const ConvBlock& block) const;
+
+        void finish(const ConvBlock& block);
+
+      private:
+        void run_tile(std::byte* product, const ConvBlock& tile);
+
+        const ConvResults& results_;
+        Addresses operands_;
+        Scratch product_;
+        std::vector<void*> corners_;
+        std::vector<TileStrides> strides_;
+        std::optional<TileInterpreter> tiles_;
+    };
+
+  private:
+    std::byte* address(Addresses operands, size_t operand, const ConvBlock& block) const;
+
+    int64_t element_size_;
+    const TileProgram* epilogue_;
+    std::vector<Operand> operands_;
+    std::vector<LoopAxis> spatial_;  ///< At least one, and only one if every operand allows.
+};
+
+}  // namespace onnxweld
