@@ -1,0 +1,136 @@
+// Operators whose result is their first input with some places updated. Updates to one place apply in order.
+#include "base/tensors.h"
+#include "ops/rules.h"
+#include "ops/tensor/places.h"
+
+namespace onnxweld {
+namespace {
+
+Merge merge_of(const Attributes& attributes) {
+    return static_cast<Merge>(attributes.choice("reduction", {"none", "add", "mul", "max", "min", "mean"}));
+}
+
+Kernel scatter_kernel(const Call& c, size_t updates, Merge merge, FindPlaces find) {
+    return simple_kernel(c, [=, scatter = choose_scatter(merge, c.dtype(0)), find = std::move(find)](const Arrays& a) {
+        copy_elements(a.in(0).dtype, a.out(0).address, a.in(0).address, a.in(0).shape.count());
+        if (a.in(updates).shape.count() > 0)
+            scatter(find(a), a.in(updates).address, a.out(0).address, a.out(0).shape.count());
+    });
+}
+
+/// The result's type, given that input `updates` must have these dims.
+Type infer_updated(const Call& c, size_t updates, const Dims& dims) {
+    if (c.dtype(updates) != c.dtype(0))
+        fail<ModelError>("the updates must be {} like the data, not {}", c.dtype(0), c.dtype(updates));
+    expect_rank(c, updates, dims.size());
+    for (size_t axis = 0; axis < dims.size(); ++axis)
+        require(c.dims(updates)[axis] == dims[axis], "expected updates of shape {}, got {}", dims, c.dims(updates));
+    return same_as_input(c);
+}
+
+/// Half precision is moved as it is, but reduced in float32.
+Exprs widen_reduction(const Call& c) {
+    if (!is_half(c.dtype(0)) || merge_of(c.attributes) == Merge::Replace) return {};
+    const Exprs wide{cast(c.in(0), DType::Float32), c.in(1), cast(c.in(2), DType::Float32)};
+    return {cast(apply(c.node().op->name, wide, c.attributes), c.dtype(0))};
+}
+
+void refuse_newer_reduction(const Revision& r) {
+    const Merge merge = merge_of(r.node.attributes);
+    const int64_t since = merge == Merge::Mean ? 29 : merge == Merge::Max || merge == Merge::Min ? 18 : 16;
+    if (r.opset < since) fail<UnsupportedError>("its reduction needs opset {}, not {}", since, r.opset);
+}
+
+const Register kScatterElements(Op{
+    .name = "ScatterElements",
+    .since = 11,
+    .inputs = {3},
+    .keeps_half = true,
+    .downgrade = refuse_newer_reduction,
+    .infer =
+        [](const Call& c) {
+            expect_element_indices(c, c.axis(0));
+            return infer_updated(c, 2, c.dims(1));
+        },
+    .decompose = widen_reduction,
+    .kernel =
+        [](const KernelCall& c) { return scatter_kernel(c, 2, merge_of(c.attributes), element_places(c.axis(0))); },
+});
+
+const Register kScatter(Op{
+    .name = "Scatter",
+    .since = 9,
+    .inputs = {3},
+    .upgrade =
+        [](const Revision& r) {
+            r.node.op_type = "ScatterElements";
+            r.node.op = find_op("", r.node.op_type);
+        },
+});
+
+const Register kScatterND(Op{
+    .name = "ScatterND",
+    .since = 11,
+    .inputs = {3},
+    .keeps_half = true,
+    .downgrade =
+        [](const Revision& r) {
+            refuse_newer_reduction(r);
+            refuse_narrow_tuples(r);
+        },
+    .infer = [](const Call& c) { return infer_updated(c, 2, tuple_dims(c, 0)); },
+    .decompose = widen_reduction,
+    .kernel = [](const KernelCall& c) { return scatter_kernel(c, 2, merge_of(c.attributes), tuple_places(0)); },
+});
+
+Type infer_tensor_scatter(const Call& c) {
+    const size_t axis = c.axis(-2);
+    if (axis == 0) fail<ModelError>("its axis may not be the batch axis");
+    expect_rank(c, 1, c.rank(0));
+    Dims dims = c.dims(0);
+    const Dim capacity = std::exchange(dims[axis], c.dims(1)[axis]);
+    require(dims[axis] <= capacity, "{} steps do not fit in a cache of {}", dims[axis], capacity);
+    if (c.has(2)) {
+        expect_indices(c, 2);
+        expect_rank(c, 2, 1);
+        require(c.dims(2)[0] == dims[0], "expected {} write indices, got {}", dims[0], c.dims(2)[0]);
+    }
+    return infer_updated(c, 1, dims);
+}
+
+Places find_cache_slots(const Arrays& a, size_t axis, bool circular) {
+    const Shape& cache = a.in(0).shape;
+    const int64_t capacity = cache[axis];
+    const int64_t steps = a.in(1).shape[axis];
+    const int64_t rows_per_sample = cache.count(1, axis);
+    const int64_t length = cache.count(axis + 1, cache.size());
+    const auto locate = [=](int64_t run, std::span<int64_t> offsets) {
+        for (int64_t& offset : offsets) {
+            const int64_t row = run / steps;
+            const int64_t start = a.has(2) ? a.in(2).integer(row / rows_per_sample) : 0;
+            if (!circular && (start < 0 || start > capacity - steps))
+                fail<InputError>("{} steps from index {} do not fit in a cache of {}", steps, start, capacity);
+            const int64_t slot = (start % capacity + capacity + run++ % steps) % capacity;
+            offset = (row * capacity + slot) * length;
+        }
+    };
+    return {cache.count(0, axis) * steps, length, cache.count(0, axis), locate};
+}
+
+const Register kTensorScatter(Op{
+    .name = "TensorScatter",
+    .since = 24,
+    .inputs = {2, 3},
+    .keeps_half = true,
+    .infer = infer_tensor_scatter,
+    .kernel =
+        [](const KernelCall& c) {
+            const size_t axis = c.axis(-2);
+            const bool circular = c.attributes.choice("mode", {"linear", "circular"}) == 1;
+            return scatter_kernel(c, 1, Merge::Replace,
+                                  [=](const Arrays& a) { return find_cache_slots(a, axis, circular); });
+        },
+});
+
+}  // namespace
+}  // namespace onnxweld
