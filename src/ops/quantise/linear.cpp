@@ -42,9 +42,10 @@ Granularity granularity_of(const Call& c, size_t parameter) {
 
 /// Whether the blocked axis can be split in two, so that the parameters broadcast instead of being repeated in memory.
 bool has_whole_blocks(const Call& c) {
-    return granularity_of(c, kScale) == Granularity::Block &&
-           (!c.has(kZeroPoint) || granularity_of(c, kZeroPoint) == Granularity::Block) && c.rank(0) < Shape::kMaxRank &&
-           holds(c.dims(0)[c.axis(kDefaultAxis)] % block_size(c) == 0);
+    if (granularity_of(c, kScale) != Granularity::Block || c.rank(0) == Shape::kMaxRank) return false;
+    if (c.has(kZeroPoint) && granularity_of(c, kZeroPoint) != Granularity::Block) return false;
+    const Dim extent = c.dims(0)[c.axis(kDefaultAxis)];
+    return holds(extent > 0 && extent % block_size(c) == 0);
 }
 
 /// The scale or the zero point, in a shape that broadcasts to input 0.
