@@ -1,0 +1,21 @@
+// The quantised block formats of GGUF files.
+#pragma once
+
+#include <cstdint>
+#include <string_view>
+
+namespace onnxweld {
+
+struct BlockFormat {
+    std::string_view name;  ///< As DequantizePacked has it, such as "gguf:q4_0".
+    int64_t elements;
+    int64_t bytes;
+
+    /// Decodes one block. Any bytes are valid.
+    void (*decode)(const uint8_t* block, float* values);
+};
+
+/// Raises ModelError if there is none of that name.
+const BlockFormat& block_format(std::string_view name);
+
+}  // namespace onnxweld

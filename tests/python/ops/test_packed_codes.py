@@ -1,0 +1,86 @@
+"""Pack, Unpack and DequantizePacked."""
+
+import re
+
+import numpy as np
+import onnx.defs
+import pytest
+from onnx import TensorProto
+
+import onnxweld as ow
+from support import Const, assert_same, check_node, on_reference, run_node
+
+OPSET = 29
+TABLE = re.findall(r"\| (gguf:\w+) \| \w+ \| (\d+) \| (\d+) \|", onnx.defs.get_schema("DequantizePacked").doc)
+FORMATS = {name: (int(elements), int(size)) for name, elements, size in TABLE}
+
+
+def below(limit, *shape):
+    return np.random.default_rng([limit, *shape]).integers(0, limit, shape).astype(np.uint8)
+
+
+@pytest.mark.parametrize("word", [TensorProto.UINT8, TensorProto.UINT32])
+@pytest.mark.parametrize(
+    "packing",
+    [{"bits": bits} for bits in (1, 3, 8)]
+    + [{"radix": radix, "group_size": size} for radix, size in [(3, 5), (5, 3), (3, 39), (256, 7), (2, 62)]],
+    ids=str,
+)
+def test_codes_pack_as_specified_and_come_back(word, packing):
+    for shape, axis in [((83,), -1), ((2, 41, 3), 1), ((0, 3), 0), ((0, 3), 1)]:
+        codes = below(packing.get("radix") or 2 ** packing["bits"], *shape)
+        options = {"opset": OPSET, "axis": axis, **packing}
+        check_node("Pack", [codes], oracle=on_reference, output_type=word, **options)
+        words = run_node("Pack", [codes], output_type=word, **options)
+        for count in (np.int64(shape[axis]), Const(shape[axis])):
+            assert_same(run_node("Unpack", [words, count], **options), codes)
+
+
+def test_unpacking_ignores_the_padding():
+    assert_same(run_node("Unpack", [np.uint8([255]), Const(2)], opset=OPSET, bits=3), np.uint8([7, 7]))
+
+
+def test_the_schema_lists_the_formats():
+    assert len(FORMATS) >= 27
+
+
+@pytest.mark.filterwarnings("ignore:invalid value")  # Random scales include signalling NaNs.
+@pytest.mark.parametrize("name", FORMATS)
+def test_random_blocks_decode_exactly(name):
+    elements, size = FORMATS[name]
+    options = {"opset": OPSET, "format": name, "shape": [40, 2 * elements], "rtol": 0, "atol": 0}
+    check_node("DequantizePacked", [below(256, 80 * size)], oracle=on_reference, **options)
+
+
+@pytest.mark.parametrize("dtype", [TensorProto.FLOAT16, TensorProto.BFLOAT16, TensorProto.DOUBLE])
+def test_blocks_decode_in_float32_and_are_rounded_once(dtype):
+    options = {"opset": OPSET, "format": "gguf:q4_1", "shape": [64], "output_dtype": dtype, "rtol": 0, "atol": 0}
+    check_node("DequantizePacked", [Const(below(64, 40))], oracle=on_reference, **options)
+
+
+@pytest.mark.parametrize(
+    ("op_type", "inputs", "attributes", "message"),
+    [
+        ("Pack", [below(2, 4)], {}, "either bits, or both"),
+        ("Pack", [below(2, 4)], {"bits": 2, "radix": 3}, "either bits, or both"),
+        ("Pack", [below(2, 4)], {"bits": 9}, "from 1 to 8"),
+        ("Pack", [below(2, 4)], {"radix": 1, "group_size": 2}, "from 2 to 256"),
+        ("Pack", [below(2, 4)], {"radix": 2, "group_size": 0}, "must be positive"),
+        ("Pack", [below(2, 4)], {"radix": 2, "group_size": 2**62}, "does not fit"),
+        ("Pack", [below(2, 4)], {"bits": 2, "output_type": TensorProto.FLOAT}, "uint8 or uint32"),
+        ("Pack", [np.uint8(1)], {"bits": 2}, "out of range"),
+        ("Pack", [np.uint8([4])], {"bits": 2}, "code 4 is not below 4"),
+        ("Unpack", [below(2, 4), np.int64(17)], {"bits": 2}, "17 codes take 5 words, not 4"),
+        ("Unpack", [below(2, 4), np.int64(-1)], {"bits": 2}, "must not be negative"),
+        ("Unpack", [below(2, 4), np.int64(2**62)], {"bits": 8}, "too large"),
+        ("Unpack", [np.uint8([243]), Const(5)], {"radix": 3, "group_size": 5}, "243 is not below 243"),
+        ("DequantizePacked", [below(2, 18)], {"format": "q4_0", "shape": [32]}, "must be one of gguf:"),
+        ("DequantizePacked", [below(2, 17)], {"format": "gguf:q4_0", "shape": [32]}, "takes 18 bytes"),
+        ("DequantizePacked", [below(2, 18)], {"format": "gguf:q4_0", "shape": [2, 16]}, "whole blocks"),
+        ("DequantizePacked", [below(2, 18)], {"format": "gguf:q4_0", "shape": [-1, -32]}, "whole blocks"),
+        ("DequantizePacked", [below(2, 18)], {"format": "gguf:q4_0", "shape": [2**62, 32]}, "too large"),
+    ],
+)
+def test_bad_nodes_are_refused(op_type, inputs, attributes, message):
+    with pytest.raises((ow.ModelError, ow.InputError), match=message):
+        run_node(op_type, inputs, opset=OPSET, **attributes)
