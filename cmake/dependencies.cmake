@@ -20,6 +20,8 @@ use_package(libhwy-dev hwy/highway.h hwy)
 use_package(libsleef-dev sleef.h sleef)
 use_package(libprotozero-dev protozero/pbf_reader.hpp)
 use_package(libfmt-dev fmt/core.h fmt)
+use_package(libre2-dev re2/re2.h re2)
+use_package(libutf8proc-dev utf8proc.h utf8proc)
 
 find_package(Threads REQUIRED)
 target_link_libraries(onnxweld_dependencies INTERFACE Threads::Threads)

@@ -1,0 +1,175 @@
+// Joining, splitting, cleaning and matching strings.
+#include <re2/re2.h>
+
+#include <algorithm>
+#include <unordered_set>
+
+#include "base/thread_pool.h"
+#include "ops/broadcasting_kernel.h"
+#include "ops/rules.h"
+#include "ops/simple_kernel.h"
+#include "ops/text/unicode.h"
+
+namespace onnxweld {
+namespace {
+
+void expect_strings(const Call& c) {
+    if (common_dtype(c) != DType::String) fail<ModelError>("it takes strings, not {}", c.dtype(0));
+}
+
+const Register kStringConcat(Op{
+    .name = "StringConcat",
+    .since = 20,
+    .inputs = {2},
+    .strided = true,
+    .infer =
+        [](const Call& c) {
+            expect_strings(c);
+            return Type{DType::String, broadcast_inputs(c)};
+        },
+    .kernel =
+        [](const KernelCall&) {
+            return broadcasting_kernel(
+                [](const Elements& e) { e.at<std::string>(2) = e.at<std::string>(0) + e.at<std::string>(1); });
+        },
+});
+
+using Pieces = std::vector<std::string_view>;
+
+Pieces split_at_spaces(std::string_view string, size_t most_splits) {
+    Pieces pieces;
+    for (string = trimmed(string); !string.empty(); string.remove_prefix(leading_space(string))) {
+        const size_t size = pieces.size() < most_splits ? leading_word(string) : string.size();
+        pieces.push_back(string.substr(0, size));
+        string.remove_prefix(size);
+    }
+    return pieces;
+}
+
+Pieces split_at(std::string_view delimiter, std::string_view string, size_t most_splits) {
+    Pieces pieces;
+    while (pieces.size() < most_splits) {
+        const size_t size = string.find(delimiter);
+        if (size == std::string_view::npos) break;
+        pieces.push_back(string.substr(0, size));
+        string.remove_prefix(size + delimiter.size());
+    }
+    pieces.push_back(string);
+    return pieces;
+}
+
+std::vector<Datum> split_all(const Tensor& strings, std::string_view delimiter, size_t most_splits) {
+    std::vector<Pieces> rows;
+    std::vector<int64_t> counts;
+    for (const std::string& string : strings.values<std::string>()) {
+        rows.push_back(delimiter.empty() ? split_at_spaces(string, most_splits)
+                                         : split_at(delimiter, string, most_splits));
+        counts.push_back(std::ssize(rows.back()));
+    }
+    Shape shape = strings.shape();
+    shape.push_back(counts.empty() ? 0 : std::ranges::max(counts));
+    const Tensor table(DType::String, shape);
+    std::string* next_row = table.values<std::string>().data();
+    for (const Pieces& row : rows) std::ranges::copy(row, std::exchange(next_row, next_row + shape.back()));
+    return {table, Tensor::of(strings.shape(), counts)};
+}
+
+const Register kStringSplit(Op{
+    .name = "StringSplit",
+    .since = 20,
+    .outputs = {2},
+    .infer =
+        [](const Call& c) {
+            expect_strings(c);
+            Type table{DType::String, c.dims(0)};
+            table.dims.push_back(Dim::unknown());
+            return Types{table, {DType::Int64, c.dims(0)}};
+        },
+    .procedure = [](const KernelCall& c) -> Procedure {
+        // A negative limit is none.
+        const auto most_splits = static_cast<size_t>(c.attributes.integer("maxsplit", -1));
+        return [delimiter = c.attributes.string("delimiter", ""), most_splits](const std::vector<Datum>& inputs) {
+            return split_all(inputs[0].tensor(), delimiter, most_splits);
+        };
+    },
+});
+
+class Normaliser {
+  public:
+    explicit Normaliser(const Attributes& attributes)
+        : comparable_(attributes.flag("is_case_sensitive") ? unchanged : case_folded),
+          change_case_(std::array{unchanged, lower_cased,
+                                  upper_cased}[attributes.choice("case_change_action", {"NONE", "LOWER", "UPPER"})]) {
+        for (const std::string& word : attributes.strings("stopwords")) stop_words_.insert(comparable_(word));
+    }
+
+    std::vector<Datum> operator()(const std::vector<Datum>& inputs) const {
+        const Tensor& strings = inputs[0].tensor();
+        if (strings.rank() != 1 && (strings.rank() != 2 || strings.shape()[0] != 1)) {
+            fail<InputError>("expected a vector or one row, got {}", describe(strings));
+        }
+        std::vector<std::string> kept;
+        for (const std::string& string : strings.values<std::string>()) {
+            if (stop_words_.empty() || !stop_words_.contains(comparable_(string))) kept.push_back(change_case_(string));
+        }
+        // ONNX asks for one empty string if all are dropped.
+        if (kept.empty() && strings.count() > 0) kept.emplace_back();
+        Shape shape = strings.shape();
+        shape.back() = std::ssize(kept);
+        const Tensor result(DType::String, shape);
+        std::ranges::move(kept, result.values<std::string>().begin());
+        return {result};
+    }
+
+  private:
+    using Change = std::string (*)(std::string_view);
+
+    static std::string unchanged(std::string_view string) { return std::string(string); }
+
+    Change comparable_;
+    Change change_case_;
+    std::unordered_set<std::string> stop_words_;
+};
+
+const Register kStringNormalizer(Op{
+    .name = "StringNormalizer",
+    .since = 10,
+    .infer =
+        [](const Call& c) {
+            expect_strings(c);
+            expect_rank(c, 0, 1, 2);
+            Type kept{DType::String, c.dims(0)};
+            kept.dims.back() = Dim::unknown();
+            return kept;
+        },
+    .procedure = [](const KernelCall& c) -> Procedure { return Normaliser(c.attributes); },
+});
+
+// RE2's fixed cost, which is most of what a short string takes.
+constexpr double kCyclesPerMatch = 300;
+
+Kernel make_matcher(const KernelCall& c) {
+    const auto pattern = std::make_shared<const RE2>(c.attributes.string("pattern", ""), RE2::Quiet);
+    if (!pattern->ok()) fail<ModelError>("the pattern is not valid: {}", pattern->error());
+    return simple_kernel(c, [pattern](const Arrays& a) {
+        const std::string* strings = a.in(0).data<std::string>();
+        bool* matches = a.out(0).data<bool>();
+        parallel_for(a.in(0).shape.count(), kCyclesPerMatch, [&](int64_t first, int64_t last) {
+            for (int64_t i = first; i < last; ++i) matches[i] = RE2::FullMatch(strings[i], *pattern);
+        });
+    });
+}
+
+const Register kRegexFullMatch(Op{
+    .name = "RegexFullMatch",
+    .since = 20,
+    .infer =
+        [](const Call& c) {
+            expect_strings(c);
+            return Type{DType::Bool, c.dims(0)};
+        },
+    .kernel = make_matcher,
+});
+
+}  // namespace
+}  // namespace onnxweld

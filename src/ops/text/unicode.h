@@ -1,0 +1,22 @@
+// Case and white space in UTF-8, by Unicode's own rules and never by a locale's. Bytes that are not UTF-8 pass through.
+#pragma once
+
+#include <string>
+#include <string_view>
+
+namespace onnxweld {
+
+std::string lower_cased(std::string_view string);
+std::string upper_cased(std::string_view string);
+
+/// A form that is the same for strings that differ only in case.
+std::string case_folded(std::string_view string);
+
+/// The bytes at the start of `string` that are white space, and that are not.
+size_t leading_space(std::string_view string);
+size_t leading_word(std::string_view string);
+
+/// Without white space at either end.
+std::string_view trimmed(std::string_view string);
+
+}  // namespace onnxweld
