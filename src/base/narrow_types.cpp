@@ -94,18 +94,15 @@ constexpr int kExponentOnlyNaN = 255;
 
 int encode_exponent_only(double value, Narrowing options) {
     if (std::isnan(value)) return kExponentOnlyNaN;
-    const double magnitude = std::abs(value);
-    int code = magnitude == 0 ? -1 : kExponentOnlyNaN;
-    if (magnitude != 0 && std::isfinite(magnitude)) {
-        const int exponent = std::ilogb(magnitude);
-        const double significand = std::ldexp(magnitude, -exponent);
-        const bool up = options.rounding == Narrowing::Rounding::Up
-                            ? significand > 1
-                            : options.rounding == Narrowing::Rounding::Nearest && significand >= 1.5;
-        code = exponent + kExponentOnlyBias + (up ? 1 : 0);
-    }
-    if (options.saturate) return std::clamp(code, 0, kExponentOnlyNaN - 1);
-    return code < 0 ? kExponentOnlyNaN : std::min(code, kExponentOnlyNaN);
+    // Unlike the other floats', its range is judged before rounding.
+    const double magnitude = std::clamp(std::abs(value), 0x1p-127, 0x1p127);
+    if (magnitude != std::abs(value) && !options.saturate) return kExponentOnlyNaN;
+    const int exponent = std::ilogb(magnitude);
+    const double significand = std::ldexp(magnitude, -exponent);
+    const bool up = options.rounding == Narrowing::Rounding::Up
+                        ? significand > 1
+                        : options.rounding == Narrowing::Rounding::Nearest && significand >= 1.5;
+    return exponent + kExponentOnlyBias + (up ? 1 : 0);
 }
 
 }  // namespace
