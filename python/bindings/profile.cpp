@@ -46,9 +46,17 @@ nb::tuple profile_steps(const PythonSession& session, nb::handle given, int repe
     return nb::make_tuple(rows, wall);
 }
 
+/// All that a call does before it runs its first stage, so that a benchmark can time that alone.
+void plan(const PythonSession& session, nb::handle given) {
+    const Feeds feeds = session.convert(given);
+    const std::shared_ptr<const Request> request = SessionAccess::engine(session.session()).request({}, feeds);
+    request->plan_for(request->arrange(feeds));
+}
+
 }  // namespace
 
 void bind_profile(nb::module_& module) {
+    module.def("plan", &plan);
     module.def("profile", &profile_steps);
 }
 

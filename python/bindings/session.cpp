@@ -155,8 +155,8 @@ nb::object PythonSession::run_direct(const Plan& plan, std::span<const Datum> in
     nb::object results = nb::steal(PyList_New(std::ssize(plan.outputs)));
     std::pmr::vector<std::pair<size_t, Tensor>> converted_later(terminals.get_allocator());
     for (size_t i = 0; i < plan.outputs.size(); ++i) {
-        const auto& [dtype, shape] = plan.outputs[i];
-        if (is_native(dtype) && static_cast<size_t>(shape.count()) < kSmallOutputBytes / size_of(dtype)) {
+        const auto& [dtype, shape, bytes] = plan.outputs[i];
+        if (bytes < kSmallOutputBytes && is_native(dtype)) {
             PyObject* array = new_array(dtype, shape).release().ptr();
             PyList_SET_ITEM(results.ptr(), i, array);
             terminals.push_back(PyArray_DATA(reinterpret_cast<PyArrayObject*>(array)));

@@ -28,7 +28,10 @@ int64_t checked_product(int64_t a, int64_t b) {
 }
 
 size_t bytes_of(DType dtype, const Shape& shape) {
-    return static_cast<size_t>(checked_product(shape.count(), static_cast<int64_t>(size_of(dtype))));
+    // Even an empty tensor must have strides that fit.
+    auto bytes = static_cast<int64_t>(size_of(dtype));
+    for (const int64_t extent : shape) bytes = checked_product(bytes, std::max<int64_t>(extent, 1));
+    return shape.count() == 0 ? 0 : static_cast<size_t>(bytes);
 }
 
 Shape dense_strides(const Shape& shape) {

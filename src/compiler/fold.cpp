@@ -1,6 +1,7 @@
 #include "compiler/fold.h"
 
 #include <algorithm>
+#include <set>
 
 #include "compiler/program.h"
 #include "graph/op.h"
@@ -31,10 +32,11 @@ bool ConstantFolder::has_constant_inputs(const Node& node) const {
 }
 
 double ConstantFolder::source_bytes(const Node& node) const {
+    std::set<ValueId> sources;
     double bytes = 0;
     for (ValueId id : node.inputs) {
         while (views_.contains(id)) id = views_.at(id)->inputs.front();
-        if (id != kAbsent) bytes += bytes_in(graph_[id].type);
+        if (id != kAbsent && sources.insert(id).second) bytes += bytes_in(graph_[id].type);
     }
     return bytes;
 }
@@ -42,6 +44,9 @@ double ConstantFolder::source_bytes(const Node& node) const {
 bool ConstantFolder::stays_small(const Node& node, const Types& results) const {
     double bytes = 0;
     for (const Type& type : results) bytes += bytes_in(type);
+    // A view that repeats a constant many times over is as much work to read as it would be to make.
+    for (const ValueId id : node.inputs)
+        bytes = views_.contains(id) ? std::max(bytes, bytes_in(graph_[id].type)) : bytes;
     return bytes <= kSmallBytes + kMostGrowth * source_bytes(node);
 }
 

@@ -22,12 +22,16 @@ namespace {
 
 // These two keep fusion linear in the size of the graph. Past either, regions simply stay apart.
 constexpr size_t kMostMembers = 128;
-constexpr size_t kLongestSearch = 256;
+constexpr size_t kLongestSearch = 1024;
 
 constexpr size_t kMostRecomputed = 4;
 
 using RegionId = size_t;
 constexpr RegionId kNoRegion = std::numeric_limits<RegionId>::max();
+
+ptrdiff_t count_axes(const AxisMap& axes) {
+    return std::ssize(axes) - std::ranges::count(axes, kNoAxis);
+}
 
 class Fuser {
   public:
@@ -77,14 +81,16 @@ class Fuser {
 
     /// Whether a path may lead from one region to the other through a third.
     bool may_reach_indirectly(RegionId from, RegionId to) const {
-        std::vector<RegionId> open = successors(from);
-        std::erase(open, to);
-        std::unordered_set<RegionId> seen(open.begin(), open.end());
+        std::vector<RegionId> open{from};
+        std::unordered_set<RegionId> seen{to};
+        size_t reads = 0;
         while (!open.empty()) {
             const RegionId id = open.back();
             open.pop_back();
+            for_each_result(id, [&](ValueId result) { reads += readers_[result].size(); });
+            if (reads > kLongestSearch) return true;
             for (const RegionId next : successors(id)) {
-                if (next == to || seen.size() > kLongestSearch) return true;
+                if (next == to && id != from) return true;
                 if (seen.insert(next).second) open.push_back(next);
             }
         }
@@ -128,7 +134,7 @@ class Fuser {
         for (size_t input = 0; input < member.reads.size(); ++input) {
             if (buffer_of(member, input) != buffer) continue;
             std::optional<AxisMap> axes = axes_read(member, input, graph_[buffer].type.dims);
-            const auto walked = axes ? std::ranges::count_if(*axes, [](int axis) { return axis != kNoAxis; }) : 0;
+            const ptrdiff_t walked = axes ? count_axes(*axes) : 0;
             if (walked > 0 && walked == std::ssize(regions_[homes_[position]].space)) return axes;
         }
         return std::nullopt;
@@ -142,7 +148,7 @@ class Fuser {
     }
 
     /// Adds a link for each result of `producer` that `reader` reads. False if one is read in a way that needs memory.
-    bool link(RegionId producer, RegionId reader, bool producer_hosts, std::vector<Link>& links) const {
+    bool link(RegionId producer, RegionId reader, RegionId host, std::vector<Link>& links) const {
         for (const Member& member : regions_[reader].members) {
             for (size_t input = 0; input < member.reads.size(); ++input) {
                 const ValueId buffer = buffer_of(member, input);
@@ -154,9 +160,8 @@ class Fuser {
                 std::iota(made.begin(), made.end(), 0);
                 if (regions_[producer].kernel == nullptr) made = member_at(source).result_axes;
                 const bool reads_full = member.node->op->reduction || member.level == Level::Full;
-                const bool grows = std::ranges::count(*read, kNoAxis) - std::ssize(*read) >
-                                   std::ranges::count(member.frame_axes, kNoAxis) - std::ssize(member.frame_axes);
-                links.push_back({producer_hosts ? made : *read, producer_hosts ? *read : made, reads_full && grows});
+                const bool spreads = reads_full && count_axes(*read) < count_axes(member.frame_axes);
+                links.push_back(producer == host ? Link{made, *read, spreads} : Link{*read, made, spreads});
             }
         }
         return true;
@@ -173,7 +178,7 @@ class Fuser {
 
     /// The embedding of `guest` in `host` that agrees with `links`, and with every value that passes between them.
     std::optional<AxisMap> find_embedding(RegionId host, RegionId guest, std::vector<Link>& links) const {
-        if (!may_share_step(host, guest) || !link(host, guest, true, links) || !link(guest, host, false, links)) {
+        if (!may_share_step(host, guest) || !link(host, guest, host, links) || !link(guest, host, host, links)) {
             return std::nullopt;
         }
         return embed(regions_[host], regions_[guest], links);
@@ -184,7 +189,7 @@ class Fuser {
         absorb(regions_[host], regions_[guest], embedding, fit);
     }
 
-    /// `links` come with `host` as their host.
+    /// The region with more axes hosts. `links` may be given only for two of equal rank, which keep their roles.
     void try_merge(RegionId host, RegionId guest, std::vector<Link> links) {
         if (host == guest) return;
         if (regions_[host].space.size() < regions_[guest].space.size()) std::swap(host, guest);

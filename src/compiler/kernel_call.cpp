@@ -7,8 +7,9 @@ namespace onnxweld {
 
 std::optional<ConstantOperand> CompilerCall::constant_operand(size_t input) const {
     if (!has(input)) return std::nullopt;
-    const auto& [buffer, view, origins] = placements_[node().inputs[input]];
-    const Value& value = builder().graph()[buffer];
+    const Placement& placement = placements_[node().inputs[input]];
+    const View& view = placement.view;
+    const Value& value = builder().graph()[placement.buffer];
     const auto extents = constants_of(view.dims);
     const auto strides = constants_of(view.strides);
     if (value.kind != Value::Kind::Constant || !extents || !strides || !view.offset.is_constant()) return std::nullopt;

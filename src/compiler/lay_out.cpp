@@ -23,7 +23,10 @@ class Layout {
           held_(structure_.buffers.size()) {}
 
     void run() {
-        for (const Type& type : structure_.outputs) plan_.outputs.push_back({type.dtype, shape_of(type.dims)});
+        for (const Type& type : structure_.outputs) {
+            const Shape shape = shape_of(type.dims);
+            plan_.outputs.push_back({type.dtype, shape, bytes_of(type.dtype, shape)});
+        }
         for (size_t id = 0; id < homes_.size(); ++id) homes_[id] = fixed_home(structure_.buffers[id]);
         plan_.steps.reserve(structure_.steps.size());
         for (size_t index = 0; index < structure_.steps.size(); ++index) {
@@ -80,6 +83,12 @@ class Layout {
         homes_[id].offset = arena_.take(held_[id]);
     }
 
+    bool writes_anything(const StepSketch& sketch) const {
+        return std::ranges::any_of(sketch.accesses, [&](const Access& access) {
+            return access.writes && shape_of(structure_.buffers[access.buffer].type.dims).count() > 0;
+        });
+    }
+
     void add_step(size_t index) {
         const StepSketch& sketch = structure_.steps[index];
         Plan::Step step{.first_place = plan_.places.size()};
@@ -90,7 +99,7 @@ class Layout {
             place(sketch.accesses[i], operands_[i]);
         }
         step.bytes = bytes_touched(operands_);
-        step.task = sketch.kernel(operands_);
+        step.task = writes_anything(sketch) ? sketch.kernel(operands_) : Task{[](Addresses) {}};
         plan_.cycles += step.task.flops / kFlopsPerCycle + step.bytes / kBytesPerCycle;
         plan_.steps.push_back(std::move(step));
         for (const Access& access : sketch.accesses) {
@@ -135,8 +144,8 @@ std::shared_ptr<const Plan> lay_out(std::shared_ptr<const Structure> structure, 
     plan->structure = std::move(structure);
     plan->symbol_values = std::move(symbol_values);
     for (const Datum& input : inputs) {
-        plan->inputs.push_back(input.is_tensor() ? TensorShape{input.tensor().dtype(), input.tensor().shape()}
-                                                 : TensorShape());
+        const Tensor tensor = input.is_tensor() ? input.tensor() : Tensor();
+        plan->inputs.push_back({tensor.dtype(), tensor.shape(), tensor.bytes()});
     }
     for (const size_t input : plan->structure->symbols.inputs_read()) {
         plan->inputs_read.emplace_back(input, inputs[input].tensor().clone());

@@ -57,8 +57,7 @@ class ViewPlacer {
             view = node.op->view(call, placements_[source].view);
         }
         const ValueId result = node.outputs.front();
-        placements_[result] = {placements_[source].buffer, view.value(), placements_[source].origins};
-        merge_origins(placements_[result].origins, node.origins);
+        placements_[result] = {placements_[source].buffer, view.value(), source, node.origins};
         if (optimize_ || graph_[result].name.empty()) return;
         // The copy reads through a stand-in, since from here on the result itself lies in the copy.
         const ValueId stand_in = graph_.add_value(Value(graph_[result]));
@@ -82,7 +81,8 @@ class ViewPlacer {
     }
 
     bool fills_computed_buffer(ValueId id) const {
-        const auto& [buffer, view, origins] = placements_[id];
+        const ValueId buffer = placements_[id].buffer;
+        const View& view = placements_[id].view;
         return graph_[buffer].kind == Value::Kind::Computed && view.offset.is(0) && view.is_dense() &&
                holds(product(view.dims) == product(graph_[buffer].type.dims));
     }
@@ -99,6 +99,14 @@ class ViewPlacer {
 
 std::vector<Placement> place_views(Graph& graph, bool optimize) {
     return ViewPlacer(graph, optimize).run();
+}
+
+Origins origins_of_views(const std::vector<Placement>& placements, ValueId value) {
+    std::vector<const Origins*> chain;
+    for (; value != kAbsent; value = placements[value].viewed) chain.push_back(&placements[value].origins);
+    Origins origins;
+    for (; !chain.empty(); chain.pop_back()) merge_origins(origins, *chain.back());
+    return origins;
 }
 
 bool runs_in_loop(const Graph& graph, const Node& node) {

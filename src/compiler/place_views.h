@@ -11,8 +11,12 @@ namespace onnxweld {
 struct Placement {
     ValueId buffer = kAbsent;
     View view;
-    Origins origins;  ///< Of the views on the way.
+    ValueId viewed = kAbsent;  ///< For a view, its input,
+    Origins origins;           ///< and where its node came from.
 };
+
+/// The origins of all the views between a value and its buffer.
+Origins origins_of_views(const std::vector<Placement>& placements, ValueId value);
 
 /// Turns the graph's view nodes into placements, by value. A copy is added where strides cannot express a reshape,
 /// where a kernel needs dense input, and where an output is not the whole of a computed buffer of its own. Unless it

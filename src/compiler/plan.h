@@ -12,6 +12,7 @@ namespace onnxweld {
 struct TensorShape {
     DType dtype = DType::Undefined;
     Shape shape;
+    size_t bytes = 0;
 };
 
 struct Plan {

@@ -41,7 +41,7 @@ void run_procedure(const ProcedureStep& step, std::vector<Datum>& slots) {
 std::vector<Datum> run_stage(const Plan& plan, std::vector<Datum> slots) {
     const size_t input_count = slots.size();
     slots.reserve(input_count + plan.outputs.size());
-    for (const auto& [dtype, shape] : plan.outputs) slots.emplace_back(Tensor(dtype, shape));
+    for (const TensorShape& output : plan.outputs) slots.emplace_back(Tensor(output.dtype, output.shape));
     if (!plan.steps.empty()) {
         const Scratch terminals(slots.size() * sizeof(void*));
         for (size_t i = 0; i < slots.size(); ++i)

@@ -10,6 +10,9 @@ namespace {
 // Scalars, shapes and lists of axes: merging these is what lets the nodes that read them merge.
 constexpr size_t kMergedConstantBytes = 128;
 
+// Among nodes that differ only in their attributes. This keeps merging linear in the size of the graph.
+constexpr size_t kMostTwinsTried = 32;
+
 /// The tensor that a type describes completely, if it does.
 std::optional<Tensor> known_tensor(const Type& type) {
     const auto extents = constants_of(type.dims);
@@ -119,7 +122,8 @@ Exprs Rewriter::merge_or_append(Node node, Types types) {
     if (!optimize_ || node.op->random) return append(std::move(node), std::move(types));
     auto key = std::pair(node.op, node.inputs);
     const auto [first, last] = nodes_.equal_range(key);
-    for (auto entry = first; entry != last; ++entry) {
+    size_t tried = 0;
+    for (auto entry = first; entry != last && tried++ < kMostTwinsTried; ++entry) {
         Node& twin = *entry->second;
         if (twin.outputs.size() != node.outputs.size() || !twin.attributes.is_same(node.attributes)) continue;
         merge_origins(twin.origins, origins);
@@ -128,7 +132,7 @@ Exprs Rewriter::merge_or_append(Node node, Types types) {
         return results;
     }
     Exprs results = append(std::move(node), std::move(types));
-    nodes_.emplace(std::move(key), &graph().nodes.back());
+    nodes_.emplace_hint(last, std::move(key), &graph().nodes.back());
     folder_.note(graph().nodes.back());
     return results;
 }

@@ -47,7 +47,7 @@ class Specialiser final : public Decomposer {
     std::optional<Tensor> pin_input(ValueId id) override {
         const std::optional<size_t> input = index_of(id);
         if (!input) return std::nullopt;
-        const Tensor value = inputs_[*input].tensor().clone();
+        Tensor value = inputs_[*input].tensor().clone();
         symbols_.pin(*input, value);
         graph()[id] = {Value::Kind::Constant, graph()[id].name, Type::of(value), std::make_shared<Tensor>(value)};
         return value;

@@ -49,7 +49,7 @@ class Lowerer {
             const Placement& placement = placements_[graph_.outputs[i].value];
             add_terminal(placement.buffer, Buffer::Kind::Output, i);
             structure_.outputs.push_back(graph_[graph_.outputs[i].value].type);
-            merge_origins(output_origins_[placement.buffer], placement.origins);
+            merge_origins(output_origins_[placement.buffer], origins_of_views(placements_, graph_.outputs[i].value));
         }
         const std::vector<Region> regions = fuse(graph_, placements_, options_.optimize);
         std::vector<const Region*> last_reader(graph_.values.size());
@@ -123,9 +123,7 @@ class Lowerer {
                                                : region.kernel->op_type + (region.members.empty() ? "" : "+Fused")};
         for_each_node(region, [&](const Node& node) {
             merge_origins(info.origins, node.origins);
-            for (const ValueId input : node.inputs) {
-                if (input != kAbsent) merge_origins(info.origins, placements_[input].origins);
-            }
+            for (const ValueId input : node.inputs) merge_origins(info.origins, origins_of_views(placements_, input));
             for (const ValueId output : node.outputs) {
                 if (output_origins_.contains(output)) merge_origins(info.origins, output_origins_[output]);
             }

@@ -23,7 +23,7 @@ std::optional<Dims> view_contents(const Dims& contents, const View& view) {
 }
 
 /// Unknown for whatever a Dim cannot express exactly.
-Dim compute(const Instruction& instruction, Dim a, Dim b, Dim c) {
+Dim compute(const Instruction& instruction, Dim a, Dim b, Dim c) try {
     const bool logical = instruction.dtype == DType::Bool;
     switch (instruction.opcode) {
         case Opcode::Cast: return logical ? a != 0 : a;
@@ -45,6 +45,8 @@ Dim compute(const Instruction& instruction, Dim a, Dim b, Dim c) {
         case Opcode::Select: return a.is_unknown() ? a : holds(a) ? b : c;
         default: return Dim::unknown();
     }
+} catch (const Error&) {
+    return Dim::unknown();  // It overflows, which integers may do and sizes may not.
 }
 
 Dim within(DType dtype, Dim value) {

@@ -63,13 +63,15 @@ Dim Dim::combine(Operation operation, Dim a, Dim b) {
     Symbols* symbols = a.symbols_ != nullptr ? a.symbols_ : b.symbols_;
     if (symbols == nullptr) {
         const std::optional<int64_t> value = compute(operation, a.number_, b.number_);
-        return value ? Dim(*value) : unknown();
+        if (!value) fail<ModelError>("a size is too large: it overflows with {} and {}", a, b);
+        return *value;
     }
     int64_t left = symbols->index_of(a);
     int64_t right = symbols->index_of(b);
     if (operation != Sub && operation != FloorDiv && operation != Less && left > right) std::swap(left, right);
     const std::optional<int64_t> hint = compute(operation, symbols->symbols_[left].hint, symbols->symbols_[right].hint);
-    return hint ? symbols->intern(operation, left, right, *hint) : unknown();
+    if (!hint) fail<InputError>("a size is too large: it overflows with {} and {}", a, b);
+    return symbols->intern(operation, left, right, *hint);
 }
 
 int64_t Dim::settle() const {

@@ -44,7 +44,7 @@ class Dim {
 
     static Dim unknown();
 
-    /// Unknown if either side is, or if the result overflows. Division by zero gives zero.
+    /// Unknown if either side is. Division by zero gives zero, and overflow raises an error.
     static Dim combine(Operation operation, Dim a, Dim b);
 
     bool is_unknown() const { return unknown_; }

@@ -36,6 +36,7 @@ void merge_origins(Origins& into, const Origins& more) {
 
 std::string to_string(const Origins& origins) {
     constexpr size_t kMostShown = 8;
+    if (origins.empty()) return "the copy to an output";
     const auto shown = std::span(origins).first(std::min(origins.size(), kMostShown));
     const auto show = [](const auto& origin) { return text("'{}' ({})", origin->name, origin->op_type); };
     const std::string rest = origins.size() > kMostShown ? text(" and {} more", origins.size() - kMostShown) : "";

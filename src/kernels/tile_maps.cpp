@@ -110,6 +110,12 @@ HWY_INLINE uint8_t logical_not(uint8_t x) {
     return x == 0 ? 1 : 0;
 }
 
+/// A caller's array may hold any byte for true.
+template <Opcode kOpcode>
+HWY_INLINE uint8_t logical(uint8_t a, uint8_t b) {
+    return scalar::binary<kOpcode, uint8_t>(a != 0 ? 1 : 0, b != 0 ? 1 : 0);
+}
+
 /// Each of these gives the function for `opcode` if it is among those listed, and otherwise leaves `found` alone.
 template <class T, Opcode... kOpcodes>
 void among_unary(Opcode opcode, MapFunction& found) {
@@ -147,9 +153,16 @@ MapFunction find_for(Opcode opcode) {
 }
 
 MapFunction find_for_bool(Opcode opcode) {
-    MapFunction found = opcode == Not ? &map_one<uint8_t, logical_not> : nullptr;
-    among_binary<uint8_t, And, Or, Xor, Min, Max, Equal>(opcode, found);
-    return found;
+    switch (opcode) {
+        case Not: return &map_one<uint8_t, logical_not>;
+        case And:
+        case Min: return &map_two<uint8_t, logical<And>>;
+        case Or:
+        case Max: return &map_two<uint8_t, logical<Or>>;
+        case Xor: return &map_two<uint8_t, logical<Xor>>;
+        case Equal: return &map_two<uint8_t, logical<Equal>>;
+        default: return nullptr;
+    }
 }
 
 }  // namespace

@@ -21,6 +21,15 @@ Dims broadcast_inputs(const Call& c) {
     return dims;
 }
 
+void require_broadcast_to(const Dims& small, const Dims& whole) {
+    Dim fits = small.size() <= whole.size();
+    for (size_t back = 1; back <= std::min(small.size(), whole.size()); ++back) {
+        const Dim extent = small[small.size() - back];
+        if (!extent.is(1)) fits = fits && (extent == 1 || extent == whole[whole.size() - back]);
+    }
+    require(fits, "shape {} does not broadcast to {}", small, whole);
+}
+
 void expect_float(const Call& c, size_t input) {
     if (!is_float(c.dtype(input))) fail<ModelError>("input {} must have a float dtype, not {}", input, c.dtype(input));
 }

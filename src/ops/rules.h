@@ -15,6 +15,9 @@ DType common_dtype(const Call& c, size_t first = 0);
 /// The extents that all the inputs broadcast to.
 Dims broadcast_inputs(const Call& c);
 
+/// Raises an error unless `small` broadcasts to `whole` without making it any larger.
+void require_broadcast_to(const Dims& small, const Dims& whole);
+
 /// Raises ModelError unless the input has a float dtype.
 void expect_float(const Call& c, size_t input);
 

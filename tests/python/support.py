@@ -114,3 +114,9 @@ def check_node(op_type, inputs, *, oracle=on_onnxruntime, rtol=1e-5, atol=1e-6, 
 def steps_of(model, feeds, **options):
     """The user's nodes in each step of the plan."""
     return [row["nodes"] for row in ow.profile(model, feeds, repeat=1, number=1, **options).rows]
+
+
+def assert_close_to_largest(got, expected):
+    """For whole networks: each result is within 1e-4 of its largest element."""
+    for mine, theirs in zip(got, expected, strict=True):
+        assert_same(mine, theirs, rtol=0, atol=1e-4 * np.abs(theirs).max(initial=0))

@@ -38,13 +38,17 @@ Exprs simplify_power(const Call& c) {
     return {cast(pow(cast(x, wide), cast(c.in(1), wide)), x.dtype())};
 }
 
-const Register kPow(Op{
-    .name = "Pow",
-    .inputs = {2},
-    .infer = [](const Call& c) { return Type{c.dtype(0), broadcast_inputs(c)}; },
-    .decompose = simplify_power,
-    .element = opcode_rule(Opcode::Pow),
-});
+Op power() {
+    Op op = binary("Pow", 1, Opcode::Pow);
+    op.infer = [](const Call& c) { return Type{c.dtype(0), broadcast_pair(c)}; };
+    op.decompose = [align = op.decompose](const Call& c) {
+        Exprs aligned = align(c).items;
+        return aligned.empty() ? simplify_power(c) : aligned;
+    };
+    return op;
+}
+
+const Register kPow(power());
 
 Type infer_variadic(const Call& c) {
     return {common_dtype(c), broadcast_inputs(c)};
@@ -91,8 +95,13 @@ const Register kClip(Op{
     .inputs = {1, 3},
     .upgrade =
         [](const Revision& r) {
-            // Bounds that were attributes are float32, whatever the input is.
-            if (r.node.attributes.has("min") || r.node.attributes.has("max")) r.node.attributes.set("_float_bounds", 1);
+            if (r.opset >= 11) return;
+            // Bounds that were attributes are float32 whatever the input is, and finite by default.
+            constexpr double kLargest = std::numeric_limits<float>::max();
+            Attributes& attributes = r.node.attributes;
+            attributes.set("_float_bounds", 1);
+            attributes.set("min", attributes.real("min", -kLargest));
+            attributes.set("max", attributes.real("max", kLargest));
             r.attribute_to_input("min", 1);
             r.attribute_to_input("max", 2);
         },

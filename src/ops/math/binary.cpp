@@ -27,6 +27,12 @@ Exprs align_second_input(const Call& c) {
 
 }  // namespace
 
+Dims broadcast_pair(const Call& c) {
+    Dims second = c.dims(1);
+    second.resize(second.size() + trailing_axes(c), 1);
+    return broadcast(c.dims(0), second);
+}
+
 Op binary(std::string_view name, int64_t since, decltype(Op::element) element, DType result) {
     return {
         .name = name,
@@ -36,9 +42,7 @@ Op binary(std::string_view name, int64_t since, decltype(Op::element) element, D
         .infer =
             [result](const Call& c) {
                 const DType dtype = common_dtype(c);
-                Dims second = c.dims(1);
-                second.resize(second.size() + trailing_axes(c), 1);
-                return Type{result == DType::Undefined ? dtype : result, broadcast(c.dims(0), second)};
+                return Type{result == DType::Undefined ? dtype : result, broadcast_pair(c)};
             },
         .decompose = align_second_input,
         .element = std::move(element),

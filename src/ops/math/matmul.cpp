@@ -79,7 +79,9 @@ const Register kGemm(Op{
             const Expr b = transposed_if(c.attributes.flag("transB"), c.in(1));
             const Expr product = scaled(matmul(a, b), c.attributes.real("alpha", 1));
             const double beta = c.attributes.real("beta", 1);
-            return c.has(2) && beta != 0 ? product + scaled(c.in(2), beta) : product;
+            if (!c.has(2) || beta == 0) return product;
+            require_broadcast_to(c.dims(2), type_of(product).dims);
+            return product + scaled(c.in(2), beta);
         },
 });
 

@@ -62,8 +62,10 @@ Op product_of_elements() {
     op.infer = [](const Call& c) {
         Type result = infer_reduced(c);
         const std::optional<Dims>& factors = c.type(0).contents;
-        if (factors && result.dtype == DType::Int64 && product(result.dims).is(1))
+        // A product of constants is folded in the ordinary way, where it may wrap.
+        if (factors && !constants_of(*factors) && result.dtype == DType::Int64 && product(result.dims).is(1)) {
             result.contents = Dims{product(*factors)};
+        }
         return result;
     };
     return op;
@@ -86,12 +88,22 @@ Expr as_float(Expr x) {
     return is_float(x.dtype()) ? x : cast(x, DType::Float64);
 }
 
+/// Rounded towards zero, and right even where the sum would overflow: quotients and remainders are summed apart.
+Expr integer_mean(Expr narrow, const Axes& axes, Keep keep, Expr count) {
+    const Expr x = narrow.dtype() == DType::UInt64 ? narrow : cast(narrow, DType::Int64);
+    const Expr n = cast(max(count, 1), x.dtype());
+    const Expr left_over = reduce_sum(x - x / n * n, axes, keep);
+    const Expr whole = reduce_sum(x / n, axes, keep) + left_over / n;
+    const Expr fraction = sign(left_over - left_over / n * n);
+    return where(fraction * sign(whole) < 0, whole + fraction, whole);
+}
+
 Expr mean(Expr x, const Axes& axes, Keep keep) {
     if (axes.empty()) return x;
     Exprs extents;
     for (const int64_t axis : axes) extents.push_back(dim(x, axis));
-    // An empty mean is NaN, and for integers, which have none, 0.
-    const Expr count = is_float(x.dtype()) ? size_product(extents) : max(size_product(extents), 1);
+    const Expr count = size_product(extents);
+    if (!is_float(x.dtype())) return integer_mean(x, axes, keep, count);
     return reduce_sum(x, axes, keep) / cast(count, x.dtype());
 }
 

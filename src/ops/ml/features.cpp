@@ -14,8 +14,11 @@ const Register kScaler(Op{
     .decompose =
         [](const Call& c) {
             Expr x = as_real(c.in(0));
-            if (!c.attributes.reals("offset").empty()) x = x - reals_like(x, c.attributes.reals("offset"));
-            if (!c.attributes.reals("scale").empty()) x = x * reals_like(x, c.attributes.reals("scale"));
+            const std::vector<float>& offset = c.attributes.reals("offset");
+            const std::vector<float>& scale = c.attributes.reals("scale");
+            require_broadcast_to({std::max({offset.size(), scale.size(), size_t{1}})}, c.dims(0));
+            if (!offset.empty()) x = x - reals_like(x, offset);
+            if (!scale.empty()) x = x * reals_like(x, scale);
             return cast(x, DType::Float32);
         },
 });

@@ -6,7 +6,8 @@ namespace onnxweld {
 namespace {
 
 Op activation(std::string_view name, int64_t since, Expr (*formula)(Expr x, const Attributes& attributes)) {
-    return {.name = name, .since = since, .infer = same_as_input, .decompose = [formula](const Call& c) {
+    return {.name = name, .since = since, .infer = same_as_input, .decompose = [formula, name](const Call& c) {
+                if (name != "Relu" && name != "Shrink") expect_float(c, 0);
                 return formula(c.in(0), c.attributes);
             }};
 }
@@ -78,6 +79,7 @@ const Register kPRelu(Op{
             const Expr x = c.in(0);
             const bool per_channel = c.attributes.flag("_per_channel") && c.rank(1) == 1 && x.rank() > 2;
             const Expr slope = per_channel ? unsqueeze(c.in(1), axis_range(1, x.rank() - 1)) : c.in(1);
+            require_broadcast_to(type_of(slope).dims, c.dims(0));
             return where(x < 0, slope * x, x);
         },
 });

@@ -35,13 +35,12 @@ Expr log_softmax_over(Expr x, const Axes& axes) {
 }
 
 Expr hardmax_over(Expr x, const Axes& axes) {
-    const Exprs extents = dims(x);
-    const auto all = std::span(extents);
-    const auto first = static_cast<size_t>(axes.front());
-    const Expr choices = size_product(all.subspan(first, axes.size()));
-    const Expr grouped =
-        reshape(x, {size_product(all.first(first)), choices, size_product(all.subspan(first + axes.size()))});
-    return reshape(cast(equal(argmax(grouped, 1), unsqueeze(iota(choices), {1})), x.dtype()), extents);
+    Exprs extents(x.rank(), 1);
+    for (const int64_t axis : axes) extents[axis] = dim(x, axis);
+    const Expr count = size_product(std::span(extents).subspan(static_cast<size_t>(axes.front()), axes.size()));
+    const Expr position = reshape(iota(count), extents);
+    const Expr is_largest = equal(x, reduce_max(x, axes)) || !equal(x, x);
+    return cast(equal(position, reduce_min(where(is_largest, position, count), axes)), x.dtype());
 }
 
 const Register kSoftmaxes{

@@ -1,19 +1,46 @@
+#include <numeric>
+
 #include "kernels/loop.h"
 #include "ops/rules.h"
 
 namespace onnxweld {
 namespace {
 
+/// Exporters pass empty tensors of any shape, as torch allows. Unless all the shapes fit, those are left out.
+std::vector<size_t> inputs_joined(const Call& c) {
+    std::vector<size_t> all(c.input_count());
+    std::iota(all.begin(), all.end(), 0);
+    const auto misfits = [&](size_t i) {
+        return std::ranges::any_of(axis_range(0, c.rank(0)), [&](int64_t axis) {
+            return static_cast<size_t>(axis) != c.axis(1) && holds(c.dims(i)[axis] != c.dims(0)[axis]);
+        });
+    };
+    const bool same_rank = std::ranges::all_of(all, [&](size_t i) { return c.rank(i) == c.rank(0); });
+    if (same_rank && std::ranges::none_of(all, misfits)) return all;
+    std::vector<size_t> filled = all;
+    std::erase_if(filled, [&](size_t i) { return (product(c.dims(i)) == 0).settle() != 0; });
+    return filled.empty() ? all : filled;
+}
+
+Exprs without_misfits(const Call& c) {
+    Exprs parts;
+    for (const size_t i : inputs_joined(c)) parts.push_back(c.in(i));
+    if (parts.size() == 1) return parts;
+    return parts.size() == c.input_count() ? Exprs() : Exprs{concat(parts, c.attributes.integer("axis"))};
+}
+
 Type infer_concat(const Call& c) {
-    const size_t axis = c.axis(1);
-    Type result{common_dtype(c), c.dims(0)};
-    for (size_t i = 1; i < c.input_count(); ++i) {
+    const std::vector<size_t> joined = inputs_joined(c);
+    Type result{common_dtype(c), c.dims(joined.front())};
+    const size_t axis = resolve_axis(c.attributes.integer("axis"), result.rank());
+    for (const size_t i : std::span(joined).subspan(1)) {
         expect_rank(c, i, result.rank());
         for (size_t other = 0; other < result.rank(); ++other) {
             Dim& extent = result.dims[other];
             const Dim given = c.dims(i)[other];
             if (other != axis)
-                require(extent == given, "shapes {} and {} cannot be joined on axis {}", c.dims(0), c.dims(i), axis);
+                require(extent == given, "shapes {} and {} cannot be joined on axis {}", c.dims(joined.front()),
+                        c.dims(i), axis);
             extent = other == axis ? extent + given : given.is_constant() ? given : extent;
         }
     }
@@ -22,7 +49,7 @@ Type infer_concat(const Call& c) {
     if (result.dtype != DType::Int64 || !count || result.rank() != 1 || count->front() > Type::kMostContents)
         return result;
     Dims& contents = result.contents.emplace();
-    for (size_t i = 0; i < c.input_count(); ++i) {
+    for (const size_t i : joined) {
         const Dims part = c.type(i).contents.value_or(Dims(static_cast<size_t>(c.dims(i)[0].settle()), Dim::unknown()));
         contents.insert(contents.end(), part.begin(), part.end());
     }
@@ -57,7 +84,7 @@ const Register kConcat(Op{
     .strided = true,
     .upgrade = [](const Revision& r) { r.node.attributes.set("axis", r.node.attributes.integer("axis", 1)); },
     .infer = infer_concat,
-    .decompose = [](const Call& c) { return c.input_count() == 1 ? c.inputs() : Exprs(); },
+    .decompose = without_misfits,
     .kernel = make_kernel,
 });
 

@@ -36,6 +36,19 @@ const Register kConstantOfShape(Op{
         },
 });
 
+bool has_constant_bounds(const Call& c) {
+    return c.constant(0) != nullptr && c.constant(1) != nullptr && c.constant(2) != nullptr;
+}
+
+/// A range of floats counts its elements in integers, so that a new length needs no new compilation.
+Exprs count_in_integers(const Call& c) {
+    if (!is_float(c.dtype(0)) || has_constant_bounds(c)) return {};
+    const auto number = [&](size_t input) { return reshape(c.in(input), {}); };
+    const auto wide = [&](size_t input) { return cast(number(input), DType::Float64); };
+    const Expr length = cast(ceil((wide(1) - wide(0)) / wide(2)), DType::Int64);
+    return {number(0) + cast(iota(length), c.dtype(0)) * number(2)};
+}
+
 Dim range_length(const Call& c) {
     for (size_t i = 0; i < 3; ++i)
         require(product(c.dims(i)) == 1, "its inputs must be scalars, not of shape {}", c.dims(i));
@@ -44,7 +57,8 @@ Dim range_length(const Call& c) {
         require(step != 0, "its step is 0");
         return max(ceil_div(c.sizes(1).front() - c.sizes(0).front(), step), 0);
     }
-    const auto number = [&](size_t input) { return to_doubles(c.fixed(input)).front(); };
+    if (!has_constant_bounds(c)) return Dim::unknown();
+    const auto number = [&](size_t input) { return to_doubles(*c.constant(input)).front(); };
     const double length = std::ceil((number(1) - number(0)) / number(2));
     constexpr double kLongest = 0x1p62;
     if (!(length < kLongest))
@@ -56,14 +70,8 @@ const Register kRange(Op{
     .name = "Range",
     .since = 11,
     .inputs = {3},
-    .infer =
-        [](const Call& c) {
-            try {
-                return Type{c.dtype(0), {range_length(c)}};
-            } catch (const Undetermined&) {
-                return Type{c.dtype(0), {Dim::unknown()}};
-            }
-        },
+    .infer = [](const Call& c) { return Type{c.dtype(0), {range_length(c)}}; },
+    .decompose = count_in_integers,
     .kernel =
         [](const KernelCall& c) {
             return with_number_type(c.dtype(0), [&]<class T>() {

@@ -32,7 +32,8 @@ Dims target_extents(const Call& c) {
         if (holds(given[axis] == -1)) {
             inferred = axis;
         } else if (!c.attributes.flag("allowzero") && holds(given[axis] == 0)) {
-            if (axis >= from.size()) fail<InputError>("the target shape {} copies an axis that {} lacks", given, from);
+            require(given[axis] != 0 || axis < from.size(), "the target shape {} copies an axis that {} lacks", given,
+                    from);
             extents[axis] = from[axis];
         }
     }

@@ -7,7 +7,7 @@ namespace {
 
 /// Narrows one axis of a view, with numpy's rules for bounds that are negative or out of range.
 void narrow(View& view, size_t axis, Dim start, Dim end, int64_t step) {
-    if (step == 0) fail<InputError>("a slice has a step of 0");
+    if (step == 0) fail<ModelError>("a slice has a step of 0");
     const Dim extent = view.dims[axis];
     const Dim low = step > 0 ? 0 : -1;
     const auto clamp = [&](Dim bound, Dim least) {
@@ -50,11 +50,18 @@ const Register kSlice(Op{
         },
 });
 
+bool lists_parts(const Call& c) {
+    return c.has(1) && !holds(product(c.dims(1)) == 0);
+}
+
 /// Without a list, the parts are equal but for a shorter last one.
 Dims part_sizes(const Call& c) {
     const Dim extent = c.dims(0)[c.axis(0)];
     const size_t count = c.output_count();
-    if (!c.has(1)) {
+    if (c.attributes.integer("num_outputs", static_cast<int64_t>(count)) != static_cast<int64_t>(count)) {
+        fail<ModelError>("num_outputs is {}, but it has {} outputs", c.attributes.integer("num_outputs"), count);
+    }
+    if (!lists_parts(c)) {
         Dims sizes(count, ceil_div(extent, count));
         for (size_t i = 0; i < count; ++i) sizes[i] = i == 0 ? sizes[i] : max(min(sizes[0], extent - sizes[0] * i), 0);
         return sizes;
@@ -86,11 +93,12 @@ const Register kSplit(Op{
     .decompose =
         [](const Call& c) {
             const auto axis = static_cast<int64_t>(c.axis(0));
+            if (c.has(1) && product(c.dims(1)).is_unknown()) return Exprs();
             const Expr even = (dim(c.in(0), axis) + (c.output_count() - 1)) / c.output_count();
             Exprs parts;
             Expr start = 0;
             for (size_t i = 0; i < c.output_count(); ++i) {
-                const Expr end = start + (c.has(1) ? cast(gather(c.in(1), i, 0), DType::Int64) : even);
+                const Expr end = start + (lists_parts(c) ? cast(gather(c.in(1), i, 0), DType::Int64) : even);
                 parts.push_back(slice(c.in(0), axis, std::exchange(start, end), end));
             }
             return parts;

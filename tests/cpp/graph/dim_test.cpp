@@ -20,7 +20,7 @@ TEST(Dim, DivisionRoundsDown) {
 TEST(Dim, WhatIsUnknownOrOverflowsDecidesNothing) {
     EXPECT_FALSE(holds(Dim::unknown() == 1));
     EXPECT_FALSE(holds(Dim::unknown() != 1));
-    EXPECT_TRUE((Dim(int64_t{1} << 62) * 4).is_unknown());
+    EXPECT_THROW(Dim(int64_t{1} << 62) * 4, ModelError);
     EXPECT_THROW(Dim::unknown().settle(), Undetermined);
 }
 

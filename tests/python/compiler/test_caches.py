@@ -1,3 +1,6 @@
+import resource
+from pathlib import Path
+
 import numpy as np
 import pytest
 
@@ -49,3 +52,36 @@ def test_a_size_computed_from_data_starts_a_new_stage():
         np.testing.assert_allclose(y, np.exp(x.reshape(shape)).T.reshape(shape), rtol=1e-6)
         assert np.array_equal(same, x)
         assert not np.shares_memory(same, x)
+
+
+def test_memory_levels_off_over_many_shapes():
+    def resident_bytes():
+        return int(Path("/proc/self/statm").read_text().split()[1]) * resource.getpagesize()
+
+    session = ow.InferenceSession(parse("g (float[N,8] X, float[8,8] W) => (Y) { p = MatMul(X, W) Y = Softmax(p) }"))
+    x, w, marks = normal(10_000, 8), normal(8, 8), []
+    for call in range(10_000):
+        session.run(None, {"X": x[: call * 7919 % 10_000], "W": w})
+        if call in (2000, 9999):
+            marks.append(resident_bytes())
+    assert marks[1] - marks[0] < 2**20
+
+
+def test_a_range_of_floats_serves_every_length():
+    model = parse(
+        "g (float[N] X, float L) => (Y) <float zero = {0}, float one = {1}> { r = Range(zero, L, one) Y = Add(X, r) }"
+    )
+    session = ow.InferenceSession(model)
+    for length in range(2, 30):
+        x = normal(length)
+        np.testing.assert_array_equal(
+            session.run(None, {"X": x, "L": np.float32(length)})[0], x + np.arange(length, dtype="f")
+        )
+    assert session._cache_sizes()[0] == 1
+
+
+def test_loading_does_not_fold_endless_work():
+    model = parse(
+        "g () => (Y) <float c = {1}, int64[2] s = {10000000, 10000000}> { e = Expand(c, s) Y = ReduceSum(e) }"
+    )
+    assert ow.InferenceSession(model).get_outputs()[0].name == "Y"

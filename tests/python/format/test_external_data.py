@@ -4,6 +4,7 @@ import pytest
 from onnx import numpy_helper
 
 import onnxweld as ow
+from onnxweld import _core
 from support import assert_same, ints, normal, parse
 
 X = normal(6)
@@ -54,3 +55,25 @@ def test_missing_or_short_data_is_named(path):
     (path.parent / "m.data").unlink()
     with pytest.raises(ow.ModelError, match=r"m\.data.*No such file"):
         ow.InferenceSession(path)
+
+
+def test_a_model_over_two_gigabytes_loads_runs_and_is_written_again(tmp_path):
+    rows, width = 2**19 + 2**15, 1024
+    model = parse("g (int64[N] I) => (float[N,1024] Y) { Y = Gather(T, I) }")
+    table = model.graph.initializer.add(name="T", data_type=onnx.TensorProto.FLOAT, dims=[rows, width])
+    table.data_location = onnx.TensorProto.EXTERNAL
+    table.external_data.add(key="location", value="table")
+    onnx.save(model, tmp_path / "big.onnx")
+    with (tmp_path / "table").open("wb") as sparse:
+        sparse.seek(4 * (rows - 1) * width)
+        sparse.write(normal(width).tobytes())
+
+    loaded = _core.Model.load(tmp_path / "big.onnx")
+    with pytest.raises(ow.InputError, match="can only be written to a path"):
+        loaded.to_bytes()
+    loaded.save(tmp_path / "again.onnx")
+    del loaded
+    for name in ("big.onnx", "again.onnx"):
+        results = ow.InferenceSession(tmp_path / name).run(None, {"I": ints(0, rows - 1)})
+        assert_same(results, [np.stack([np.zeros(width, np.float32), normal(width)])])
+    (tmp_path / "again.onnx.data").unlink()

@@ -47,6 +47,21 @@ CASES = [
     *(case("Pow", np.abs(X), f32(exponent)) for exponent in [1, 2, 3, 0.5, -1.5]),
     case("Pow", X, f32([[[[2]]]])),
     case("Pow", X, ints(2)),
+    case("Pow", np.abs(X), Z[:, 0], opset=6, broadcast=1, axis=1, oracle=lambda *_: [np.abs(X) ** Z]),
+    case("And", np.uint8([2, 255, 0]).view(bool), np.ones(3, bool)),
+    case("Clip", np.float32([np.inf, -1]), opset=10, min=0.0),
+    case("Hardmax", normal(2, 0)),
+    case("Hardmax", WHOLE % 3 * np.ones(1, np.float32), oracle=on_reference),
+    case("Split", X, Const(ints()), outputs=2, axis=1),
+    case("Concat", Const(normal(0, 0)), Const(ROWS), ROWS, axis=0, oracle=lambda *_: [np.vstack([ROWS, ROWS])]),
+    case("ReduceMean", np.full(4, 2**30, np.int32)),
+    case(
+        "ReduceMean",
+        ints(2**62, 2**62, 4, -1, -4, 1, -3, -2).reshape(4, 2),
+        axes=[1],
+        keepdims=0,
+        oracle=lambda *_: [ints(2**62, 1, -1, -2)],
+    ),
     case("Pow", WHOLE, np.float32(2)),
     case("Clip", X, f32(-0.5), np.float32(0.7)),
     case("Clip", X, None, f32(0.1)),
@@ -149,6 +164,32 @@ def test_an_empty_sum_is_zero():
 def test_an_index_out_of_range_is_an_input_error(index):
     with pytest.raises(ow.InputError, match=r"'node' \(Gather\).*out of range for an axis of size 3"):
         run_node("Gather", [X, index])
+
+
+@pytest.mark.parametrize(
+    ("op_type", "inputs", "options", "message"),
+    [
+        ("Reshape", [X, ints(2**32, 2**32)], {}, "too large"),
+        ("Reshape", [X, Const([2**32, 2**32])], {}, "too large"),
+        ("Split", [X, Const([2**63 - 1, 2**63 - 1, 5])], {"outputs": 3}, "too large"),
+        ("Split", [X], {"outputs": 2, "opset": 18, "num_outputs": 3}, "num_outputs is 3"),
+        ("Expand", [np.float32(1), ints(0, 2**61, 2)], {}, "too large"),
+        ("Gemm", [ROWS[:1], ROWS.T, normal(3, 7)], {}, r"\[3,7\] does not broadcast to \[1,7\]"),
+        ("Scaler", [ROWS[:, :1]], {"domain": ML, "scale": [1.0, 2.0]}, r"\[2\] does not broadcast to \[7,1\]"),
+        ("LeakyRelu", [WHOLE], {}, "must have a float dtype"),
+    ],
+)
+def test_what_has_no_meaning_is_refused(op_type, inputs, options, message):
+    with pytest.raises(ow.Error, match=message):
+        run_node(op_type, inputs, **options)
+
+
+def test_integers_that_are_not_sizes_may_wrap():
+    assert_same(run_node("Mul", [Const([2**62]), Const([6])]), ints(-(2**63)))
+
+
+def test_nothing_is_done_for_an_empty_result():
+    assert run_node("ArgMax", [np.empty((2**50, 1, 0), np.float32)], axis=1).shape == (2**50, 1, 0)
 
 
 def test_nan_is_the_largest_as_in_numpy():

@@ -1,10 +1,10 @@
 import numpy as np
 import onnx
 import pytest
-from support import Const, assert_same, check_node, node_model, normal, on_reference, run_node, steps_of
 
 import onnxweld as ow
 from onnxweld import _core
+from support import Const, assert_same, check_node, node_model, normal, on_reference, run_node, steps_of
 
 X = normal(2, 6, 3, 5)
 SCALE, BIAS, MEAN = (normal(6, seed=seed) for seed in range(3))

@@ -4,9 +4,9 @@ import ml_dtypes
 import numpy as np
 import pytest
 from onnx import TensorProto
-from support import Const, assert_same, check_node, node_model, normal, on_reference, parse, run_node, steps_of
 
 import onnxweld as ow
+from support import Const, assert_same, check_node, node_model, normal, on_reference, parse, run_node, steps_of
 
 INTEGERS = [np.uint8, np.int8, np.uint16, np.int16, ml_dtypes.uint4, ml_dtypes.int4, ml_dtypes.uint2, ml_dtypes.int2]
 FLOATS = [
