@@ -9,10 +9,8 @@ import onnxweld as ow
 from support import Const, assert_same, check_node, node_model, normal, on_reference, parse, run_node, steps_of
 
 INTEGERS = [np.uint8, np.int8, np.uint16, np.int16, ml_dtypes.uint4, ml_dtypes.int4, ml_dtypes.uint2, ml_dtypes.int2]
-FLOATS = [
-    getattr(ml_dtypes, name)
-    for name in "float8_e4m3fn float8_e4m3fnuz float8_e5m2 float8_e5m2fnuz float6_e2m3fn float6_e3m2fn float4_e2m1fn".split()
-]
+FLOATS = [ml_dtypes.float8_e4m3fn, ml_dtypes.float8_e4m3fnuz, ml_dtypes.float8_e5m2, ml_dtypes.float8_e5m2fnuz]
+FLOATS += [ml_dtypes.float6_e2m3fn, ml_dtypes.float6_e3m2fn, ml_dtypes.float4_e2m1fn]
 ONE = np.float32(1)
 
 
@@ -60,6 +58,12 @@ def test_each_quantised_dtype(dtype):
     check_node("QuantizeLinear", [x, scales(4, 2), zero], **exactly)
     quantised = run_node("QuantizeLinear", [x, scales(4, 2), zero], **options)
     check_node("DequantizeLinear", [quantised, scales(4, 2), zero], **exactly)
+
+
+@pytest.mark.parametrize("length", [0, 5])
+def test_a_block_may_be_longer_than_its_axis(length):
+    x, scale = codes(2, length), scales(2, min(length, 1))
+    check_node("DequantizeLinear", [x, scale], oracle=giving(x * scale), opset=21, block_size=2**63 - 1)
 
 
 def test_ties_go_to_even_before_the_zero_point_is_added_and_the_rest_saturates():
