@@ -98,7 +98,7 @@ class Loop {
         for (size_t axis = 0; axis < axes.size(); ++axis) add_to_grid(axes[axis], axes.size() - axis, operands);
         unit_count_ = units_.counts.count();
         visit_count_ = visits_.counts.count();
-        if (unit_count_ < kFewUnits && program_->phases().size() == 3 && !program_->program().has(Opcode::Spread)) {
+        if (unit_count_ < kFewUnits && program_->has_one_sweep()) {
             part_count_ = std::clamp<int64_t>(visit_count_ / kLeastVisitsInPart, 1, kMostParts);
         }
     }

@@ -103,8 +103,9 @@ Segment TileProgram::sweep(const std::vector<int>& sweeps_before, int index) con
     for (int value = program_.size(); value-- > 0;) {
         TileStep step = straight_[value];
         const bool ends_sweep = step.kind == Kind::Fold || (step.kind == Kind::Store && step.level == Level::Full);
-        if (ends_sweep ? sweeps_before[step.arguments[0]] != index : !needed[value] || step.level == Level::Kept)
-            continue;
+        const bool is_due = ends_sweep && sweeps_before[step.arguments[0]] == index;
+        const bool is_used = !ends_sweep && needed[value] && step.level == Level::Full;
+        if (!is_due && !is_used) continue;
         if (step.kind != Kind::Load && step.kind != Kind::Spread) {
             for (const int argument : step.arguments) needed[argument] = true;
         }

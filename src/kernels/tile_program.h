@@ -56,6 +56,9 @@ class TileProgram {
     /// Passes at the kept level, with a sweep between each two.
     const std::vector<Segment>& phases() const { return phases_; }
 
+    /// Whether the phases are: clear, one sweep, finish. Parts of that sweep can then run apart, and be merged.
+    bool has_one_sweep() const { return phases_.size() == 3 && !program_.has(Opcode::Spread); }
+
     const std::vector<Reducer>& reducers() const { return reducers_; }
     const Reducer& reducer_of(int value) const;
     size_t slot_count() const { return static_cast<size_t>(slot_count_); }

@@ -1,4 +1,4 @@
-"""ONNX's own backend tests, at their own tolerances. Those in onnx_backend_failures.txt must fail, and no others may."""
+"""ONNX's own backend tests, at their own tolerances. Exactly those in onnx_backend_failures.txt must fail."""
 
 import unittest
 import warnings

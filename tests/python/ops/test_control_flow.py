@@ -50,7 +50,8 @@ def test_a_branch_that_is_not_taken_cannot_fail():
 def test_a_condition_on_sizes_costs_no_step():
     model = parse("""g (float[N,3] X) => (float[N,3] Y) <int64 nine = {9}> {
         e = Exp(X) n = Size(X) c = Less(n, nine)
-        Y = If<then_branch = a () => (float[N,3] p) { p = Neg(e) }, else_branch = b () => (float[N,3] q) { q = Sqrt(e) }>(c) }""")
+        Y = If<then_branch = a () => (float[N,3] p) { p = Neg(e) },
+               else_branch = b () => (float[N,3] q) { q = Sqrt(e) }>(c) }""")
     check(model, {"X": X}, {"X": X[:2]}, {"X": X[:3]})
     assert steps_of(model, {"X": X}) == [["e", "q"]]
 
