@@ -1,0 +1,213 @@
+// Fourier transforms. A signal's last axis holds a real number, or the two parts of a complex one. All are computed in
+// float64.
+#include "base/memory.h"
+#include "base/recent_cache.h"
+#include "base/thread_pool.h"
+#include "kernels/fft.h"
+#include "ops/one_size.h"
+#include "ops/rules.h"
+#include "ops/simple_kernel.h"
+
+namespace onnxweld {
+namespace {
+
+/// Where a grid of signals lies in an array. Strides count real numbers.
+struct Signals {
+    Array array;
+    int64_t samples;
+    int64_t row_stride;
+    int64_t column_stride;
+    int64_t sample_stride;
+
+    bool is_complex() const { return array.shape.back() == 2; }
+
+    template <class T>
+    T* start(int64_t row, int64_t column) const {
+        return array.data<T>() + row * row_stride + column * column_stride;
+    }
+};
+
+Signals signals_along(const Array& array, size_t axis) {
+    const int64_t stride = array.shape.count(axis + 1, array.shape.size());
+    return {array, array.shape[axis], array.shape[axis] * stride, array.shape.back(), stride};
+}
+
+struct Transforms {
+    Signals from;
+    Signals to;
+    int64_t rows;
+    int64_t columns;
+    int64_t length;
+    bool inverse = false;
+    const void* window = nullptr;
+};
+
+/// Cuts or pads a signal to the transform's length. A real result means that only half of the spectrum is given.
+template <class T>
+void load(const Transforms& job, const T* signal, Complex* points) {
+    const bool is_half_spectrum = !job.to.is_complex();
+    const int64_t count = std::min(job.from.samples, is_half_spectrum ? job.length / 2 + 1 : job.length);
+    const bool is_complex = job.from.is_complex();
+    const auto* window = static_cast<const T*>(job.window);
+    for (int64_t i = 0; i < count; ++i) {
+        const T* sample = signal + i * job.from.sample_stride;
+        points[i] = Complex(sample[0], is_complex ? sample[1] : 0) * (window != nullptr ? window[i] : 1.0);
+    }
+    std::fill(points + count, points + job.length, 0);
+    if (!is_half_spectrum) return;
+    for (int64_t i = 0; i < count; ++i) {
+        const int64_t mirror = i == 0 ? 0 : job.length - i;
+        points[mirror] = mirror == i ? points[i].real() : conj(points[i]);
+    }
+}
+
+/// The inverse transform is the forward one, read backwards and scaled.
+template <class T>
+void store(const Transforms& job, const Complex* points, T* signal) {
+    const bool is_complex = job.to.is_complex();
+    for (int64_t i = 0; i < job.to.samples; ++i) {
+        const Complex point =
+            job.inverse ? points[i == 0 ? 0 : job.length - i] / static_cast<double>(job.length) : points[i];
+        T* sample = signal + i * job.to.sample_stride;
+        sample[0] = static_cast<T>(point.real());
+        if (is_complex) sample[1] = static_cast<T>(point.imag());
+    }
+}
+
+template <class T>
+void transform_all(const Transforms& job, const Fft& fft) {
+    constexpr double kCyclesPerWorkElement = 15;
+    const double cycles = kCyclesPerWorkElement * static_cast<double>(fft.work_size());
+    parallel_for(job.rows * job.columns, cycles, [&](int64_t first, int64_t last) {
+        const Scratch work(static_cast<size_t>(fft.work_size()) * sizeof(Complex));
+        for (int64_t item = first; item < last; ++item) {
+            const int64_t row = item / job.columns;
+            const int64_t column = item % job.columns;
+            load(job, job.from.start<T>(row, column), work.data<Complex>());
+            store(job, fft.transform(work.data<Complex>()), job.to.start<T>(row, column));
+        }
+    });
+}
+
+/// The length may be an input's value, which a layout does not show. So the kernel keeps the tables of recent lengths.
+Kernel fourier_kernel(const Call& c, std::function<Transforms(const Arrays&)> describe) {
+    constexpr size_t kLengthsKept = 4;
+    const auto run = with_float_type(c.dtype(0), []<class T>() { return &transform_all<T>; });
+    const auto tables = std::make_shared<RecentCache<Fft>>(kLengthsKept);
+    return simple_kernel(c, [run, tables, describe = std::move(describe)](const Arrays& a) {
+        if (a.out(0).shape.count() == 0) return;
+        const Transforms job = describe(a);
+        std::shared_ptr<const Fft> fft = tables->find([&](const Fft& kept) { return kept.length() == job.length; });
+        if (!fft) fft = tables->insert(std::make_shared<const Fft>(job.length));
+        run(job, *fft);
+    });
+}
+
+void expect_signal(const Call& c, size_t least_rank, size_t most_rank) {
+    expect_float(c, 0);
+    expect_rank(c, 0, least_rank, most_rank);
+    const Dim parts = c.dims(0).back();
+    require(parts == 1 || parts == 2, "a signal's last axis must have size 1 or 2, not {}", parts);
+}
+
+size_t dft_axis(const Call& c) {
+    if (!c.has(2)) return c.rank(0) - 2;
+    require(product(c.dims(2)) == 1, "axis must be one number, not of shape {}", c.dims(2));
+    const size_t axis = resolve_axis(c.fixed_integers(2).front(), c.rank(0));
+    if (axis == c.rank(0) - 1) fail<ModelError>("the last axis holds the parts of a number, and cannot be transformed");
+    return axis;
+}
+
+Type infer_dft(const Call& c) {
+    expect_signal(c, 2, Shape::kMaxRank);
+    const size_t axis = dft_axis(c);
+    const bool onesided = c.attributes.flag("onesided");
+    const bool to_real = onesided && c.attributes.flag("inverse");
+    Dims dims = c.dims(0);
+    if (onesided)
+        require(dims.back() == (to_real ? 2 : 1), "this one-sided transform needs a {} input",
+                to_real ? "complex" : "real");
+    const Dim length = c.has(1) ? one_size(c, 1, "dft_length") : to_real ? 2 * (dims[axis] - 1) : dims[axis];
+    require(length > 0, "the transform's length must be positive, not {}", length);
+    dims[axis] = onesided && !to_real ? length / 2 + 1 : length;
+    dims.back() = to_real ? 1 : 2;
+    return {c.dtype(0), dims};
+}
+
+Kernel dft_kernel(const KernelCall& c) {
+    const size_t axis = dft_axis(c);
+    const bool inverse = c.attributes.flag("inverse");
+    const bool halved = c.attributes.flag("onesided") && !inverse;
+    return fourier_kernel(c, [=](const Arrays& a) {
+        const Shape& shape = a.out(0).shape;
+        const int64_t length = !halved ? shape[axis] : a.has(1) ? a.in(1).integer(0) : a.in(0).shape[axis];
+        return Transforms{.from = signals_along(a.in(0), axis),
+                          .to = signals_along(a.out(0), axis),
+                          .rows = shape.count(0, axis),
+                          .columns = shape.count(axis + 1, shape.size() - 1),
+                          .length = length,
+                          .inverse = inverse};
+    });
+}
+
+const Register kDft(Op{
+    .name = "DFT",
+    .since = 17,
+    .inputs = {1, 3},
+    .upgrade =
+        [](const Revision& r) {
+            if (r.opset >= 20) return;
+            r.node.attributes.set("axis", r.node.attributes.integer("axis", 1));
+            r.attribute_to_input("axis", 2);
+        },
+    .downgrade =
+        [](const Revision& r) {
+            if (r.opset >= 20) return;
+            r.input_to_attribute(2, "axis");
+            const std::vector<int64_t> axis = r.node.attributes.integers("axis");
+            r.node.attributes.set("axis", axis.empty() ? -2 : axis.front());
+        },
+    .infer = infer_dft,
+    .kernel = dft_kernel,
+});
+
+Type infer_stft(const Call& c) {
+    expect_signal(c, 3, 3);
+    const Dim samples = c.dims(0)[1];
+    const Dim step = one_size(c, 1, "frame_step");
+    require(step > 0, "frame_step must be positive, not {}", step);
+    if (c.has(2)) expect_rank(c, 2, 1);
+    const Dim length = c.has(3) ? one_size(c, 3, "frame_length") : c.has(2) ? c.dims(2)[0] : samples;
+    require(length > 0 && length <= samples, "a frame must have from 1 to {} samples, not {}", samples, length);
+    if (c.has(2)) {
+        if (c.dtype(2) != c.dtype(0))
+            fail<ModelError>("the window must be {} like the signal, not {}", c.dtype(0), c.dtype(2));
+        require(c.dims(2)[0] == length, "a frame has {} samples, but the window has {}", length, c.dims(2)[0]);
+    }
+    const Dim bins = c.attributes.flag("onesided", true) ? length / 2 + 1 : length;
+    return {c.dtype(0), {c.dims(0)[0], (samples - length) / step + 1, bins, 2}};
+}
+
+Transforms frames_of(const Arrays& a) {
+    const Shape& shape = a.out(0).shape;
+    Signals from = signals_along(a.in(0), 1);
+    const int64_t length = a.has(3) ? a.in(3).integer(0) : a.has(2) ? a.in(2).shape[0] : from.samples;
+    from.column_stride *= shape[1] > 1 ? a.in(1).integer(0) : 0;
+    return {.from = from,
+            .to = {a.out(0), shape[2], shape.count(1, 4), shape.count(2, 4), 2},
+            .rows = shape[0],
+            .columns = shape[1],
+            .length = length,
+            .window = a.has(2) ? a.in(2).address : nullptr};
+}
+
+const Register kStft(Op{
+    .name = "STFT",
+    .since = 17,
+    .inputs = {2, 4},
+    .infer = infer_stft,
+    .kernel = [](const KernelCall& c) { return fourier_kernel(c, frames_of); },
+});
+
+}  // namespace
+}  // namespace onnxweld
