@@ -1,0 +1,62 @@
+#include "ops/formula.h"
+
+#include "base/memory.h"
+#include "base/shapes.h"
+#include "graph/op.h"
+#include "kernels/loop.h"
+
+namespace onnxweld {
+namespace {
+
+/// Supplies the first operands of `loop`, which are scalars.
+Kernel with_constants(Kernel loop, std::vector<Tensor> constants) {
+    return [loop = std::move(loop), constants = std::move(constants)](std::span<const Operand> given) {
+        const Shape& shape = given.front().shape;
+        std::vector<Operand> operands;
+        for (const Tensor& constant : constants) operands.push_back({constant.dtype(), shape, zeros(shape.size())});
+        operands.insert(operands.end(), given.begin(), given.end());
+        Task task = loop(operands);
+        if (constants.empty()) return task;
+        task.run = [run = std::move(task.run), constants, count = given.size()](Addresses addresses) {
+            const Scratch all((constants.size() + count) * sizeof(void*));
+            std::copy_n(addresses, count, std::ranges::transform(constants, all.data<void*>(), &Tensor::data).out);
+            run(all.data<void*>());
+        };
+        return task;
+    };
+}
+
+}  // namespace
+
+Exprs Formula::Decomposer::emit(Node node) {
+    Exprs results = node.op->decompose ? decompose(Call(*this, node)) : Exprs();
+    return results.empty() ? Builder::emit(std::move(node)) : results;
+}
+
+Expr Formula::input(DType dtype) {
+    graph_.inputs.push_back({graph_.add_value({.kind = Value::Kind::Input, .type = {dtype}})});
+    return builder_.expr(graph_.inputs.back().value);
+}
+
+Kernel Formula::kernel(const Exprs& results) {
+    LoopProgram program;
+    std::vector<int> instructions(graph_.values.size(), Instruction::kNone);
+    std::vector<Tensor> constants;
+    for (size_t id = 0; id < graph_.values.size(); ++id) {
+        const Value& value = graph_.values[id];
+        if (value.kind != Value::Kind::Constant) continue;
+        instructions[id] = program.load(value.type.dtype, Level::Full);
+        constants.push_back(*value.data);
+    }
+    for (const Terminal& input : graph_.inputs)
+        instructions[input.value] = program.load(graph_[input.value].type.dtype, Level::Full);
+    for (const Node& node : graph_.nodes) {
+        std::vector<int> arguments;
+        for (const ValueId id : node.inputs) arguments.push_back(instructions[id]);
+        instructions[node.outputs.front()] = node.op->element(Call(builder_, node), program, arguments);
+    }
+    for (const Expr& result : results) program.store(instructions[builder_.id_of(result)]);
+    return with_constants(loop_kernel(std::move(program), 0), std::move(constants));
+}
+
+}  // namespace onnxweld

@@ -1,0 +1,64 @@
+// Runs a recurrent cell along a sequence. The inputs of every step are projected at once, by one matrix product. A step
+// is then one or two phases, each a product with the recurrent weights and one loop over its gates.
+#pragma once
+
+#include <vector>
+
+#include "graph/call.h"
+
+namespace onnxweld::recurrence {
+
+/// As RNN, GRU and LSTM number them.
+enum Input : uint8_t {
+    kSequence,
+    kInputWeights,
+    kRecurrentWeights,
+    kBias,
+    kLengths,
+    kInitialHidden,
+    kInitialCell,
+    kPeepholes
+};
+
+/// The matrices that a step works on. Each has a row for each member of the batch, or one row for all.
+enum class Buffer : uint8_t {
+    Projected,  ///< This step's input times the input weights, with the biases. A block for each gate.
+    Recurrent,  ///< The phase's product. A block for each of its gates.
+    State,      ///< The hidden state, and then any other.
+    NextState,
+    Handed,  ///< Two blocks, from one phase to the next.
+    Bias,    ///< The input's for each gate, and then the recurrence's.
+    Peepholes,
+    Count,
+};
+
+/// As many columns of a buffer as the hidden state has.
+struct Block {
+    Buffer buffer;
+    int64_t index;
+};
+
+struct Phase {
+    Block left;  ///< What is multiplied by the recurrent weights of the gates below.
+    int64_t first_gate;
+    int64_t gate_count;
+
+    Kernel loop;
+    std::vector<Block> operands;  ///< Of the loop.
+};
+
+struct Cell {
+    int64_t gate_count;
+    int64_t state_count;
+    bool reversed = false;
+
+    /// How many gates, from the first, have their recurrent bias in `Projected` too.
+    int64_t merged_biases = gate_count;
+
+    std::vector<Phase> phases;
+};
+
+/// A kernel for a node whose shapes have been checked, given a cell for each direction.
+Kernel make_kernel(const KernelCall& c, std::vector<Cell> cells);
+
+}  // namespace onnxweld::recurrence
