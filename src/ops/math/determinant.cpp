@@ -1,0 +1,77 @@
+#include <cmath>
+
+#include "base/memory.h"
+#include "base/shapes.h"
+#include "base/thread_pool.h"
+#include "ops/rules.h"
+#include "ops/simple_kernel.h"
+
+namespace onnxweld {
+namespace {
+
+/// The row, from `column` down, with the largest magnitude in that column. NaN counts as largest, so that it spreads.
+int64_t pivot_row(const double* matrix, int64_t order, int64_t column) {
+    int64_t best = column;
+    for (int64_t row = column + 1; row < order; ++row) {
+        const double candidate = matrix[row * order + column];
+        if (std::isnan(candidate) || std::abs(candidate) > std::abs(matrix[best * order + column])) best = row;
+    }
+    return best;
+}
+
+/// Gaussian elimination, which overwrites the matrix. The product of the pivots keeps its exponent apart, so that it
+/// overflows only if the determinant does.
+double eliminate(double* matrix, int64_t order) {
+    double fraction = 1;
+    long exponent = 0;
+    for (int64_t column = 0; column < order; ++column) {
+        double* const top = matrix + column * order;
+        if (const int64_t best = pivot_row(matrix, order, column); best != column) {
+            std::swap_ranges(top + column, top + order, matrix + best * order + column);
+            fraction = -fraction;
+        }
+        const double pivot = top[column];
+        int shift = 0;
+        fraction = std::frexp(fraction * pivot, &shift);
+        exponent += shift;
+        for (int64_t row = column + 1; row < order; ++row) {
+            double* const below = matrix + row * order;
+            const double multiple = pivot == 0 ? 0 : below[column] / pivot;
+            for (int64_t i = column + 1; i < order; ++i) below[i] -= multiple * top[i];
+        }
+    }
+    return std::scalbln(fraction, exponent);
+}
+
+template <class T>
+void determinants(const Arrays& a) {
+    const int64_t order = a.in(0).shape.back();
+    const double cycles = 1 + std::pow(static_cast<double>(order), 3) / 3;
+    parallel_for(a.out(0).shape.count(), cycles, [&](int64_t first, int64_t last) {
+        const Scratch matrix(bytes_of(DType::Float64, {order, order}));
+        for (int64_t i = first; i < last; ++i) {
+            std::copy_n(a.in(0).data<T>() + i * order * order, order * order, matrix.data<double>());
+            a.out(0).data<T>()[i] = static_cast<T>(eliminate(matrix.data<double>(), order));
+        }
+    });
+}
+
+const Register kDet(Op{
+    .name = "Det",
+    .since = 11,
+    .infer =
+        [](const Call& c) {
+            expect_float(c, 0);
+            expect_rank(c, 0, 2, Shape::kMaxRank);
+            const Dims& dims = c.dims(0);
+            require(dims[dims.size() - 2] == dims.back(), "the matrices of shape {} are not square", dims);
+            return Type{c.dtype(0), Dims(dims.begin(), dims.end() - 2)};
+        },
+    .kernel =
+        [](const KernelCall& c) {
+            return with_float_type(c.dtype(0), [&]<class T>() { return simple_kernel(c, determinants<T>); });
+        },
+});
+
+}  // namespace
+}  // namespace onnxweld

@@ -1,0 +1,147 @@
+// The rows that chose one group are gathered, so that each group's weights are read once, by one matrix product.
+#include <algorithm>
+
+#include "base/memory.h"
+#include "base/shapes.h"
+#include "kernels/matmul.h"
+#include "ops/rules.h"
+#include "ops/shape_checks.h"
+#include "ops/simple_kernel.h"
+
+namespace onnxweld {
+namespace {
+
+enum Input : uint8_t { kRows, kWeights, kChoices, kBias };
+
+Type infer_grouped(const Call& c) {
+    expect_float(c, kRows);
+    expect_indices(c, kChoices);
+    expect_rank(c, kRows, 2);
+    expect_rank(c, kWeights, 3);
+    expect_rank(c, kChoices, 2);
+    for (const size_t input : {kWeights, kBias}) {
+        if (c.has(input) && c.dtype(input) != c.dtype(kRows))
+            fail<ModelError>("input {} must be {}, not {}", input, c.dtype(kRows), c.dtype(input));
+    }
+    const bool transposed = c.attributes.flag("transB");
+    const Dims& rows = c.dims(kRows);
+    const Dims& weights = c.dims(kWeights);
+    const Dim columns = weights[transposed ? 1 : 2];
+    const Dim choices = c.dims(kChoices)[1];
+    require(rows[1] == weights[transposed ? 2 : 1], "shapes {} and {} cannot be multiplied", rows, weights);
+    expect_shape(c, kChoices, {rows[0], choices});
+    expect_shape(c, kBias, {weights[0], columns});
+    return {c.dtype(kRows), {rows[0], choices, columns}};
+}
+
+/// One group's weights, as the right operand of a product.
+Operand group_layout(DType dtype, const Shape& weights, bool transposed) {
+    if (transposed) return {dtype, {weights[2], weights[1]}, {1, weights[2]}};
+    return {dtype, {weights[1], weights[2]}, {weights[2], 1}};
+}
+
+using PackedGroups = std::vector<PackedMatrix>;
+
+/// Null unless the weights are a constant.
+template <class T>
+std::shared_ptr<const PackedGroups> pack_groups(const KernelCall& c, bool transposed) {
+    const Tensor* weights = c.constant(kWeights);
+    if (weights == nullptr || weights->count() == 0) return nullptr;
+    return c.shared<PackedGroups>(*weights, text("grouped matmul {} {}", weights->shape(), transposed), [&] {
+        const Operand layout = group_layout(weights->dtype(), weights->shape(), transposed);
+        PackedGroups groups;
+        for (int64_t group = 0; group < weights->shape()[0]; ++group) {
+            groups.emplace_back(layout.dtype, weights->values<T>().data() + group * layout.shape.count(),
+                                layout.shape[0], layout.shape[1], TileStrides{layout.strides[0], layout.strides[1]});
+        }
+        return groups;
+    });
+}
+
+struct Choice {
+    int64_t group;
+    int64_t position;  ///< Among all the choices, which is its row of the result.
+};
+
+std::vector<Choice> choices_by_group(const Array& indices, int64_t group_count) {
+    std::vector<Choice> choices;
+    for (int64_t position = 0; position < indices.shape.count(); ++position) {
+        const int64_t group = indices.integer(position);
+        if (group < 0 || group >= group_count)
+            fail<InputError>("group {} is out of range for {} groups", group, group_count);
+        choices.push_back({group, position});
+    }
+    std::ranges::stable_sort(choices, {}, &Choice::group);
+    return choices;
+}
+
+template <class T>
+struct GroupedMatmul {
+    bool transposed;
+    std::shared_ptr<const PackedGroups> packed;
+
+    void operator()(const Arrays& a) const {
+        const std::vector<Choice> choices = choices_by_group(a.in(kChoices), a.in(kWeights).shape[0]);
+        for (auto first = choices.begin(); first != choices.end();) {
+            const auto last = std::ranges::upper_bound(first, choices.end(), first->group, {}, &Choice::group);
+            multiply_group(a, {first, last});
+            first = last;
+        }
+    }
+
+    void multiply_group(const Arrays& a, std::span<const Choice> choices) const {
+        constexpr DType kDType = dtype_of<T>();
+        const int64_t group = choices.front().group;
+        const Operand right = group_layout(kDType, a.in(kWeights).shape, transposed);
+        const int64_t count = std::ssize(choices);
+        const int64_t depth = right.shape[0];
+        const int64_t columns = right.shape[1];
+        const std::array operands{Operand{kDType, {count, depth}, {depth, 1}}, right,
+                                  Operand{kDType, {count, columns}, {columns, 1}}};
+        const Scratch rows(bytes_of(kDType, operands.front().shape));
+        const Scratch products(bytes_of(kDType, operands.back().shape));
+        for (int64_t i = 0; i < count; ++i) {
+            const int64_t row = choices[i].position / a.in(kChoices).shape[1];
+            std::copy_n(a.in(kRows).data<T>() + row * depth, depth, rows.data<T>() + i * depth);
+        }
+
+        const std::shared_ptr<const PackedMatrix> panels(packed, packed ? &(*packed)[group] : nullptr);
+        const std::array<void*, 3> addresses{rows.data(), a.in(kWeights).data<T>() + group * depth * columns,
+                                             products.data()};
+        matmul_kernel(kDType, panels, std::nullopt)(operands).run(addresses.data());
+
+        for (int64_t i = 0; i < count; ++i) {
+            const T* from = products.data<T>() + i * columns;
+            T* to = a.out(0).data<T>() + choices[i].position * columns;
+            if (a.has(kBias)) {
+                std::transform(from, from + columns, a.in(kBias).data<T>() + group * columns, to, std::plus());
+            } else {
+                std::copy_n(from, columns, to);
+            }
+        }
+    }
+};
+
+const Register kGroupedMatMul(Op{
+    .name = "GroupedMatMul",
+    .since = 29,
+    .inputs = {3, 4},
+    .infer = infer_grouped,
+    .expand =
+        [](const Call& c) {
+            const Expr chosen = gather(c.in(kWeights), c.in(kChoices), 0);
+            const Expr matrices = c.attributes.flag("transB") ? transpose(chosen, {0, 1, 3, 2}) : chosen;
+            const Expr product = squeeze(matmul(unsqueeze(c.in(kRows), {1, 2}), matrices), {2});
+            return c.has(kBias) ? product + gather(c.in(kBias), c.in(kChoices), 0) : product;
+        },
+    .kernel =
+        [](const KernelCall& c) {
+            const bool transposed = c.attributes.flag("transB");
+            return with_float_type(c.dtype(kRows), [&]<class T>() {
+                return simple_kernel(c, GroupedMatmul<T>{transposed, pack_groups<T>(c, transposed)});
+            });
+        },
+});
+
+}  // namespace
+}  // namespace onnxweld
