@@ -1,6 +1,7 @@
 #include "base/shapes.h"
 #include "base/thread_pool.h"
 #include "kernels/window.h"
+#include "ops/distinct_axes.h"
 #include "ops/rules.h"
 #include "ops/simple_kernel.h"
 
@@ -14,15 +15,6 @@ constexpr int64_t kLargestPad = int64_t{1} << 60;
 
 Mode mode_of(const Call& c) {
     return static_cast<Mode>(c.attributes.choice("mode", {"constant", "reflect", "edge", "wrap"}));
-}
-
-/// The axes counted from the front. Raises ModelError if one is repeated.
-Axes distinct_axes(Axes axes, size_t rank) {
-    if (std::ranges::count(axis_flags(axes, rank), true) != std::ssize(axes)) {
-        fail<ModelError>("the axes [{}] repeat one", join(axes, ","));
-    }
-    for (int64_t& axis : axes) axis = static_cast<int64_t>(resolve_axis(axis, rank));
-    return axes;
 }
 
 Axes padded_axes(const Call& c) {

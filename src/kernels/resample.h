@@ -1,0 +1,54 @@
+// Resampling a dense tensor, where each axis has its own table of sources.
+#pragma once
+
+#include <cmath>
+#include <span>
+#include <vector>
+
+#include "onnxweld/tensor.h"
+
+namespace onnxweld {
+
+enum class Interpolation : uint8_t { Nearest, Linear, Cubic };
+
+/// The weight of an element at `distance` in cubic convolution, where `slope` is the filter's at distance 1.
+inline double cubic_weight(double distance, double slope) {
+    const double x = std::abs(distance);
+    if (x <= 1) return ((slope + 2) * x - (slope + 3)) * x * x + 1;
+    return x < 2 ? slope * (x - 1) * (x - 2) * (x - 2) : 0;
+}
+
+struct WeightedSource {
+    int64_t index;
+    double weight;
+};
+
+/// For each coordinate along one axis of the result, those of the input that it is made from.
+class AxisSources {
+  public:
+    /// A coordinate with no sources is outside the input.
+    void add(std::span<const WeightedSource> sources) {
+        sources_.insert(sources_.end(), sources.begin(), sources.end());
+        starts_.push_back(sources_.size());
+    }
+
+    int64_t size() const { return std::ssize(starts_) - 1; }
+
+    std::span<const WeightedSource> operator[](int64_t coordinate) const {
+        return {sources_.data() + starts_[coordinate], sources_.data() + starts_[coordinate + 1]};
+    }
+
+  private:
+    std::vector<WeightedSource> sources_;
+    std::vector<size_t> starts_{0};
+};
+
+// In both of these, neither tensor is empty, and what is outside the input along any axis gets the scalar `outside`.
+
+/// For any dtype. Each coordinate has one source at most, whose weight is not read.
+void copy_sources(const Tensor& result, const Tensor& input, std::span<const AxisSources> axes, const Tensor& outside);
+
+/// For float32 or float64.
+void blend_sources(const Tensor& result, const Tensor& input, std::span<const AxisSources> axes, const Tensor& outside);
+
+}  // namespace onnxweld

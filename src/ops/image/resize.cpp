@@ -1,0 +1,240 @@
+#include "base/narrow_types.h"
+#include "base/tensors.h"
+#include "ops/distinct_axes.h"
+#include "ops/image/resize_sampling.h"
+#include "ops/rules.h"
+#include "ops/simple_kernel.h"
+
+namespace onnxweld {
+namespace {
+
+enum Input : uint8_t { X, Roi, Scales, Sizes };
+enum class Aspect : uint8_t { Stretch, NotLarger, NotSmaller };
+
+// Opset 10 rounds down along an axis that grows, and up along one that shrinks.
+constexpr std::string_view kRoundsByDirection = "_rounds_by_direction";
+
+Aspect aspect_of(const Call& c) {
+    return static_cast<Aspect>(
+        c.attributes.choice("keep_aspect_ratio_policy", {"stretch", "not_larger", "not_smaller"}));
+}
+
+Axes resized_axes(const Call& c) {
+    expect_rank(c, X, 1, Shape::kMaxRank);
+    const Axes& axes = c.attributes.integers("axes");
+    return axes.empty() ? axis_range(0, c.rank(X)) : distinct_axes(axes, c.rank(X));
+}
+
+/// Before opset 13, an empty tensor stood for an input that is left out.
+bool is_given(const Call& c, size_t input) {
+    return c.has(input) && product(c.dims(input)).settle() > 0;
+}
+
+/// The product is taken in float32, as the converters that wrote the scale assume: 10 x 0.7f is 7.
+Dim scaled_extent(Dim extent, double scale) {
+    constexpr double kLargestScale = 0x1p40;
+    if (!(scale > 0 && scale <= kLargestScale)) fail<InputError>("a scale must be positive and finite, not {}", scale);
+    // Scales such as 2 and 0.25 give exact products, so the extent need not be fixed.
+    constexpr int64_t kDenominator = 256;
+    if (scale == std::floor(scale)) return extent * static_cast<int64_t>(scale);
+    if (const double numerator = scale * kDenominator; numerator == std::floor(numerator)) {
+        return extent * static_cast<int64_t>(numerator) / kDenominator;
+    }
+    if (extent.is_unknown()) return extent;
+    return convert_number<int64_t>(static_cast<float>(extent.settle()) * static_cast<float>(scale));
+}
+
+/// The sizes that keep the aspect of `extents`, and just fit in `sizes` or just cover them.
+Dims keep_aspect(const Dims& extents, const Dims& sizes, Aspect aspect) {
+    if (!all_known(extents) || !all_known(sizes)) return Dims(sizes.size(), Dim::unknown());
+    size_t best = 0;
+    for (size_t i = 0; i < sizes.size(); ++i) {
+        const Dim smaller = sizes[i] * extents[best] < sizes[best] * extents[i];
+        if (smaller.is_unknown()) fail<InputError>("the sizes {} are too large", sizes);
+        require(extents[i] > 0, "an empty image has no aspect to keep");
+        if (holds(smaller) == (aspect == Aspect::NotLarger)) best = i;
+    }
+    Dims kept;
+    for (const Dim extent : extents) kept.push_back((2 * extent * sizes[best] + extents[best]) / (2 * extents[best]));
+    return kept;
+}
+
+Dims new_extents(const Call& c, const Dims& extents) {
+    if (is_given(c, Scales) == is_given(c, Sizes)) fail<ModelError>("it needs either scales or sizes, and not both");
+    const size_t input = is_given(c, Sizes) ? Sizes : Scales;
+    const Dim count = product(c.dims(input));
+    require(count == extents.size(), "it has {} scales or sizes for {} axes", count, extents.size());
+    if (input == Sizes) {
+        expect_indices(c, Sizes);
+        return aspect_of(c) == Aspect::Stretch ? c.sizes(Sizes) : keep_aspect(extents, c.sizes(Sizes), aspect_of(c));
+    }
+    if (c.dtype(Scales) != DType::Float32) fail<ModelError>("the scales must be float32, not {}", c.dtype(Scales));
+    Dims scaled;
+    for (const double scale : to_doubles(c.fixed(Scales)))
+        scaled.push_back(scaled_extent(extents[scaled.size()], scale));
+    return scaled;
+}
+
+Type infer_resized(const Call& c) {
+    const Axes axes = resized_axes(c);
+    if (ResizeSampling(c.attributes).crops()) {
+        expect_float(c, Roi);
+        require(product(c.dims(Roi)) == 2 * axes.size(), "the roi must have {} values", 2 * axes.size());
+    }
+    // This form must decompose to be exported, so it cannot wait for its scales.
+    if (c.attributes.has(kRoundsByDirection) && !c.constant(Scales))
+        return {c.dtype(X), Dims(c.rank(X), Dim::unknown())};
+    Type result = same_as_input(c);
+    Dims extents;
+    for (const int64_t axis : axes) extents.push_back(result.dims[axis]);
+    const Dims resized = new_extents(c, extents);
+    for (size_t i = 0; i < axes.size(); ++i) result.dims[axes[i]] = resized[i];
+    return result;
+}
+
+Expr resize_by_direction(const Call& c) {
+    const auto resize = [&](Expr x, Expr scales, std::string rounding) {
+        Attributes attributes = c.attributes;
+        attributes.erase(kRoundsByDirection);
+        attributes.set("nearest_mode", std::move(rounding));
+        return apply("Resize", {x, {}, scales}, attributes);
+    };
+    const Expr scales = c.in(Scales);
+    const auto grows = [](double scale) { return scale >= 1; };
+    const Tensor* known = c.constant(Scales);
+    if (known && std::ranges::all_of(to_doubles(*known), grows)) return resize(c.in(X), scales, "floor");
+    return resize(resize(c.in(X), min(scales, 1), "ceil"), max(scales, 1), "floor");
+}
+
+/// Integers are interpolated as floats, then rounded and saturated.
+Expr resize_as_floats(const Call& c) {
+    const DType dtype = c.dtype(X);
+    const int bits = bits_of(dtype);
+    Exprs inputs = c.inputs();
+    inputs[X] = cast(inputs[X], bits <= 16 ? DType::Float32 : DType::Float64);
+    const double limit = std::ldexp(1, is_unsigned(dtype) ? bits : bits - 1);
+    const Expr rounded = round(apply("Resize", inputs, c.attributes));
+    return cast(min(max(rounded, is_unsigned(dtype) ? 0 : -limit), limit - 1), dtype);
+}
+
+Exprs decompose_resize(const Call& c) {
+    if (c.attributes.has(kRoundsByDirection)) return {resize_by_direction(c)};
+    if (ResizeSampling(c.attributes).interpolation() == Interpolation::Nearest) return {};
+    if (is_integer(c.dtype(X))) return {resize_as_floats(c)};
+    expect_float(c, X);
+    return {};
+}
+
+struct Resizer {
+    ResizeSampling sampling;
+    Axes axes;
+    Aspect aspect;
+    Tensor outside;
+
+    std::vector<Scale> scales(const Arrays& a) const {
+        const bool by_sizes = a.has(Sizes) && a.in(Sizes).shape.count() > 0;
+        std::vector<Scale> all;
+        for (int64_t i = 0; i < std::ssize(axes); ++i) {
+            all.push_back(by_sizes ? Scale{static_cast<double>(a.in(Sizes).integer(i)),
+                                           static_cast<double>(a.in(X).shape[axes[i]])}
+                                   : Scale{a.in(Scales).data<float>()[i]});
+        }
+        if (by_sizes && aspect != Aspect::Stretch) {
+            const auto [least, most] = std::ranges::minmax(all, {}, &Scale::value);
+            std::ranges::fill(all, aspect == Aspect::NotLarger ? least : most);
+        }
+        return all;
+    }
+
+    void operator()(const Arrays& a) const {
+        const Tensor input = a.in(X).tensor();
+        const Tensor result = a.out(0).tensor();
+        if (result.count() == 0) return;
+        if (input.count() == 0)
+            fail<InputError>("shape {} has no elements to make {} from", input.shape(), result.shape());
+        std::vector<ResizedAxis> resized;
+        for (size_t i = 0; i < input.rank(); ++i) resized.push_back({input.shape()[i], result.shape()[i]});
+        const std::vector<Scale> factors = scales(a);
+        const std::vector<double> roi = sampling.crops() ? to_doubles(a.in(Roi).tensor()) : std::vector<double>();
+        for (size_t i = 0; i < axes.size(); ++i) {
+            ResizedAxis& axis = resized[axes[i]];
+            axis.scale = factors[i];
+            if (!roi.empty()) std::tie(axis.crop_start, axis.crop_end) = std::pair(roi[i], roi[axes.size() + i]);
+        }
+        std::vector<AxisSources> sources;
+        for (const ResizedAxis& axis : resized) sources.push_back(sampling.sources(axis));
+        const auto run = sampling.interpolation() == Interpolation::Nearest ? &copy_sources : &blend_sources;
+        run(result, input, sources, outside);
+    }
+};
+
+Kernel make_kernel(const KernelCall& c) {
+    const Tensor outside = c.dtype(X) == DType::String
+                               ? Tensor(DType::String, {})
+                               : from_doubles(c.dtype(X), {}, {c.attributes.real("extrapolation_value", 0)});
+    return simple_kernel(c, Resizer{ResizeSampling(c.attributes), resized_axes(c), aspect_of(c), outside});
+}
+
+/// From inputs (X, scales), and coordinates that start at the corner.
+void upgrade_first_form(const Revision& r) {
+    if (r.node.inputs.size() != 2) fail<ModelError>("it needs an input and its scales");
+    r.node.inputs.insert(r.node.inputs.begin() + Roi, kAbsent);
+    r.node.attributes.set("coordinate_transformation_mode", std::string("asymmetric"));
+}
+
+bool is_uncentred(const Attributes& attributes) {
+    return attributes.string("coordinate_transformation_mode", "") == "tf_half_pixel_for_nn";
+}
+
+void upgrade_resize(const Revision& r) {
+    Attributes& attributes = r.node.attributes;
+    const bool is_nearest = attributes.string("mode", "nearest") == "nearest";
+    if (r.opset <= 10) {
+        upgrade_first_form(r);
+        if (is_nearest) attributes.set(std::string(kRoundsByDirection), 1);
+    } else if (is_nearest && is_uncentred(attributes) && attributes.string("nearest_mode", "") == "floor") {
+        // This is how TensorFlow's models use a transform that opset 13 dropped, and it has a newer spelling.
+        attributes.erase("coordinate_transformation_mode");
+        attributes.set("nearest_mode", std::string("round_prefer_ceil"));
+    }
+}
+
+void downgrade_resize(const Revision& r) {
+    if (is_uncentred(r.node.attributes)) fail<UnsupportedError>("opset {} has no 'tf_half_pixel_for_nn'", r.opset);
+    for (size_t input = r.node.inputs.size(); input-- > Roi;) {
+        if (input >= r.node.inputs.size() || r.node.inputs[input] == kAbsent) continue;
+        const Type& type = r.graph[r.node.inputs[input]].type;
+        if (type.is_tensor() && product(type.dims).is(0)) r.set_input(input, kAbsent);
+    }
+}
+
+const Register kResize(Op{
+    .name = "Resize",
+    .since = 10,
+    .inputs = {1, 4},
+    .upgrade = upgrade_resize,
+    .downgrade = downgrade_resize,
+    .infer = infer_resized,
+    .decompose = decompose_resize,
+    .kernel = make_kernel,
+});
+
+/// Its newest form is a Resize.
+void upgrade_upsample(const Revision& r) {
+    Attributes& attributes = r.node.attributes;
+    if (attributes.has("height_scale")) {
+        const auto factor = [&](std::string_view name) { return static_cast<float>(attributes.real(name, 1)); };
+        attributes.set("scales", std::vector<float>{1, 1, factor("height_scale"), factor("width_scale")});
+    }
+    r.attribute_to_input("scales", 1);
+    const std::string mode = attributes.string("mode", "nearest");
+    attributes = {{"mode", mode == "bilinear" ? "linear" : mode}, {"nearest_mode", std::string("floor")}};
+    upgrade_first_form(r);
+    r.node.op_type = "Resize";
+    r.node.op = find_op("", r.node.op_type);
+}
+
+const Register kUpsample(Op{.name = "Upsample", .upgrade = upgrade_upsample});
+
+}  // namespace
+}  // namespace onnxweld

@@ -1,0 +1,52 @@
+// Which elements of its input each element of a Resize is made from.
+#pragma once
+
+#include "graph/attributes.h"
+#include "kernels/resample.h"
+
+namespace onnxweld {
+
+/// A factor as a fraction, so that a coordinate that should be whole is.
+struct Scale {
+    double numerator = 1;
+    double denominator = 1;
+
+    double value() const { return numerator / denominator; }
+};
+
+struct ResizedAxis {
+    int64_t input;
+    int64_t result;
+    Scale scale;
+    double crop_start = 0;
+    double crop_end = 1;
+};
+
+class ResizeSampling {
+  public:
+    /// Raises ModelError for an unknown mode.
+    explicit ResizeSampling(const Attributes& attributes);
+
+    Interpolation interpolation() const { return interpolation_; }
+    bool crops() const { return transform_ == Transform::Crop; }
+
+    /// Neither extent may be zero.
+    AxisSources sources(const ResizedAxis& axis) const;
+
+  private:
+    enum class Transform : uint8_t { HalfPixel, Symmetric, PyTorch, AlignCorners, Asymmetric, Crop, Uncentred };
+    enum class Rounding : uint8_t { HalfDown, HalfUp, Floor, Ceil };
+
+    double source_coordinate(const ResizedAxis& axis, int64_t coordinate) const;
+    int64_t nearest(const ResizedAxis& axis, double point) const;
+    void weigh_neighbours(const ResizedAxis& axis, double point, std::vector<WeightedSource>& sources) const;
+
+    Interpolation interpolation_;
+    Transform transform_;
+    Rounding rounding_;
+    double cubic_slope_;
+    bool antialias_;
+    bool exclude_outside_;
+};
+
+}  // namespace onnxweld
