@@ -1,0 +1,107 @@
+// Operators that put the values of sliding windows back into an image.
+#include "base/tensors.h"
+#include "base/thread_pool.h"
+#include "ops/nn/window_attributes.h"
+#include "ops/rules.h"
+#include "ops/simple_kernel.h"
+
+namespace onnxweld {
+namespace {
+
+Type infer_unpooled(const Call& c) {
+    const Dims taps = dims_of(kernel_shape(c));
+    const Dims& x = c.dims(0);
+    expect_indices(c, 1);
+    expect_rank(c, 1, x.size());
+    for (size_t i = 0; i < x.size(); ++i) {
+        require(c.dims(1)[i] == x[i], "indices of shape {} do not fit values of shape {}", c.dims(1), x);
+    }
+    if (!c.has(2))
+        return {c.dtype(0), image_dims(x[0], x[1], window_image(window_rule(c, taps.size()), spatial_dims(x), taps))};
+    const Dims given = c.sizes(2);
+    if (given.size() != x.size())
+        fail<ModelError>("the output shape must have {} values, not {}", x.size(), given.size());
+    return {c.dtype(0), given};
+}
+
+/// Of values with the same index, the last stays.
+template <class T>
+void unpool(const Arrays& a) {
+    const Array values = a.in(0);
+    const Array indices = a.in(1);
+    T* const result = a.out(0).data<T>();
+    const int64_t size = a.out(0).shape.count();
+    std::fill_n(result, size, T());
+    for (int64_t i = 0, count = values.shape.count(); i < count; ++i) {
+        const int64_t index = indices.integer(i);
+        if (index < 0 || index >= size) fail<InputError>("index {} is out of range for {} elements", index, size);
+        result[index] = values.data<T>()[i];
+    }
+}
+
+const Register kMaxUnpool(Op{
+    .name = "MaxUnpool",
+    .since = 9,
+    .inputs = {2, 3},
+    .keeps_half = true,
+    .infer = infer_unpooled,
+    .kernel =
+        [](const KernelCall& c) {
+            return simple_kernel(c, with_storage_type(c.dtype(0), []<class T>() { return &unpool<T>; }));
+        },
+});
+
+Type infer_folded(const Call& c) {
+    expect_rank(c, 0, 3);
+    const Dims image = c.sizes(1);
+    const Dims taps = c.sizes(2);
+    if (image.empty() || image.size() != taps.size()) {
+        fail<ModelError>("blocks of shape {} do not fit an image of shape {}", taps, image);
+    }
+    const Dims positions = window_positions(window_rule(c, image.size()), image, taps);
+    const Dims& x = c.dims(0);
+    require(x[1] % product(taps) == 0 && x[2] == product(positions), "shape {} does not hold {} blocks of shape {}", x,
+            positions, taps);
+    return {c.dtype(0), image_dims(x[0], x[1] / product(taps), image)};
+}
+
+template <class T>
+void fold_columns(const Arrays& a, const WindowRule& rule) {
+    const Array y = a.out(0);
+    if (y.shape.count() == 0) return;
+    const Shape taps(to_integers(a.in(2).tensor()));
+    Shape positions;
+    for (const Dim count : window_positions(rule, spatial_dims(dims_of(y.shape)), dims_of(taps)))
+        positions.push_back(count.settle());
+    const Window window = rule.place(y.shape, taps, positions);
+    const int64_t length = positions.count();
+    const int64_t image_size = window.image.count();
+    TapRuns runs(window);
+    runs.select({0, length});
+    parallel_for(y.shape.count(0, 2), static_cast<double>(runs.tap_count() * length), [&](int64_t first, int64_t last) {
+        std::fill_n(y.data<T>() + first * image_size, (last - first) * image_size, T{0});
+        for (int64_t row = first * runs.tap_count(); row < last * runs.tap_count(); ++row) {
+            runs.add_to_image(y.data<T>() + row / runs.tap_count() * image_size, row % runs.tap_count(),
+                              a.in(0).data<T>() + row * length);
+        }
+    });
+}
+
+const Register kCol2Im(Op{
+    .name = "Col2Im",
+    .since = 18,
+    .inputs = {3},
+    .infer = infer_folded,
+    .decompose = [](const Call& c) -> Exprs {
+        if (c.dtype(0) != DType::Bool) return {};
+        return {cast(apply("Col2Im", {cast(c.in(0), DType::Int64), c.in(1), c.in(2)}, c.attributes), DType::Bool)};
+    },
+    .kernel =
+        [](const KernelCall& c) {
+            const auto run = with_number_type(c.dtype(0), []<class T>() { return &fold_columns<T>; });
+            return simple_kernel(c, [run, rule = window_rule(c, c.sizes(1).size())](const Arrays& a) { run(a, rule); });
+        },
+});
+
+}  // namespace
+}  // namespace onnxweld
