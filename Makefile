@@ -7,7 +7,7 @@ export PATH := $(CURDIR)/.venv/bin:$(PATH)
 
 CPP_FILES = $(shell find include src python/bindings tests/cpp examples -name '*.cpp' -o -name '*.h')
 
-.PHONY: demo test bench lint format sanitize build packages clean
+.PHONY: demo test test-downloads bench bench-shapes operators lint format sanitize build packages clean
 .NOTPARALLEL:
 
 demo: build
@@ -17,9 +17,18 @@ test: build .venv/test.installed
 	.venv/bin/ctest --preset release
 	.venv/bin/python -m pytest -q
 
+test-downloads: build .venv/test.installed .venv/downloads.installed
+	.venv/bin/python -m pytest -q tests/downloads
+
 # For example: make bench ARGS="kernels --threads 2"
 bench: build .venv/test.installed
 	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE .venv/bin/python benchmarks/run.py $(ARGS)
+
+bench-shapes: build .venv/test.installed .venv/downloads.installed
+	.venv/bin/python benchmarks/shapes.py
+
+operators: build
+	.venv/bin/python scripts/operator_table.py
 
 lint: build .venv/test.installed .venv/lint.installed
 	.venv/bin/clang-format --dry-run --Werror $(CPP_FILES)

@@ -32,7 +32,7 @@ Dim compute(const Instruction& instruction, Dim a, Dim b, Dim c) try {
         case Opcode::Add: return a + b;
         case Opcode::Sub: return a - b;
         case Opcode::Mul: return a * b;
-        case Opcode::Div: return holds(a >= 0 && b > 0) ? a / b : Dim::unknown();
+        case Opcode::Div: return !holds(b != 0) ? Dim::unknown() : holds((a < 0) == (b < 0)) ? a / b : ceil_div(a, b);
         case Opcode::FlooredMod: return holds(b != 0) ? a % b : Dim::unknown();
         case Opcode::Min: return min(a, b);
         case Opcode::Max: return max(a, b);

@@ -6,7 +6,7 @@
 #include "base/memory.h"
 #include "base/shapes.h"
 #include "base/thread_pool.h"
-#include "kernels/scalar_operations.h"
+#include "kernels/element_operations.h"
 
 namespace onnxweld {
 namespace {
@@ -60,7 +60,7 @@ void replace(const Places& places, const void* updates, void* data, int64_t /*si
 template <Opcode kOpcode, class T>
 void combine(const Places& places, const void* updates, void* data, int64_t /*size*/) {
     merge_runs<T>(places, updates,
-                  [to = static_cast<T*>(data)](int64_t at, T x) { to[at] = scalar::binary<kOpcode>(to[at], x); });
+                  [to = static_cast<T*>(data)](int64_t at, T x) { to[at] = element::binary<kOpcode>(to[at], x); });
 }
 
 void append(const Places& places, const void* updates, void* data, int64_t /*size*/) {

@@ -9,8 +9,8 @@
 #include <functional>
 
 #include "base/errors.h"
+#include "kernels/element_operations.h"
 #include "kernels/gguf_codebooks.h"
-#include "kernels/scalar_operations.h"
 
 namespace onnxweld {
 namespace {
@@ -29,7 +29,7 @@ class Block {
     unsigned word16(unsigned offset) const { return byte(offset) | byte(offset + 1) << 8; }
     unsigned word32(unsigned offset) const { return word16(offset) | word16(offset + 2) << 16; }
     float int8(unsigned offset) const { return static_cast<int8_t>(bytes_[offset]); }
-    float half(unsigned offset) const { return scalar::from_float16(static_cast<uint16_t>(word16(offset))); }
+    float half(unsigned offset) const { return element::from_float16(static_cast<uint16_t>(word16(offset))); }
 
     /// Code `i` of an array of `size`-bit codes. They fill the low bits of `run` bytes, then the next bits of the same
     /// bytes, and move on to the next run when those are full. With a run of 1 they are simply in order.
@@ -233,7 +233,7 @@ float iq1_m(Block b, unsigned i) {
     const unsigned scale = bits(b.word16(48 + i / 64 * 2), i / 16 % 4 * 3, 3);
     const unsigned high = b.code(32, 4, i / 8);
     const unsigned row = b.byte(i / 8) | bits(high, 0, 3) << 8;
-    return iq1_value(scalar::from_float16(static_cast<uint16_t>(half)), scale, row, bits(high, 3, 1), i);
+    return iq1_value(element::from_float16(static_cast<uint16_t>(half)), scale, row, bits(high, 3, 1), i);
 }
 
 template <float (*element)(Block, unsigned), unsigned kElements>

@@ -6,7 +6,7 @@
 #include "base/dtypes.h"
 #include "base/shapes.h"
 #include "base/thread_pool.h"
-#include "kernels/scalar_operations.h"
+#include "kernels/element_operations.h"
 
 namespace onnxweld {
 namespace {
@@ -14,11 +14,11 @@ namespace {
 template <Opcode kOpcode>
 struct Arithmetic {
     static constexpr double kCycles = 2;
-    static constexpr int kIdentity = scalar::identity<kOpcode, int>();
+    static constexpr int kIdentity = element::identity<kOpcode, int>();
 
     template <class T>
     static T combine(T total, T x) {
-        return scalar::binary<kOpcode>(total, x);
+        return element::binary<kOpcode>(total, x);
     }
 };
 

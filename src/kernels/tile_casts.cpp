@@ -1,6 +1,6 @@
 // Casts over a tile.
 #include "base/dtypes.h"
-#include "kernels/scalar_operations.h"
+#include "kernels/element_operations.h"
 #include "kernels/simd.h"
 #include "kernels/tile_functions.h"
 
@@ -44,10 +44,10 @@ MapFunction find_among(DType from, DType to) {
 }  // namespace
 
 MapFunction find_cast(DType from, DType to) {
-    if (from == DType::Float16 && to == DType::Float32) return &map_one<uint16_t, scalar::from_float16>;
-    if (from == DType::BFloat16 && to == DType::Float32) return &map_one<uint16_t, scalar::from_bfloat16>;
-    if (from == DType::Float32 && to == DType::Float16) return &map_one<float, scalar::to_float16>;
-    if (from == DType::Float32 && to == DType::BFloat16) return &map_one<float, scalar::to_bfloat16>;
+    if (from == DType::Float16 && to == DType::Float32) return &map_one<uint16_t, element::from_float16>;
+    if (from == DType::BFloat16 && to == DType::Float32) return &map_one<uint16_t, element::from_bfloat16>;
+    if (from == DType::Float32 && to == DType::Float16) return &map_one<float, element::to_float16>;
+    if (from == DType::Float32 && to == DType::BFloat16) return &map_one<float, element::to_bfloat16>;
 #if HWY_TARGET == HWY_STATIC_TARGET
     return find_among<float, double, int64_t, int32_t, int16_t, int8_t, uint64_t, uint32_t, uint16_t, uint8_t, bool>(
         from, to);

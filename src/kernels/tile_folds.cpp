@@ -1,6 +1,6 @@
 // Reductions along the rows of a tile.
 #include "base/dtypes.h"
-#include "kernels/scalar_operations.h"
+#include "kernels/element_operations.h"
 #include "kernels/simd.h"
 #include "kernels/tile_functions.h"
 
@@ -22,7 +22,7 @@ void fold_narrow(T* HWY_RESTRICT out, const T* HWY_RESTRICT tile, size_t rows) {
     for (size_t row = 0; row < rows; ++row) {
         T result = tile[row * kColumns];
         for (size_t column = 1; column < kColumns; ++column) {
-            result = scalar::binary<kOpcode>(result, tile[row * kColumns + column]);
+            result = element::binary<kOpcode>(result, tile[row * kColumns + column]);
         }
         out[row] = result;
     }
@@ -32,8 +32,8 @@ template <Opcode kOpcode, class T>
 HWY_INLINE T fold_in_order(const T* row, size_t columns) {
     // One lane cannot sum in parts, so float32 is summed in float64 instead.
     using Wide = std::conditional_t<kOpcode == Add && std::is_same_v<T, float>, double, T>;
-    auto result = scalar::identity<kOpcode, Wide>();
-    for (size_t column = 0; column < columns; ++column) result = scalar::binary<kOpcode, Wide>(result, row[column]);
+    auto result = element::identity<kOpcode, Wide>();
+    for (size_t column = 0; column < columns; ++column) result = element::binary<kOpcode, Wide>(result, row[column]);
     return static_cast<T>(result);
 }
 
@@ -48,7 +48,7 @@ template <Opcode kOpcode, class T>
 HWY_INLINE T fold_vectors(const T* row, size_t columns) {
     constexpr size_t kStep = kLanes<T>;
     const Tag<T> tag;
-    const Vector<T> identity = hn::Set(tag, scalar::identity<kOpcode, T>());
+    const Vector<T> identity = hn::Set(tag, element::identity<kOpcode, T>());
     Vector<T> result = identity;
     size_t i = 0;
     for (; i + 4 * kStep <= columns; i += 4 * kStep) {

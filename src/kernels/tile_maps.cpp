@@ -1,6 +1,6 @@
 // Element-wise functions over a tile.
 #include "base/dtypes.h"
-#include "kernels/scalar_operations.h"
+#include "kernels/element_operations.h"
 #include "kernels/simd.h"
 #include "kernels/tile_functions.h"
 
@@ -113,18 +113,18 @@ HWY_INLINE uint8_t logical_not(uint8_t x) {
 /// A caller's array may hold any byte for true.
 template <Opcode kOpcode>
 HWY_INLINE uint8_t logical(uint8_t a, uint8_t b) {
-    return scalar::binary<kOpcode, uint8_t>(a != 0 ? 1 : 0, b != 0 ? 1 : 0);
+    return element::binary<kOpcode, uint8_t>(a != 0 ? 1 : 0, b != 0 ? 1 : 0);
 }
 
 /// Each of these gives the function for `opcode` if it is among those listed, and otherwise leaves `found` alone.
 template <class T, Opcode... kOpcodes>
 void among_unary(Opcode opcode, MapFunction& found) {
-    ((found = opcode == kOpcodes ? &map_one<T, scalar::unary<kOpcodes, T>> : found), ...);
+    ((found = opcode == kOpcodes ? &map_one<T, element::unary<kOpcodes, T>> : found), ...);
 }
 
 template <class T, Opcode... kOpcodes>
 void among_binary(Opcode opcode, MapFunction& found) {
-    ((found = opcode == kOpcodes ? &map_two<T, scalar::binary<kOpcodes, T>> : found), ...);
+    ((found = opcode == kOpcodes ? &map_two<T, element::binary<kOpcodes, T>> : found), ...);
 }
 
 template <class T, Opcode... kOpcodes>

@@ -21,26 +21,6 @@ Dims broadcast_inputs(const Call& c) {
     return dims;
 }
 
-void require_broadcast_to(const Dims& small, const Dims& whole) {
-    Dim fits = small.size() <= whole.size();
-    for (size_t back = 1; back <= std::min(small.size(), whole.size()); ++back) {
-        const Dim extent = small[small.size() - back];
-        if (!extent.is(1)) fits = fits && (extent == 1 || extent == whole[whole.size() - back]);
-    }
-    require(fits, "shape {} does not broadcast to {}", small, whole);
-}
-
-void expect_float(const Call& c, size_t input) {
-    if (!is_float(c.dtype(input))) fail<ModelError>("input {} must have a float dtype, not {}", input, c.dtype(input));
-}
-
-void expect_rank(const Call& c, size_t input, size_t least, size_t most) {
-    const size_t rank = c.rank(input);
-    if (rank >= least && rank <= most) return;
-    const std::string_view bound = least == most ? "" : rank < least ? "at least " : "at most ";
-    fail<ModelError>("input {} must have rank {}{}, not {}", input, bound, rank < least ? least : most, rank);
-}
-
 decltype(Op::element) opcode_rule(Opcode opcode) {
     return [opcode](const Call&, LoopProgram& program, std::span<const int> arguments) {
         const auto argument = [&](size_t i) { return i < arguments.size() ? arguments[i] : Instruction::kNone; };

@@ -3,6 +3,7 @@
 
 #include "base/dtypes.h"
 #include "graph/op.h"
+#include "ops/checks.h"
 
 namespace onnxweld {
 
@@ -14,19 +15,6 @@ DType common_dtype(const Call& c, size_t first = 0);
 
 /// The extents that all the inputs broadcast to.
 Dims broadcast_inputs(const Call& c);
-
-/// Raises an error unless `small` broadcasts to `whole` without making it any larger.
-void require_broadcast_to(const Dims& small, const Dims& whole);
-
-/// Raises ModelError unless the input has a float dtype.
-void expect_float(const Call& c, size_t input);
-
-/// Raises ModelError unless the input has a rank in [least, most].
-void expect_rank(const Call& c, size_t input, size_t least, size_t most);
-
-inline void expect_rank(const Call& c, size_t input, size_t rank) {
-    expect_rank(c, input, rank, rank);
-}
 
 /// An `element` rule that applies one opcode to the inputs, in order.
 decltype(Op::element) opcode_rule(Opcode opcode);

@@ -11,10 +11,4 @@ Kernel simple_kernel(const Call& c, std::function<void(const Arrays&)> body) {
     };
 }
 
-void expect_indices(const Call& c, size_t input) {
-    if (c.dtype(input) != DType::Int64 && c.dtype(input) != DType::Int32) {
-        fail<ModelError>("input {} must be int32 or int64, not {}", input, c.dtype(input));
-    }
-}
-
 }  // namespace onnxweld

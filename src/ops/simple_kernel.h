@@ -4,7 +4,7 @@
 #include <functional>
 #include <span>
 
-#include "graph/call.h"
+#include "ops/checks.h"
 
 namespace onnxweld {
 
@@ -48,8 +48,5 @@ class Arrays {
 /// A kernel that calls `body` with the node's inputs and outputs. The outputs start uninitialised. `body` outlives the
 /// call `c`, and may run on many threads at once.
 Kernel simple_kernel(const Call& c, std::function<void(const Arrays&)> body);
-
-/// Raises ModelError unless the input is int32 or int64, as `Array::integer` needs.
-void expect_indices(const Call& c, size_t input);
 
 }  // namespace onnxweld

@@ -1,9 +1,14 @@
 """The project keeps to its own rules, and its manual to the product."""
 
 import re
+import runpy
 import subprocess
 import sys
 from pathlib import Path
+
+import onnx
+
+from onnxweld import _core
 
 ROOT = Path(__file__).parents[2]
 ROOMS = ["base", "kernels", "graph", "format", "ops", "compiler", "runtime", "measure"]
@@ -33,3 +38,17 @@ def test_the_demo_checks_its_model_and_reports_its_speed():
     assert "held-out predictions match scikit-learn's" in printed
     assert re.search(r"MatMul\+Fused .* MatMul, Add, Relu", printed)
     assert re.search(r"10000 .* µs .* µs +[\d.]+x", printed)
+
+
+def test_the_operator_table_in_the_manual_is_current():
+    script = runpy.run_path(str(ROOT / "scripts/operator_table.py"))
+    assert script["PAGE"].read_text() == script["page"](), "run `make operators`"
+
+
+def test_each_operator_knows_its_first_opset():
+    first = {}
+    for schema in sorted(onnx.defs.get_all_schemas_with_history(), key=lambda schema: -schema.since_version):
+        if not schema.deprecated:
+            first[schema.domain, schema.name] = schema.since_version
+    ours = {(domain, name): since for domain, name, since, *_ in _core.operators() if domain != "ai.onnxweld"}
+    assert ours == {key: first[key] for key in ours}

@@ -5,7 +5,7 @@ import pytest
 
 import onnxweld as ow
 import workloads
-from support import assert_same, on_onnxruntime
+from support import assert_close_to_largest, assert_same, on_onnxruntime
 
 KERNELS = {workload.name: workload for workload in workloads.kernels()}
 
@@ -40,6 +40,17 @@ def test_each_kernel_is_one_pass_over_its_data(name):
 
 
 @pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize("name", ["logistic", "logistic_zipmap", "scaler_mlp"])
+@pytest.mark.parametrize("name", ["logistic", "logistic_zipmap", "scaler_mlp", "gaussian_process_scan", "knn"])
 def test_tabular_models_agree_with_onnxruntime(tabular, name):
     check_at_every_size(tabular[name], rtol=1e-4, atol=2e-6)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_networks_agree_with_onnxruntime():
+    names = []
+    for workload in workloads.nets():
+        session = ow.InferenceSession(workload.model)
+        for feeds in map(workload.feeds, workload.sizes):
+            assert_close_to_largest(session.run(None, feeds), on_onnxruntime(workload.model, feeds))
+        names.append(workload.name)
+    assert names == ["resnet18", "mobilenet_v2", "encoder"]

@@ -5,7 +5,6 @@
 #include "base/shapes.h"
 #include "kernels/matmul.h"
 #include "ops/rules.h"
-#include "ops/shape_checks.h"
 #include "ops/simple_kernel.h"
 
 namespace onnxweld {

@@ -1,6 +1,5 @@
 #include "kernels/top_k.h"
 
-#include "ops/one_size.h"
 #include "ops/rules.h"
 #include "ops/simple_kernel.h"
 

@@ -1,7 +1,7 @@
 // Scaled dot-product attention, as two matrix products with one fused loop between them. Both operators keep half
 // precision, so that caches and the values that subgraphs read stay as they are, and widen what they compute with.
+#include "graph/inline_graph.h"
 #include "ops/rules.h"
-#include "ops/shape_checks.h"
 
 namespace onnxweld {
 namespace {
@@ -226,23 +226,6 @@ const Register kAttention(Op{
 
 // FlexAttention.
 
-/// Adds the nodes of `body` to the builder's graph, and gives its first output.
-Expr inlined(Builder& builder, const Graph& body, const std::vector<ValueId>& arguments) {
-    std::vector<ValueId> ids(body.values.size(), kAbsent);
-    for (size_t i = 0; i < arguments.size(); ++i) ids[body.inputs[i].value] = arguments[i];
-    const auto bring = [&](ValueId id) {
-        if (id != kAbsent && ids[id] == kAbsent) ids[id] = builder.id_of(builder.constant(*body[id].data));
-        return id == kAbsent ? kAbsent : ids[id];
-    };
-    for (const Node& original : body.nodes) {
-        Node node = original;
-        std::ranges::transform(node.inputs, node.inputs.begin(), bring);
-        const Exprs results = builder.emit(std::move(node));
-        for (size_t i = 0; i < original.outputs.size(); ++i) ids[original.outputs[i]] = builder.id_of(results[i]);
-    }
-    return builder.expr(bring(body.outputs.front().value));
-}
-
 /// `x` after the subgraph in an attribute, if there is one. Its nodes join the graph, and so fuse with the softmax.
 Expr modified(const Call& c, std::string_view attribute, Expr x) {
     if (!c.attributes.has(attribute)) return x;
@@ -250,9 +233,9 @@ Expr modified(const Call& c, std::string_view attribute, Expr x) {
     const Node& node = c.node();
     if (body.inputs.size() != 1 + node.captures || body.outputs.size() != 1)
         fail<ModelError>("'{}' must have one input and one output", attribute);
-    std::vector<ValueId> arguments{c.builder().id_of(x)};
-    arguments.insert(arguments.end(), node.inputs.end() - static_cast<ptrdiff_t>(node.captures), node.inputs.end());
-    const Expr result = inlined(c.builder(), body, arguments);
+    Exprs arguments{x};
+    for (const ValueId id : std::span(node.inputs).last(node.captures)) arguments.push_back(c.builder().expr(id));
+    const Expr result = inline_graph(c.builder(), body, arguments).front();
 
     const Type& before = type_of(x);
     const Type& after = type_of(result);

@@ -1,5 +1,4 @@
 #include "ops/rules.h"
-#include "ops/shape_checks.h"
 
 namespace onnxweld {
 namespace {

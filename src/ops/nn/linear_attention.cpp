@@ -8,7 +8,6 @@
 #include "kernels/matmul_micro.h"
 #include "ops/formula.h"
 #include "ops/rules.h"
-#include "ops/shape_checks.h"
 #include "ops/simple_kernel.h"
 
 namespace onnxweld {

@@ -1,7 +1,6 @@
 #include <numeric>
 
 #include "ops/rules.h"
-#include "ops/shape_checks.h"
 
 namespace onnxweld {
 namespace {

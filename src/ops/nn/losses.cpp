@@ -1,5 +1,4 @@
 #include "ops/rules.h"
-#include "ops/shape_checks.h"
 #include "ops/simple_kernel.h"
 
 namespace onnxweld {

@@ -1,7 +1,6 @@
 // Normalisations by statistics over some axes. Each is reductions and element-wise work on one space, so it fuses into
 // one loop. Statistics are taken in the input's own precision, and never in less than float32.
 #include "ops/rules.h"
-#include "ops/shape_checks.h"
 
 namespace onnxweld {
 namespace {

@@ -1,6 +1,5 @@
 #include "base/tensors.h"
 #include "ops/rules.h"
-#include "ops/shape_checks.h"
 
 namespace onnxweld {
 namespace {

@@ -89,11 +89,6 @@ Op linear(std::string_view name, DType (*result_dtype)(const Call&), Formula for
 }
 
 /// An attribute that names a dtype, or is 0 to leave the choice to the inputs.
-DType dtype_attribute(const Call& c, std::string_view name, DType fallback) {
-    const int64_t code = c.attributes.integer(name, 0);
-    return code == 0 ? fallback : dtype_from_code(code);
-}
-
 bool is_arithmetic_float(DType dtype) {
     return is_float(dtype) && bits_of(dtype) >= 16;
 }

@@ -1,6 +1,5 @@
 // Operators that compare a uniform number with a probability, for each element.
 #include "base/tensors.h"
-#include "ops/dtype_attribute.h"
 #include "ops/rules.h"
 
 namespace onnxweld {

@@ -3,7 +3,6 @@
 
 #include "base/tensors.h"
 #include "kernels/random_stream.h"
-#include "ops/dtype_attribute.h"
 #include "ops/rules.h"
 #include "ops/simple_kernel.h"
 

@@ -4,7 +4,6 @@
 #include "base/recent_cache.h"
 #include "base/thread_pool.h"
 #include "kernels/fft.h"
-#include "ops/one_size.h"
 #include "ops/rules.h"
 #include "ops/simple_kernel.h"
 

@@ -3,9 +3,8 @@
 #include <cmath>
 
 #include "base/tensors.h"
-#include "ops/dtype_attribute.h"
-#include "ops/one_size.h"
 #include "ops/rules.h"
+#include "ops/simple_kernel.h"
 
 namespace onnxweld {
 namespace {

@@ -1,7 +1,6 @@
 // Windows that are sums of cosines.
 #include <numbers>
 
-#include "ops/dtype_attribute.h"
 #include "ops/rules.h"
 #include "ops/simple_kernel.h"
 

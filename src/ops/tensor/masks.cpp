@@ -1,6 +1,5 @@
 // Operators that choose each element by comparing its coordinates. Only vectors of coordinates go through memory.
 #include "base/tensors.h"
-#include "ops/dtype_attribute.h"
 #include "ops/rules.h"
 
 namespace onnxweld {

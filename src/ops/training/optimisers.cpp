@@ -1,7 +1,6 @@
 // One step of an optimiser. The inputs are the rate, the count of earlier steps, and then equally long lists: the
 // parameters, their gradients, and each kind of state. The outputs are the new parameters and states, in that order.
 #include "ops/rules.h"
-#include "ops/shape_checks.h"
 
 namespace onnxweld {
 namespace {

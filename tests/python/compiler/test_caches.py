@@ -85,3 +85,9 @@ def test_loading_does_not_fold_endless_work():
         "g () => (Y) <float c = {1}, int64[2] s = {10000000, 10000000}> { e = Expand(c, s) Y = ReduceSum(e) }"
     )
     assert ow.InferenceSession(model).get_outputs()[0].name == "Y"
+
+
+def test_sizes_divide_towards_zero_as_integers_do():
+    body = "n = Size(X) d = Sub(n, five) Y = Div(d, two)"
+    session = ow.InferenceSession(parse(f"g (float[N] X) => (Y) <int64 five = {{5}}, int64 two = {{2}}> {{ {body} }}"))
+    assert [session.run(None, {"X": normal(n)})[0] for n in (8, 2, 4, 10, 0)] == [1, -1, 0, 2, -2]

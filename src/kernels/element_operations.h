@@ -9,7 +9,7 @@
 #include "base/errors.h"
 #include "kernels/loop_program.h"
 
-namespace onnxweld::scalar {
+namespace onnxweld::element {
 
 template <class T>
 constexpr bool kIsFloat = std::is_floating_point_v<T>;
@@ -166,4 +166,4 @@ constexpr T identity() {
     return static_cast<uint16_t>(code | ((std::bit_cast<uint32_t>(x) >> 16) & 0x8000));
 }
 
-}  // namespace onnxweld::scalar
+}  // namespace onnxweld::element

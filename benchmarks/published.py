@@ -1,0 +1,83 @@
+"""Published models, downloaded from Hugging Face on first use.
+
+all-MiniLM-L6-v2 is by Sentence Transformers, in Xenova's ONNX files; distilgpt2 is by Hugging Face. Both are under the
+Apache 2.0 licence.
+"""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+import transformers
+from huggingface_hub import hf_hub_download
+
+from workloads import Feeds
+
+MINILM = "Xenova/all-MiniLM-L6-v2"
+GPT2 = "distilbert/distilgpt2"
+GPT2_LAYERS, GPT2_HEADS, GPT2_HEAD_SIZE = 6, 12, 64
+CACHE_NAMES = [f"{kind}_{layer}" for layer in range(GPT2_LAYERS) for kind in ("key", "value")]
+
+
+def minilm(*, quantised: bool) -> Path:
+    """Fetch the published ONNX file."""
+    return Path(hf_hub_download(MINILM, "onnx/model_quantized.onnx" if quantised else "onnx/model.onnx"))
+
+
+def minilm_feeds(sentences: list[str]) -> Feeds:
+    """Tokenise and pad a batch."""
+    tokenizer = transformers.AutoTokenizer.from_pretrained(MINILM)
+    return dict(tokenizer(sentences, padding=True, return_token_type_ids=True, return_tensors="np"))
+
+
+class _WithFlatCache(torch.nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        self.model = transformers.AutoModelForCausalLM.from_pretrained(GPT2, attn_implementation="eager")
+
+    def forward(self, tokens: Any, mask: Any, past: list[Any]) -> tuple[Any, ...]:
+        cache = transformers.DynamicCache()
+        for layer in range(GPT2_LAYERS):
+            cache.update(past[2 * layer], past[2 * layer + 1], layer)
+        result = self.model(tokens, attention_mask=mask, past_key_values=cache, use_cache=True)
+        return result.logits, *(part for layer in cache.layers for part in (layer.keys, layer.values))
+
+
+def distilgpt2(folder: Path) -> Path:
+    """Export the model, with a key-value cache as inputs and outputs, unless `folder` has it already."""
+    path = folder / "distilgpt2.onnx"
+    if path.exists():
+        return path
+    folder.mkdir(parents=True, exist_ok=True)
+    past = [torch.zeros(1, GPT2_HEADS, 5, GPT2_HEAD_SIZE) for _ in CACHE_NAMES]
+    example = (torch.ones(1, 3, dtype=torch.int64), torch.ones(1, 8, dtype=torch.int64), past)
+    free = torch.export.Dim.DYNAMIC
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        torch.onnx.export(
+            _WithFlatCache().eval(),
+            example,
+            path,
+            input_names=["tokens", "mask", *(f"past_{name}" for name in CACHE_NAMES)],
+            output_names=["logits", *(f"present_{name}" for name in CACHE_NAMES)],
+            dynamic_shapes=({1: free}, {1: free}, [{2: free}] * len(CACHE_NAMES)),
+            verbose=False,
+        )
+    return path
+
+
+def decode(session: Any, prompt: str, count: int) -> Iterator[tuple[Feeds, list[Any]]]:
+    """Decode greedily, and give each step's inputs and outputs."""
+    tokens = transformers.AutoTokenizer.from_pretrained(GPT2)(prompt, return_tensors="np")["input_ids"]
+    past = [np.zeros((1, GPT2_HEADS, 0, GPT2_HEAD_SIZE), np.float32)] * len(CACHE_NAMES)
+    for _ in range(count):
+        feeds = {"tokens": tokens, "mask": np.ones((1, past[0].shape[2] + tokens.shape[1]), np.int64)}
+        feeds |= {f"past_{name}": array for name, array in zip(CACHE_NAMES, past, strict=True)}
+        outputs = session.run(None, feeds)
+        yield feeds, outputs
+        tokens, past = outputs[0][:, -1:].argmax(-1), outputs[1:]

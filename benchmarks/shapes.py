@@ -1,0 +1,81 @@
+"""Measure what a new input shape costs, in time and in memory.
+
+A call at a new shape does everything that a call at a known one does, and lays out a plan first. The difference is far
+smaller than the noise of one call of a real model, so the layout is also timed by itself.
+"""
+
+from __future__ import annotations
+
+import statistics
+import time
+import warnings
+from pathlib import Path
+from typing import Any
+
+import onnxweld
+import published
+import workloads
+from onnxweld import _core
+from onnxweld._cli.terminal import duration
+
+TOKENS_DECODED = 100
+SHAPES = 10_000
+
+
+def seconds_of(function: Any, *arguments: Any) -> float:
+    """Time one call."""
+    start = time.perf_counter()
+    function(*arguments)
+    return time.perf_counter() - start
+
+
+def new_sequence_lengths() -> None:
+    """Meet each length for the first time, and then again."""
+    encoder = next(workload for workload in workloads.nets() if workload.name == "encoder")
+    calls, layouts = (onnxweld.InferenceSession(encoder.model, threads=1) for _ in range(2))
+    for session in (calls, layouts):
+        session.run(None, encoder.feeds(128))
+    extra, planning = [], []
+    for feeds in map(encoder.feeds, range(2, 128)):
+        planning.append(seconds_of(_core.plan, layouts, feeds))
+        extra.append(seconds_of(calls.run, None, feeds) - seconds_of(calls.run, None, feeds))
+    print(f"encoder, lengths 2 to 127: a first call takes {statistics.median(extra) * 1e3:+.3f} ms more than a second")
+    print(f"  planning alone: median {duration(statistics.median(planning))}, most {duration(max(planning))}")
+
+
+def decoding() -> None:
+    """Plan each step of a decode, in which the cache is one token longer every time, apart from running it."""
+    path = published.distilgpt2(Path(__file__).parents[1] / "build/models")
+    decoder, timed = (onnxweld.InferenceSession(path, threads=1) for _ in range(2))
+    times = [
+        (seconds_of(_core.plan, timed, feeds), seconds_of(timed.run, None, feeds))
+        for feeds, _ in published.decode(decoder, "The engine was built to", TOKENS_DECODED)
+    ]
+    planning, running = (statistics.median(side) for side in zip(*times, strict=True))
+    print(f"distilgpt2, {TOKENS_DECODED} steps: planning {duration(planning)}, running {duration(running)}", end="")
+    print(f", so {planning / (planning + running):.1%} of a step; {timed._cache_sizes()[0]} structures compiled")
+
+
+def resident_megabytes() -> float:
+    """Read this process's resident memory."""
+    status = Path("/proc/self/status").read_text()
+    return int(status.partition("VmRSS:")[2].split()[0]) / 1024
+
+
+def many_shapes() -> None:
+    """Run every batch size from 1 to 10,000, in a shuffled order."""
+    mlp = next(workload for workload in workloads.tabular() if workload.name == "scaler_mlp")
+    session, rows = onnxweld.InferenceSession(mlp.model, threads=1), mlp.feeds(SHAPES)["X"]
+    before, growth = resident_megabytes(), []
+    for call in range(1, SHAPES + 1):
+        session.run(None, {"X": rows[: call * 7919 % SHAPES + 1]})
+        if call % (SHAPES // 5) == 0:
+            growth.append(f"{resident_megabytes() - before:.1f} MB at {call:,}")
+    print(f"scaler_mlp, {SHAPES:,} different batch sizes: memory has grown by {', '.join(growth)}")
+
+
+if __name__ == "__main__":
+    warnings.simplefilter("ignore")
+    many_shapes()
+    new_sequence_lengths()
+    decoding()
