@@ -1,18 +1,46 @@
 #include "ops/control/body.h"
 
 #include "base/interrupt.h"
-#include "ops/control/pieces.h"
+#include "graph/inline_graph.h"
 
 namespace onnxweld {
+namespace {
+
+/// All undefined if the inputs do not suit the graph, which is no fault in a graph that never runs.
+Types output_types(const Graph& graph, const Types& input_types) try {
+    Graph draft;
+    Builder builder(draft);
+    Exprs inputs;
+    for (const Type& type : input_types) inputs.push_back(builder.expr(draft.add_value({.type = type})));
+    Types types;
+    for (const Expr& output : inline_graph(builder, graph, inputs)) types.push_back(builder.value(output).type);
+    return types;
+} catch (const Error&) {
+    return Types(graph.outputs.size());
+}
+
+Type completed(const Type& inferred, const Port& port) {
+    Type declared{port.type.dtype};
+    for (const DeclaredDim& dim : port.type.shape.value_or(std::vector<DeclaredDim>()))
+        declared.dims.emplace_back(dim.size.value_or(0));
+    Type type = inferred.is_tensor() ? inferred : declared;
+    if (!type.is_tensor())
+        fail<ModelError>("with no iterations, the body's output '{}' must declare its type", port.name);
+    for (size_t axis = 0; axis < type.rank(); ++axis) {
+        if (type.dims[axis].is_unknown()) type.dims[axis] = declared.rank() == type.rank() ? declared.dims[axis] : 0;
+    }
+    return type;
+}
+
+}  // namespace
 
 Body::Body(const KernelCall& c, std::string_view attribute, size_t inputs, size_t outputs)
-    : run_(c.subgraph(attribute)), captures_(c.node().captures) {
-    const Graph& graph = *c.attributes.subgraph(attribute);
+    : run_(c.subgraph(attribute)), captures_(c.node().captures), graph_(c.attributes.subgraph(attribute)) {
+    const Graph& graph = *graph_;
     if (graph.inputs.size() != inputs + captures_ || graph.outputs.size() < outputs) {
         fail<ModelError>("its {} must have {} inputs and {} outputs, not {} and {}", attribute, inputs, outputs,
                          graph.inputs.size() - captures_, graph.outputs.size());
     }
-    for (const Terminal& output : graph.outputs) outputs_.push_back(output.port);
 }
 
 std::vector<Datum> Body::run(std::vector<Datum> inputs, std::span<const Datum> node_inputs) const {
@@ -21,18 +49,26 @@ std::vector<Datum> Body::run(std::vector<Datum> inputs, std::span<const Datum> n
     return run_(std::move(inputs));
 }
 
-Tensor Body::stacked(size_t output, std::span<const Datum> values, int64_t axis) const {
-    if (!values.empty()) return stack(values, axis);
-    const DeclaredType& type = outputs_[output].type;
-    if (type.dtype == DType::Undefined) {
-        fail<ModelError>("with no iterations, the body's output '{}' must declare its type", outputs_[output].name);
-    }
-    Shape shape;
-    for (const DeclaredDim& dim : type.shape.value_or(std::vector<DeclaredDim>()))
-        shape.push_back(dim.size.value_or(0));
+Types Body::foresee(Types inputs, std::span<const Datum> node_inputs, size_t first_output) const {
+    std::ranges::copy(types_of(node_inputs.last(captures_)), std::back_inserter(inputs));
+    const Types inferred = output_types(*graph_, inputs);
+    Types types;
+    for (size_t i = first_output; i < inferred.size(); ++i)
+        types.push_back(completed(inferred[i], graph_->outputs[i].port));
+    return types;
+}
+
+Types types_of(std::span<const Datum> data) {
+    Types types;
+    for (const Datum& datum : data) types.push_back(datum.is_tensor() ? Type::of(datum.tensor()) : Type());
+    return types;
+}
+
+Tensor empty_stack(const Type& item, int64_t axis) {
+    Shape shape(constants_of(item.dims).value());
     shape.push_back(0);
-    std::rotate(shape.begin() + (type.shape ? resolve_axis(axis, shape.size()) : 0), shape.end() - 1, shape.end());
-    return {type.dtype, shape};
+    std::rotate(shape.begin() + resolve_axis(axis, shape.size()), shape.end() - 1, shape.end());
+    return {item.dtype, shape};
 }
 
 }  // namespace onnxweld

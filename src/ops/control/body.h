@@ -13,15 +13,22 @@ class Body {
     /// `node_inputs` are all those of the node, which end with the outer values that the subgraph reads.
     std::vector<Datum> run(std::vector<Datum> inputs, std::span<const Datum> node_inputs) const;
 
-    size_t output_count() const { return outputs_.size(); }
+    size_t output_count() const { return graph_->outputs.size(); }
 
-    /// The values that one output took, stacked along `axis`. With none, the shape follows its declared type.
-    Tensor stacked(size_t output, std::span<const Datum> values, int64_t axis) const;
+    /// For a node with no iterations: the types that a first one would have given its outputs from `first_output` on.
+    /// What does not follow from the inputs is as the subgraph declares it, and an extent that is still open is 0.
+    Types foresee(Types inputs, std::span<const Datum> node_inputs, size_t first_output) const;
 
   private:
     Procedure run_;
     size_t captures_;
-    std::vector<Port> outputs_;
+    std::shared_ptr<const Graph> graph_;
 };
+
+/// The type of a datum that is not a tensor is undefined.
+Types types_of(std::span<const Datum> data);
+
+/// What stacking no items of a foreseen type gives.
+Tensor empty_stack(const Type& item, int64_t axis);
 
 }  // namespace onnxweld

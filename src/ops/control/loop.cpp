@@ -31,8 +31,11 @@ class Loop {
             for (size_t i = 0; i < scanned.size(); ++i) scanned[i].push_back(std::move(state[1 + carried_ + i]));
             state.resize(1 + carried_);
         }
+        const bool has_nothing_to_stack = !scanned.empty() && scanned.front().empty();
+        const Types items = has_nothing_to_stack ? foresee_items(state, inputs) : Types();
         state.erase(state.begin());
-        for (size_t i = 0; i < scanned.size(); ++i) state.emplace_back(body_.stacked(1 + carried_ + i, scanned[i], 0));
+        for (size_t i = 0; i < scanned.size(); ++i)
+            state.emplace_back(has_nothing_to_stack ? empty_stack(items[i], 0) : stack(scanned[i], 0));
         return state;
     }
 
@@ -40,6 +43,12 @@ class Loop {
     /// A loop with only a trip count ignores the body's condition.
     bool goes_on(const Datum& condition) const {
         return (counted_ && !conditional_) || only_integer(condition, "the condition") != 0;
+    }
+
+    Types foresee_items(std::span<const Datum> state, std::span<const Datum> node_inputs) const {
+        Types inputs = types_of(state);
+        inputs.insert(inputs.begin(), Type{DType::Int64});
+        return body_.foresee(std::move(inputs), node_inputs, state.size());
     }
 
     bool counted_;

@@ -43,6 +43,12 @@ Tensor blank_item(const Tensor& stacked) {
     return blank;
 }
 
+Type item_type(const Type& whole, int64_t axis) {
+    Type item{whole.dtype, whole.dims};
+    item.dims.erase(item.dims.begin() + static_cast<ptrdiff_t>(resolve_axis(axis, whole.rank())));
+    return item;
+}
+
 class Scan {
   public:
     explicit Scan(const KernelCall& c)
@@ -70,6 +76,13 @@ class Scan {
         return length(0);
     }
 
+    /// `operands` are the states and the scanned inputs.
+    Types foresee(Types operands, std::span<const Datum> node_inputs, size_t first_output) const {
+        for (size_t i = 0; i < reads_.size(); ++i)
+            operands[states_ + i] = item_type(operands[states_ + i], reads_[i].axis);
+        return body_.foresee(std::move(operands), node_inputs, first_output);
+    }
+
     /// `operands` start with the states and the scanned inputs.
     std::vector<Datum> scan(std::span<const Datum> operands, std::span<const Datum> node_inputs, int64_t length) const {
         std::vector<Datum> state(operands.begin(), operands.begin() + static_cast<ptrdiff_t>(states_));
@@ -84,11 +97,25 @@ class Scan {
             for (size_t i = 0; i < scanned.size(); ++i) scanned[i].push_back(std::move(state[states_ + i]));
             state.resize(states_);
         }
+        const Types items =
+            length == 0 ? foresee(types_of(operands.first(states_ + reads_.size())), node_inputs, states_) : Types();
         for (size_t i = 0; i < scanned.size(); ++i) {
             if (writes_[i].backwards) scanned[i] = Sequence(scanned[i].rbegin(), scanned[i].rend());
-            state.emplace_back(body_.stacked(states_ + i, scanned[i], writes_[i].axis));
+            state.emplace_back(length == 0 ? empty_stack(items[i], writes_[i].axis)
+                                           : stack(scanned[i], writes_[i].axis));
         }
         return state;
+    }
+
+    std::vector<Datum> scan_empty_batch(std::span<const Datum> operands, std::span<const Datum> node_inputs) const {
+        Types items = types_of(operands);
+        for (Type& type : items) type = item_type(type, 0);
+        std::vector<Datum> outputs;
+        for (Type& type : foresee(items, node_inputs, 0)) {
+            if (outputs.size() >= states_) type.dims.insert(type.dims.begin(), items.back().dims.front());
+            outputs.emplace_back(empty_stack(type, 0));
+        }
+        return outputs;
     }
 
     std::vector<Datum> scan_batch(const std::vector<Datum>& inputs) const {
@@ -96,6 +123,7 @@ class Scan {
         const auto batch_of = [](const Datum& operand) {
             return operand.tensor().shape()[resolve_axis(0, operand.tensor().rank())];
         };
+        if (batch_of(operands.back()) == 0) return scan_empty_batch(operands, inputs);
         std::vector<Sequence> results(body_.output_count());
         for (int64_t item = 0; item < batch_of(operands.back()); ++item) {
             const auto own = [&](const Datum& operand) -> Datum {
@@ -117,7 +145,7 @@ class Scan {
             }
         }
         std::vector<Datum> outputs;
-        for (size_t i = 0; i < results.size(); ++i) outputs.emplace_back(body_.stacked(i, results[i], 0));
+        for (const Sequence& items : results) outputs.emplace_back(stack(items, 0));
         return outputs;
     }
 
