@@ -203,6 +203,7 @@ PackedMatrix::PackedMatrix(DType dtype, const void* data, int64_t depth, int64_t
       depth_(depth),
       columns_(columns),
       data_(allocate(bytes_of(dtype, {depth, round_up(columns, micro_.lanes)}))) {
+    if (depth == 0) return;  // An empty matrix may have any number of columns.
     for (int64_t column = 0; column < columns; column += micro_.panel_width) {
         const std::byte* panel = static_cast<const std::byte*>(data) + column * strides.column * element_size_;
         micro_.pack(address(0, column), panel, depth, std::min(micro_.panel_width, columns - column), strides);

@@ -76,11 +76,13 @@ const Register kRange(Op{
         [](const KernelCall& c) {
             return with_number_type(c.dtype(0), [&]<class T>() {
                 return simple_kernel(c, [](const Arrays& a) {
-                    const T start = *a.in(0).data<T>();
-                    const T step = *a.in(2).data<T>();
+                    // A multiple of the step may overflow where its sum with the start does not.
+                    using Wrapping = std::conditional_t<std::is_integral_v<T>, uint64_t, T>;
+                    const auto start = static_cast<Wrapping>(*a.in(0).data<T>());
+                    const auto step = static_cast<Wrapping>(*a.in(2).data<T>());
                     T* results = a.out(0).data<T>();
                     for (int64_t i = 0; i < a.out(0).shape[0]; ++i)
-                        results[i] = static_cast<T>(start + static_cast<T>(i) * step);
+                        results[i] = static_cast<T>(start + static_cast<Wrapping>(i) * step);
                 });
             });
         },
