@@ -135,7 +135,8 @@ nb::object to_array(const Tensor& tensor) {
 }  // namespace
 
 nb::str to_str(std::string_view bytes) {
-    return nb::steal<nb::str>(checked(PyUnicode_DecodeUTF8(bytes.data(), std::ssize(bytes), "replace")).release());
+    return nb::steal<nb::str>(
+        checked(PyUnicode_DecodeUTF8(bytes.data(), static_cast<Py_ssize_t>(bytes.size()), "replace")).release());
 }
 
 DType dtype_if_usable(nb::handle object) {

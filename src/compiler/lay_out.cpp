@@ -29,6 +29,7 @@ class Layout {
         }
         for (size_t id = 0; id < homes_.size(); ++id) homes_[id] = fixed_home(structure_.buffers[id]);
         plan_.steps.reserve(structure_.steps.size());
+        plan_.places.reserve(2 * structure_.buffers.size());
         for (size_t index = 0; index < structure_.steps.size(); ++index) {
             try {
                 add_step(index);
@@ -84,6 +85,7 @@ class Layout {
     }
 
     bool writes_anything(const StepSketch& sketch) const {
+        if (std::ranges::count(operands_.back().shape, 0) == 0) return true;  // A step's last operand is a result.
         return std::ranges::any_of(sketch.accesses, [&](const Access& access) {
             return access.writes && shape_of(structure_.buffers[access.buffer].type.dims).count() > 0;
         });
@@ -115,8 +117,13 @@ class Layout {
             return;
         }
         operand.dtype = structure_.buffers[access.buffer].type.dtype;
-        operand.shape = shape_of(access.view.dims);
-        operand.strides = shape_of(access.view.strides);
+        // Operands are reused from step to step, and mostly keep their rank.
+        const View& view = access.view;
+        if (operand.shape.size() != view.dims.size()) operand.shape = operand.strides = zeros(view.dims.size());
+        for (size_t axis = 0; axis < view.dims.size(); ++axis) {
+            operand.shape[axis] = view.dims[axis].value_in(plan_.symbol_values);
+            operand.strides[axis] = view.strides[axis].value_in(plan_.symbol_values);
+        }
         const size_t size = size_of(operand.dtype);
         Plan::Place& place = plan_.places.emplace_back(homes_[access.buffer]);
         place.offset += static_cast<uintptr_t>(access.view.offset.value_in(plan_.symbol_values)) * size;

@@ -2,6 +2,7 @@
 // steps, not their product, and all but the last pass work on whole rows.
 #include "kernels/pool.h"
 
+#include <cmath>
 #include <limits>
 
 #include "base/dtypes.h"
@@ -66,7 +67,7 @@ class Pool {
 
     template <class Total>
     static Total combine(Total total, Total x) {
-        if constexpr (kPooling == Pooling::Max) return x > total || x != x ? x : total;
+        if constexpr (kPooling == Pooling::Max) return x > total || std::isnan(x) ? x : total;
         return static_cast<Total>(total + (kPooling == Pooling::SumOfMagnitudes && x < 0 ? -x : x));
     }
 

@@ -46,7 +46,7 @@ LoopProgram add_bias(DType dtype) {
     return program;
 }
 
-Direction prepare_direction(const KernelCall& c, Cell cell, int64_t index) {
+Direction prepare_direction(const KernelCall& c, const Cell& cell, int64_t index) {
     const DType dtype = c.dtype(kSequence);
     const int64_t first_gate = index * cell.gate_count;
     Direction direction{.cell = cell};

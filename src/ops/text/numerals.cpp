@@ -20,9 +20,8 @@ std::string_view bare(std::string_view numeral) {
 /// Like `from_chars`, but anything left over is an error.
 template <class T>
 std::errc read_whole(std::string_view digits, T& number) {
-    const char* end = digits.data() + digits.size();
-    const auto [stop, error] = std::from_chars(digits.data(), end, number);
-    return stop == end ? error : std::errc::invalid_argument;
+    const auto [stop, error] = std::from_chars(digits.data(), digits.data() + digits.size(), number);
+    return stop == digits.data() + digits.size() ? error : std::errc::invalid_argument;
 }
 
 /// Whether a numeral that is out of a float's range is too large, rather than too small.
