@@ -6,7 +6,8 @@
 namespace onnxweld {
 namespace {
 
-/// Exporters pass empty tensors of any shape, as torch allows. Unless all the shapes fit, those are left out.
+/// Exporters pass empty tensors that do not fit the others, as torch allows. Unless all the shapes fit, those that add
+/// nothing to the axis are left out.
 std::vector<size_t> inputs_joined(const Call& c) {
     std::vector<size_t> all(c.input_count());
     std::iota(all.begin(), all.end(), 0);
@@ -18,7 +19,10 @@ std::vector<size_t> inputs_joined(const Call& c) {
     const bool same_rank = std::ranges::all_of(all, [&](size_t i) { return c.rank(i) == c.rank(0); });
     if (same_rank && std::ranges::none_of(all, misfits)) return all;
     std::vector<size_t> filled = all;
-    std::erase_if(filled, [&](size_t i) { return (product(c.dims(i)) == 0).settle() != 0; });
+    std::erase_if(filled, [&](size_t i) {
+        const Dim added = same_rank ? c.dims(i)[c.axis(1)] : product(c.dims(i));
+        return (added == 0).settle() != 0;
+    });
     return filled.empty() ? all : filled;
 }
 
@@ -29,20 +33,31 @@ Exprs without_misfits(const Call& c) {
     return parts.size() == c.input_count() ? Exprs() : Exprs{concat(parts, c.attributes.integer("axis"))};
 }
 
+/// The extent that the inputs share on an axis other than the one that they are joined on.
+Dim shared_extent(const Call& c, std::span<const size_t> joined, size_t axis, size_t other) {
+    const bool is_open = std::ranges::any_of(joined, [&](size_t i) { return c.dims(i)[other].is_unknown(); });
+    Dim extent = Dim::unknown();
+    for (const size_t i : joined) {
+        // While an extent is open, an input that may be empty may yet be left out, and so tells nothing.
+        if (is_open && !holds(c.dims(i)[axis] > 0)) continue;
+        const Dim given = c.dims(i)[other];
+        require(extent == given, "shapes {} and {} cannot be joined on axis {}", c.dims(joined.front()), c.dims(i),
+                axis);
+        if (given.is_constant() || extent.is_unknown()) extent = given;
+    }
+    return extent;
+}
+
 Type infer_concat(const Call& c) {
     const std::vector<size_t> joined = inputs_joined(c);
     Type result{common_dtype(c), c.dims(joined.front())};
     const size_t axis = resolve_axis(c.attributes.integer("axis"), result.rank());
     for (const size_t i : std::span(joined).subspan(1)) {
         expect_rank(c, i, result.rank());
-        for (size_t other = 0; other < result.rank(); ++other) {
-            Dim& extent = result.dims[other];
-            const Dim given = c.dims(i)[other];
-            if (other != axis)
-                require(extent == given, "shapes {} and {} cannot be joined on axis {}", c.dims(joined.front()),
-                        c.dims(i), axis);
-            extent = other == axis ? extent + given : given.is_constant() ? given : extent;
-        }
+        result.dims[axis] = result.dims[axis] + c.dims(i)[axis];
+    }
+    for (size_t other = 0; other < result.rank(); ++other) {
+        if (other != axis) result.dims[other] = shared_extent(c, joined, axis, other);
     }
     // A shape that is only partly known still tells its other extents.
     const auto count = constants_of(result.dims);

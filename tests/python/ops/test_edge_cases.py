@@ -91,3 +91,17 @@ def test_empty_weights_take_no_time_however_many_columns_they_have():
 def test_a_range_may_span_its_whole_type(bounds):
     expected = np.arange(*ints(*bounds)).astype(np.int32)
     check_node("Range", [np.array(bound, np.int32) for bound in bounds], oracle=lambda *_: [expected])
+
+
+def test_an_empty_input_that_concat_leaves_out_does_not_decide_the_shape():
+    model = parse("""g (float[0,0] Nothing, float[N,M] X) => (Y, Extents) {
+        Y = Concat <axis = 0> (Nothing, X)
+        Extents = Shape <start = 1> (Y)
+    }""")
+    x = normal(2, 3)
+    assert_same(ow.InferenceSession(model).run(None, {"Nothing": empty(0, 0), "X": x}), [x, ints(3)])
+
+
+def test_concat_refuses_an_empty_misfit_that_would_lengthen_the_axis():
+    with pytest.raises(ow.InputError, match="cannot be joined on axis 1"):
+        run_node("Concat", [normal(4, 8), empty(0, 5)], axis=1)
