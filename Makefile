@@ -14,6 +14,7 @@ demo: build
 	.venv/bin/python examples/demo.py
 
 test: build .venv/test.installed
+	.venv/bin/cmake --build --preset release --parallel "$$(nproc)"
 	.venv/bin/ctest --preset release
 	.venv/bin/python -m pytest -q
 
@@ -47,9 +48,10 @@ sanitize: packages .venv/build.installed
 	.venv/bin/cmake --build --preset sanitizers --parallel "$$(nproc)"
 	.venv/bin/ctest --preset sanitizers
 
+# The Python extension alone.
 build: packages .venv/build.installed .venv/bin/onnxweld
 	.venv/bin/cmake --preset release --log-level=WARNING -DONNXWELD_WARNINGS_AS_ERRORS=$(WARNINGS_AS_ERRORS)
-	.venv/bin/cmake --build --preset release --parallel "$$(nproc)"
+	.venv/bin/cmake --build --preset release --parallel "$$(nproc)" --target _core
 
 packages:
 	@scripts/install-packages

@@ -15,9 +15,9 @@ target_compile_options(onnxweld_options INTERFACE
   -fno-math-errno -fno-trapping-math -ffp-contract=off
   -fno-semantic-interposition)
 
-if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 13)
-  # GCC 12 raises this inside std::string's own operator+.
-  target_compile_options(onnxweld_options INTERFACE -Wno-restrict)
+if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
+  # GCC raises these falsely, inside the standard library's own string, optional and variant.
+  target_compile_options(onnxweld_options INTERFACE -Wno-restrict -Wno-maybe-uninitialized)
 endif()
 
 if(ONNXWELD_SANITIZE)
