@@ -58,8 +58,9 @@ class PythonBinding {
 
     static std::map<std::string, Tensor> to_outputs(const Arrays& arrays) {
         std::map<std::string, Tensor> tensors;
-        for (const auto& [name, array] : arrays)
+        for (const auto& [name, array] : arrays) {
             tensors[name] = to_bound_tensor(array, text("output '{}'", name), true);
+        }
         return tensors;
     }
 

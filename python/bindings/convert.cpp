@@ -82,8 +82,9 @@ Tensor to_strings(nb::handle array) {
 }
 
 Tensor to_tensor(nb::handle array) {
-    if (std::string_view("OSUT").find(PyArray_DESCR(as_array(array))->kind) != std::string_view::npos)
+    if (std::string_view("OSUT").find(PyArray_DESCR(as_array(array))->kind) != std::string_view::npos) {
         return to_strings(array);
+    }
     const nb::object usable =
         checked(PyArray_CheckFromAny(array.ptr(), nullptr, 0, 0, NPY_ARRAY_IN_ARRAY | NPY_ARRAY_NOTSWAPPED, nullptr));
     DType dtype = dtype_if_usable(usable);
@@ -95,8 +96,9 @@ Tensor to_tensor(nb::handle array) {
 /// From the plain forms that `onnxweld._feeds.coerce` gives.
 Datum from_plain(nb::handle object) {
     if (object.is_none()) return {};
-    if (nb::isinstance<nb::tuple>(object))
+    if (nb::isinstance<nb::tuple>(object)) {
         return Map{to_tensor(nb::object(object[0])), to_tensor(nb::object(object[1]))};
+    }
     if (!nb::isinstance<nb::list>(object)) return to_tensor(object);
     Sequence items;
     for (const nb::handle item : object) items.push_back(from_plain(item));
@@ -121,8 +123,9 @@ nb::object to_array(const Tensor& tensor) {
     if (tensor.dtype() == DType::String) {
         nb::object array = array_over(DType::String, tensor.shape(), nullptr);
         auto** next = static_cast<PyObject**>(PyArray_DATA(as_array(array)));
-        for (const std::string& string : tensor.values<std::string>())
+        for (const std::string& string : tensor.values<std::string>()) {
             Py_XDECREF(std::exchange(*next++, to_str(string).release().ptr()));
+        }
         return array;
     }
     nb::object array = array_over(tensor.dtype(), tensor.shape(), tensor.data());
@@ -164,11 +167,13 @@ Datum to_datum(nb::handle object, const Port& port) {
 }
 
 Tensor to_bound_tensor(nb::handle array, std::string_view role, bool written) {
-    if (!PyArray_Check(array.ptr()))
+    if (!PyArray_Check(array.ptr())) {
         fail<InputError>("{} must be a numpy array to be bound, not {}", role, nb::inst_name(array).c_str());
+    }
     const DType dtype = dtype_of_array(array);
-    if (dtype == DType::Undefined)
+    if (dtype == DType::Undefined) {
         fail<InputError>("{} cannot be bound: an array of {} would need a copy", role, dtype_name(array));
+    }
     if (!lies_usably(array)) {
         fail<InputError>(
             "{} cannot be bound: it would need a copy, as it is not contiguous, aligned and in native byte order",

@@ -41,8 +41,9 @@ std::vector<std::string> names_in(nb::handle names, std::string_view what) {
         fail<InputError>("{} must be a list, not {}", what, nb::inst_name(names).c_str());
     }
     for (const nb::handle name : names) {
-        if (!nb::try_cast(name, found.emplace_back()))
+        if (!nb::try_cast(name, found.emplace_back())) {
             fail<InputError>("{} must be strings, not {}", what, nb::repr(name).c_str());
+        }
     }
     return found;
 }
@@ -52,8 +53,9 @@ bool are_same_names(const std::vector<nb::object>& known, nb::handle given) {
     if (!PyList_CheckExact(given.ptr()) || PyList_GET_SIZE(given.ptr()) != std::ssize(known)) return false;
     for (size_t i = 0; i < known.size(); ++i) {
         PyObject* name = PyList_GET_ITEM(given.ptr(), i);
-        if (name != known[i].ptr() && (!PyUnicode_Check(name) || PyUnicode_Compare(name, known[i].ptr()) != 0))
+        if (name != known[i].ptr() && (!PyUnicode_Check(name) || PyUnicode_Compare(name, known[i].ptr()) != 0)) {
             return false;
+        }
     }
     return true;
 }
@@ -103,8 +105,9 @@ std::shared_ptr<const PythonSession::Signature> PythonSession::signature_for(nb:
     };
     const auto fed = static_cast<size_t>(PyDict_GET_SIZE(feeds.ptr()));
     for (const auto& signature : signatures_) {
-        if (signature->fed == fed && are_same_names(signature->outputs, output_names) && look_up_inputs(*signature))
+        if (signature->fed == fed && are_same_names(signature->outputs, output_names) && look_up_inputs(*signature)) {
             return signature;
+        }
     }
     std::shared_ptr<const Signature> made = make_signature(output_names, feeds);
     if (!look_up_inputs(*made)) fail<InputError>("the inputs changed while they were being read");
@@ -171,8 +174,9 @@ nb::object PythonSession::run_direct(const Plan& plan, std::span<const Datum> in
         const nb::gil_scoped_release unlocked;
         plan.run(terminals.data());
     }
-    for (auto& [i, tensor] : converted_later)
+    for (auto& [i, tensor] : converted_later) {
         PyList_SET_ITEM(results.ptr(), i, to_python(std::move(tensor)).release().ptr());
+    }
     return results;
 }
 
@@ -180,8 +184,9 @@ Feeds PythonSession::convert(nb::handle feeds) const {
     const nb::object dict = as_dict(feeds);
     Feeds converted;
     for (const Port& port : engine_.request({}, names_in(dict, "the input names"))->inputs) {
-        if (PyObject* value = PyDict_GetItem(dict.ptr(), to_str(port.name).ptr()))
+        if (PyObject* value = PyDict_GetItem(dict.ptr(), to_str(port.name).ptr())) {
             converted[port.name] = to_datum(value, port);
+        }
     }
     return converted;
 }

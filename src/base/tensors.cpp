@@ -100,8 +100,9 @@ std::vector<double> to_doubles(const Tensor& tensor) {
         });
     }
     std::vector<double> values(static_cast<size_t>(tensor.count()));
-    for (size_t i = 0; i < values.size(); ++i)
+    for (size_t i = 0; i < values.size(); ++i) {
         values[i] = decode_narrow(dtype, narrow_code_at(dtype, tensor.data(), i));
+    }
     return values;
 }
 

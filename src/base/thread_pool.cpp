@@ -89,8 +89,9 @@ class Pool {
   private:
     void hire(int workers) {
         try {
-            for (; workers_ < workers; ++workers_)
+            for (; workers_ < workers; ++workers_) {
                 std::thread([this, seen = generation_.load()] { serve(seen); }).detach();
+            }
         } catch (const std::system_error&) {
             return;  // The system has no more threads to give, and the job is done without them.
         }

@@ -66,9 +66,10 @@ Graph export_graph(const Graph& graph, Types input_types, int64_t opset, Opsets&
         used.try_emplace(node.domain, node.op->since);
         for (const auto& [name, attribute] : Attributes(node.attributes)) {
             const auto* body = attribute.as<Subgraph>();
-            if (body != nullptr)
+            if (body != nullptr) {
                 node.attributes.set(
                     name, std::make_shared<const Graph>(export_subgraph(**body, exported, node, opset, used)));
+            }
         }
     }
     exported.prune();

@@ -45,14 +45,16 @@ bool ConstantFolder::stays_small(const Node& node, const Types& results) const {
     double bytes = 0;
     for (const Type& type : results) bytes += bytes_in(type);
     // A view that repeats a constant many times over is as much work to read as it would be to make.
-    for (const ValueId id : node.inputs)
+    for (const ValueId id : node.inputs) {
         bytes = views_.contains(id) ? std::max(bytes, bytes_in(graph_[id].type)) : bytes;
+    }
     return bytes <= kSmallBytes + kMostGrowth * source_bytes(node);
 }
 
 std::optional<std::vector<Tensor>> ConstantFolder::fold(const Node& node, const Types& results) const {
-    if (node.op->random || node.op->procedure || !has_constant_inputs(node) || !stays_small(node, results))
+    if (node.op->random || node.op->procedure || !has_constant_inputs(node) || !stays_small(node, results)) {
         return std::nullopt;
+    }
     if (node.op->view && bytes_in(results.front()) > kSmallBytes) return std::nullopt;
     return evaluate(node);
 }

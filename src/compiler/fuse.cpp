@@ -116,8 +116,9 @@ class Fuser {
             for (const ValueId input : node.inputs) {
                 const size_t producer = input == kAbsent ? kNoRegion : producers_[placements_[input].buffer];
                 if (producer == kNoRegion || !is_loop(homes_[producer])) continue;
-                if ((member_at(producer).level == Level::Full) == full)
+                if ((member_at(producer).level == Level::Full) == full) {
                     try_merge(homes_[producer], homes_[position], {});
+                }
             }
         }
         for (const auto& [buffer, reader] : earlier_readers) try_sharing_read(buffer, reader, position);
@@ -200,8 +201,9 @@ class Fuser {
         // A reduction over everything leaves one unit of work. If it divided a region, no threads could share that.
         const auto reduced = std::max(std::popcount(regions_[host].reduced), std::popcount(regions_[guest].reduced));
         if (reduced == std::ssize(regions_[host].space) && std::ranges::any_of(links, &Link::spreads)) return;
-        if (!may_reach_indirectly(host, guest) && !may_reach_indirectly(guest, host))
+        if (!may_reach_indirectly(host, guest) && !may_reach_indirectly(guest, host)) {
             merge(host, guest, *embedding, fit);
+        }
     }
 
     bool is_cheap_to_recompute(RegionId id) const {

@@ -76,8 +76,9 @@ std::vector<Port> infer_outputs(const Graph& graph) {
     const Types types = output_types(graph, input_types_of(graph));
     std::vector<DeclaredShape> shapes(types.size());
     for (size_t i = 0; i < types.size(); ++i) {
-        for (const Dim dim : types[i].dims)
+        for (const Dim dim : types[i].dims) {
             shapes[i].push_back(dim.is_constant() ? DeclaredDim(dim.settle()) : DeclaredDim());
+        }
     }
     name_axes(graph, shapes);
 

@@ -57,8 +57,9 @@ class Layout {
             case Buffer::Kind::Constant: return absolute(*buffer.constant);
             case Buffer::Kind::Sizes: {
                 std::vector<int64_t> values;
-                for (const Dim element : buffer.type.contents.value())
+                for (const Dim element : buffer.type.contents.value()) {
                     values.push_back(element.value_in(plan_.symbol_values));
+                }
                 return absolute(
                     plan_.sizes.emplace_back(from_integers(buffer.type.dtype, shape_of(buffer.type.dims), values)));
             }
@@ -96,8 +97,9 @@ class Layout {
         Plan::Step step{.first_place = plan_.places.size()};
         operands_.resize(sketch.accesses.size());
         for (size_t i = 0; i < operands_.size(); ++i) {
-            if (sketch.accesses[i].writes && is_in_arena(sketch.accesses[i].buffer))
+            if (sketch.accesses[i].writes && is_in_arena(sketch.accesses[i].buffer)) {
                 allocate(sketch.accesses[i].buffer, index);
+            }
             place(sketch.accesses[i], operands_[i]);
         }
         step.bytes = bytes_touched(operands_);

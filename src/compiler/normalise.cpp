@@ -134,8 +134,9 @@ class Normaliser {
 
     std::vector<ValueId> inline_call(const Node& call, const Function& function, Graph& graph, const Scope& caller) {
         const Graph& body = function.body;
-        if (caller.depth == kMostNesting)
+        if (caller.depth == kMostNesting) {
             fail<ModelError>("the function {} calls itself, or is nested too deep", call.op_type);
+        }
         if (call.inputs.size() > body.inputs.size() || call.outputs.size() > body.outputs.size()) {
             fail<ModelError>("{} has more inputs or outputs than its function", call.origins);
         }

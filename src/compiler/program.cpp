@@ -44,8 +44,9 @@ std::vector<Datum> run_stage(const Plan& plan, std::vector<Datum> slots) {
     for (const TensorShape& output : plan.outputs) slots.emplace_back(Tensor(output.dtype, output.shape));
     if (!plan.steps.empty()) {
         const Scratch terminals(slots.size() * sizeof(void*));
-        for (size_t i = 0; i < slots.size(); ++i)
+        for (size_t i = 0; i < slots.size(); ++i) {
             terminals.data<void*>()[i] = slots[i].is_tensor() ? slots[i].tensor().data() : nullptr;
+        }
         plan.run(terminals.data<void*>());
     }
     const Structure& structure = *plan.structure;

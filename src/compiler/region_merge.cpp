@@ -88,11 +88,13 @@ std::optional<AxisMap> embed(const Region& host, const Region& guest, std::span<
     // Axes that no link speaks of, such as those that a reduction's result is spread along, pair off in order.
     int next = 0;
     for (size_t axis = 0; axis < embedding.size(); ++axis) {
-        while (next < std::ssize(host.space) && (host.space[next].is(1) || std::ranges::count(embedding, next) > 0))
+        while (next < std::ssize(host.space) && (host.space[next].is(1) || std::ranges::count(embedding, next) > 0)) {
             ++next;
+        }
         if (embedding[axis] == kNoAxis) embedding[axis] = next;
-        if (embedding[axis] == std::ssize(host.space) || std::ranges::count(embedding, embedding[axis]) > 1)
+        if (embedding[axis] == std::ssize(host.space) || std::ranges::count(embedding, embedding[axis]) > 1) {
             return std::nullopt;
+        }
     }
     for (size_t axis = 0; axis < embedding.size(); ++axis) {
         if (!holds(guest.space[axis] == host.space[embedding[axis]])) return std::nullopt;

@@ -24,8 +24,9 @@ void refuse_if_stuck(const Graph& graph, const Node& node) {
         if (id != kAbsent && (graph[id].kind == Value::Kind::Computed || graph[id].kind == Value::Kind::Sizes)) return;
     }
     for (const ValueId id : node.inputs) {
-        if (id != kAbsent && !graph[id].type.is_tensor())
+        if (id != kAbsent && !graph[id].type.is_tensor()) {
             fail<ModelError>("{}: '{}' is not a tensor", node.origins, graph[id].name);
+        }
     }
     fail<InputError>("{}: the size of its result is too large, or cannot be worked out", node.origins);
 }
@@ -58,8 +59,9 @@ void keep_as_outputs(Graph& graph, const Remainder& remainder, const std::vector
     const auto keep = [&](ValueId id) {
         if (id == kAbsent || kept[id] || ready[id] != Ready::InPlan) return;
         kept[id] = true;
-        if (graph[id].kind == Value::Kind::Computed || graph[id].kind == Value::Kind::Sizes)
+        if (graph[id].kind == Value::Kind::Computed || graph[id].kind == Value::Kind::Sizes) {
             graph.outputs.push_back({id});
+        }
     };
     std::ranges::for_each(remainder.results, keep);
     for (const Node& node : remainder.procedures) std::ranges::for_each(node.inputs, keep);

@@ -135,8 +135,9 @@ class Lowerer {
         LoweredRegion loop;
         if (!region.members.empty()) loop = lower_region(graph_, placements_, region, escapes);
         if (region.kernel == nullptr) {
-            for (auto& [buffer, view, writes] : loop.operands)
+            for (auto& [buffer, view, writes] : loop.operands) {
                 step.accesses.push_back(access(buffer, std::move(view), writes));
+            }
             find_in_place_pairs(loop.program, step);
             step.kernel = loop_kernel(std::move(loop.program), region.reduced);
             return;

@@ -49,8 +49,9 @@ class Fields {
             if (!packed.empty()) std::memcpy(values.data() + before, packed.data(), packed.size());
         } else {
             const char* const end = packed.data() + packed.size();
-            for (const char* at = packed.data(); at != end;)
+            for (const char* at = packed.data(); at != end;) {
                 values.push_back(static_cast<T>(protozero::decode_varint(&at, end)));
+            }
         }
     }
 

@@ -18,12 +18,14 @@ class Linker {
             for (const std::string_view name : named.outputs) named.node.outputs.push_back(define(name, {}));
         }
         for (NamedNode& named : named_.nodes) {
-            for (const std::string_view name : named.inputs)
+            for (const std::string_view name : named.inputs) {
                 named.node.inputs.push_back(name.empty() ? kAbsent : use(name));
+            }
             attach_subgraphs(named);
         }
-        for (auto& [name, type] : named_.outputs)
+        for (auto& [name, type] : named_.outputs) {
             graph_.outputs.push_back({use(name), {std::string(name), std::move(type)}});
+        }
         order_nodes();
         return {std::move(graph_), std::move(outer_values_)};
     }
@@ -44,8 +46,9 @@ class Linker {
 
     /// An initializer that is also an input is a parameter.
     void define_sources() {
-        for (const Port& port : named_.inputs)
+        for (const Port& port : named_.inputs) {
             graph_.inputs.push_back({define(port.name, {.kind = Value::Kind::Input}), port});
+        }
         for (NamedTensor& initializer : named_.initializers) {
             const auto found = ids_.find(initializer.name);
             if (found == ids_.end()) {

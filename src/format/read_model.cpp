@@ -270,10 +270,12 @@ void refuse_foreign(std::string_view bytes) {
     for (const auto& [start, kind] : kForeign) {
         if (bytes.starts_with(start)) fail<ModelError>("it is not an ONNX model: it is {}", kind);
     }
-    if (bytes.size() > 8 && bytes.substr(4, 4) == "ORTM"sv)
+    if (bytes.size() > 8 && bytes.substr(4, 4) == "ORTM"sv) {
         fail<ModelError>("it is in onnxruntime's .ort format, not ONNX");
-    if (bytes.size() > 2 && bytes[0] == '\x80' && bytes[1] <= 5)
+    }
+    if (bytes.size() > 2 && bytes[0] == '\x80' && bytes[1] <= 5) {
         fail<ModelError>("it is not an ONNX model: it is a pickle");
+    }
 }
 
 ModelData read_model(std::string_view bytes, ExternalFiles files) {

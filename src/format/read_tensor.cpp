@@ -51,8 +51,9 @@ TensorFields read_fields(std::string_view message) {
 size_t read_count(std::string_view digits) {
     size_t count = 0;
     const auto [end, error] = std::from_chars(digits.data(), digits.data() + digits.size(), count);
-    if (error != std::errc() || end != digits.data() + digits.size())
+    if (error != std::errc() || end != digits.data() + digits.size()) {
         fail<ModelError>("'{}' is not a byte count", digits);
+    }
     return count;
 }
 
@@ -121,8 +122,9 @@ Tensor assemble(TensorFields& read, ExternalFiles& files) {
         bytes = *read.raw;
     } else if (!read.integers.empty()) {
         // Each integer holds one element's bits, or one byte of packed 2- or 4-bit elements.
-        for (const int64_t code : read.integers)
+        for (const int64_t code : read.integers) {
             narrowed.append(reinterpret_cast<const char*>(&code), size_of(dtype) <= 8 ? size_of(dtype) : 0);
+        }
         bytes = narrowed;
         if (bits_of(dtype) == 6) {
             expect_size(bytes.size(), count, "elements");
@@ -138,8 +140,9 @@ Tensor assemble(TensorFields& read, ExternalFiles& files) {
 
 std::string_view ExternalFiles::bytes_of(std::string_view location) {
     if (const auto open = files_.find(location); open != files_.end()) return open->second.bytes();
-    if (model_.empty())
+    if (model_.empty()) {
         fail<ModelError>("its data is in the file '{}', so the model must be loaded by its path", location);
+    }
     const std::filesystem::path file = resolved(model_.parent_path() / location);
     if (!is_inside(file, resolved(model_.parent_path())) && !is_inside(file, resolved(model_).parent_path())) {
         fail<ModelError>("its data is in '{}', which is outside the model's folder", location);
@@ -181,8 +184,9 @@ NamedTensor read_sparse_tensor(std::string_view message, ExternalFiles& files) {
     for (int64_t i = 0; i < count; ++i) {
         int64_t position = 0;
         for (const int64_t extent : extents) {
-            if (*index < 0 || *index >= extent)
+            if (*index < 0 || *index >= extent) {
                 fail<ModelError>("sparse tensor '{}' has an index out of range", values.name);
+            }
             position = position * extent + *index++;
         }
         copy_elements(dtype, static_cast<std::byte*>(dense.data()) + position * size,

@@ -167,8 +167,9 @@ class ModelWriter {
         for (const auto& [id, port] : graph.outputs) {
             output_names.push_back(is_main ? port.name : fresh_name(port.name, reserved_));
             add_port(message, kOutput, output_names.back(), port.type);
-            if (names[id].empty() && (is_main || graph[id].kind == Value::Kind::Computed))
+            if (names[id].empty() && (is_main || graph[id].kind == Value::Kind::Computed)) {
                 names[id] = output_names.back();
+            }
             if (names[id] == output_names.back()) continue;
             copies.push_back({.op_type = "Identity", .inputs = {id}, .outputs = {static_cast<ValueId>(names.size())}});
             names.push_back(output_names.back());
@@ -189,8 +190,9 @@ class ModelWriter {
         const Graph& body = function.body;
         Names names(body.values.size());
         for (const Terminal& input : body.inputs) message.add_string(kInput, name_of_value(body, names, input.value));
-        for (const Terminal& output : body.outputs)
+        for (const Terminal& output : body.outputs) {
             message.add_string(kOutput, name_of_value(body, names, output.value));
+        }
         for (const std::string& attribute : function.attribute_names) message.add_string(kAttributeName, attribute);
         for (const auto& [key, value] : function.defaults) add_attribute(message, kDefaultAttribute, key, value, {});
         for (const Node& node : body.nodes) add_node(message, kNode, body, node, names);
@@ -209,8 +211,9 @@ class ModelWriter {
                            fresh_name(node.origins.empty() ? node.op_type : node.origins.front()->name, node_names_));
         add_overloaded(message, kOpType, kOverload, node.op_type);
         if (!node.domain.empty()) message.add_string(kDomain, node.domain);
-        for (const auto& [name, attribute] : node.attributes)
+        for (const auto& [name, attribute] : node.attributes) {
             add_attribute(message, kAttribute, name, attribute, captured);
+        }
     }
 
     void add_attribute(Message& parent, uint32_t field, const std::string& name, const Attribute& attribute,
@@ -228,10 +231,12 @@ class ModelWriter {
         if (const auto* string = attribute.as<std::string>()) is(Kind::String).add_string(kString, *string);
         if (const auto* tensor = attribute.as<Tensor>()) add_tensor(is(Kind::Tensor), kTensor, *tensor, name);
         if (const auto* type = attribute.as<DeclaredType>()) add_type(is(Kind::TypeProto), kTypeProto, *type);
-        if (const auto* list = attribute.as<std::vector<int64_t>>())
+        if (const auto* list = attribute.as<std::vector<int64_t>>()) {
             is(Kind::Ints).add_packed_int64(kInts, list->begin(), list->end());
-        if (const auto* list = attribute.as<std::vector<float>>())
+        }
+        if (const auto* list = attribute.as<std::vector<float>>()) {
             is(Kind::Floats).add_packed_float(kFloats, list->begin(), list->end());
+        }
         if (const auto* list = attribute.as<std::vector<std::string>>()) {
             is(Kind::Strings);
             for (const std::string& string : *list) message.add_string(kStrings, string);
@@ -283,8 +288,9 @@ class ModelWriter {
 }  // namespace
 
 std::string write_model_bytes(const ModelData& model) {
-    if (tensor_bytes(model.graph) > kMostInlineBytes)
+    if (tensor_bytes(model.graph) > kMostInlineBytes) {
         fail<InputError>("a model of 2 GB or more can only be written to a path");
+    }
     return ModelWriter().write(model);
 }
 

@@ -118,8 +118,9 @@ const std::vector<std::string>& Attributes::strings(std::string_view name) const
 size_t Attributes::choice(std::string_view name, std::initializer_list<std::string_view> options) const {
     const std::string given = string(name, *options.begin());
     const auto* found = std::ranges::find(options, given);
-    if (found == options.end())
+    if (found == options.end()) {
         fail<ModelError>("attribute '{}' must be one of {}, not '{}'", name, join(options, ", "), given);
+    }
     return static_cast<size_t>(found - options.begin());
 }
 

@@ -89,8 +89,9 @@ void Revision::attribute_to_input(std::string_view name, size_t input) const {
 void Revision::input_to_attribute(size_t input, std::string_view name) const {
     if (input >= node.inputs.size() || node.inputs[input] == kAbsent) return;
     const Value& value = graph[node.inputs[input]];
-    if (value.kind != Value::Kind::Constant)
+    if (value.kind != Value::Kind::Constant) {
         fail<UnsupportedError>("opset {} needs '{}' to be a constant", opset, name);
+    }
     if (value.data->count() > 0) node.attributes.set(std::string(name), to_integers(*value.data));
     set_input(input, kAbsent);
 }

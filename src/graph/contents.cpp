@@ -69,8 +69,9 @@ std::optional<Dims> element_contents(const Call& call, const Type& result) {
     std::vector<const Dims*> inputs;
     for (size_t i = 0; i < call.input_count(); ++i) {
         const std::optional<Dims>& contents = call.type(i).contents;
-        if (!contents || (contents->size() != 1 && !count.is(static_cast<int64_t>(contents->size()))))
+        if (!contents || (contents->size() != 1 && !count.is(static_cast<int64_t>(contents->size())))) {
             return std::nullopt;
+        }
         inputs.push_back(&*contents);
     }
     const auto [program, answer] = program_alone(call);

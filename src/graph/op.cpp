@@ -68,8 +68,9 @@ Exprs widen_half(const Call& call) {
     const Types types = op.infer ? op.infer(call).items : Types();
     Node wide = call.node();
     for (size_t i = 0; i < call.input_count(); ++i) {
-        if (call.has(i) && is_half(call.dtype(i)))
+        if (call.has(i) && is_half(call.dtype(i))) {
             wide.inputs[i] = call.builder().id_of(cast(call.in(i), DType::Float32));
+        }
     }
     Exprs results = call.builder().emit(std::move(wide));
     for (size_t i = 0; i < results.size(); ++i) {

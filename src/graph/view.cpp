@@ -31,8 +31,9 @@ bool View::is_same(const View& other) const {
 bool View::is_dense() const {
     const Dims expected = dense(dims).strides;
     for (size_t axis = 0; axis < dims.size(); ++axis) {
-        if (!strides[axis].is_same(expected[axis]) && !holds(dims[axis] == 1 || strides[axis] == expected[axis]))
+        if (!strides[axis].is_same(expected[axis]) && !holds(dims[axis] == 1 || strides[axis] == expected[axis])) {
             return false;
+        }
     }
     return true;
 }
@@ -79,8 +80,9 @@ View View::broadcast_to(const Dims& extents) const {
     View result{extents, Dims(extents.size(), 0), offset};
     const size_t added = extents.size() - dims.size();
     for (size_t axis = 0; axis < dims.size(); ++axis) {
-        if (!dims[axis].is(1) && holds(dims[axis] == extents[added + axis]))
+        if (!dims[axis].is(1) && holds(dims[axis] == extents[added + axis])) {
             result.strides[added + axis] = strides[axis];
+        }
     }
     return result;
 }

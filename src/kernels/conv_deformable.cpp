@@ -36,8 +36,9 @@ class DeformedPatches final : public Patches {
             const int64_t offset_group = (group_ * problem_.group_channels + channel) / offset_group_channels_;
             if (std::exchange(sampled_group_, offset_group) != offset_group) find_samples();
             const T* from = channels + channel * problem_.channel_size;
-            for (const Sample& sample : samples_[row % problem_.taps])
+            for (const Sample& sample : samples_[row % problem_.taps]) {
                 to[sample.column] += sample.weight * from[sample.offset];
+            }
         }
         return {buffer, width};
     }

@@ -81,8 +81,9 @@ class Depthwise {
         const WindowAxis& last = window.axes.back();
         const Shape strides = dense_strides(window.image);
         Shape starts;  // Of the runs: each line that a window reaches, and each phase of it.
-        for (const WindowAxis& axis : window.axes)
+        for (const WindowAxis& axis : window.axes) {
             starts.push_back(std::min(axis.image, axis.reach() - axis.pad_before));
+        }
         const int64_t length = starts.back();
         starts.back() = std::min(length, last.stride);
         if (std::ranges::min(starts) <= 0) return;

@@ -101,8 +101,9 @@ void apply_stencil(void* result, const void* source, const void* weights, const 
     const T* const factors = static_cast<const T*>(weights);
     const size_t count = stencil.line_offsets.size();
     size_t line = 0;
-    for (; line + kLinesAtOnce <= count; line += kLinesAtOnce)
+    for (; line + kLinesAtOnce <= count; line += kLinesAtOnce) {
         sum_lines<T, kLinesAtOnce>(to, from, factors, stencil, line);
+    }
     for (; line < count; ++line) sum_lines<T, 1>(to, from, factors, stencil, line);
 }
 

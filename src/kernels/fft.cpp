@@ -76,8 +76,9 @@ void pass(const Complex* __restrict from, Complex* __restrict to, const Complex*
             points = butterfly<kRadix>(points, own_roots);
             Complex* results = to + start * kRadix + lane;
             results[0] = points[0];
-            for (int k = 1; k < kRadix; ++k)
+            for (int k = 1; k < kRadix; ++k) {
                 results[k * lanes] = start == 0 ? points[k] : times(points[k], roots[k * start]);
+            }
         }
     }
 }

@@ -95,8 +95,9 @@ void average(const Places& places, const void* updates, void* data, int64_t size
 Scatter choose_scatter(Merge merge, DType dtype) {
     if (merge == Merge::Replace) return with_storage_type(dtype, []<class T>() { return &replace<T>; });
     if (dtype == DType::String && merge == Merge::Add) return append;
-    if (dtype == DType::Bool && merge != Merge::Mean)
+    if (dtype == DType::Bool && merge != Merge::Mean) {
         return choose_scatter(merge == Merge::Add || merge == Merge::Max ? Merge::Max : Merge::Min, DType::UInt8);
+    }
     return with_number_type(dtype, [&]<class T>() -> Scatter {
         switch (merge) {
             case Merge::Add: return combine<Opcode::Add, T>;

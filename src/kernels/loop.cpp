@@ -39,8 +39,9 @@ void order_by_memory(std::vector<LoopAxis>& axes, size_t operand_count) {
     for (size_t lead = operand_count; lead-- > 0 && axes.size() > 1;) {
         const auto stride = [&](const LoopAxis& axis) { return std::abs(axis.strides[lead]); };
         if (std::ranges::any_of(axes, [&](const LoopAxis& axis) { return stride(axis) == 0; })) continue;
-        if (!std::ranges::is_sorted(axes, std::greater(), stride))
+        if (!std::ranges::is_sorted(axes, std::greater(), stride)) {
             std::ranges::stable_sort(axes, std::greater(), stride);
+        }
         return;
     }
 }
@@ -104,8 +105,9 @@ class Loop {
     }
 
     void operator()(Addresses operands) const {
-        if (unit_count_ == 1 && visit_count_ == 1)
+        if (unit_count_ == 1 && visit_count_ == 1) {
             return interpreter().run(program_->straight(), operands, rows_, columns_);
+        }
         const double cycles =
             program_->cycles() * static_cast<double>(rows_ * columns_) * static_cast<double>(visit_count_);
         if (part_count_ > 1) return run_in_parts(operands, cycles);
@@ -147,8 +149,9 @@ class Loop {
     void place(Tile& tile, Addresses origin, const Grid& grid, const Shape& index) const {
         for (size_t operand = 0; operand < operand_count_; ++operand) {
             int64_t offset = 0;
-            for (size_t axis = 0; axis < index.size(); ++axis)
+            for (size_t axis = 0; axis < index.size(); ++axis) {
                 offset += index[axis] * grid.steps[axis * operand_count_ + operand];
+            }
             tile.addresses[operand] = static_cast<std::byte*>(origin[operand]) + offset;
         }
         if (grid.row_axis != Grid::kAbsent) {
@@ -277,8 +280,9 @@ Kernel loop_kernel(LoopProgram program, AxisSet reduced) {
     return
         [tiles = std::make_shared<const TileProgram>(std::move(program)), reduced](std::span<const Operand> operands) {
             const double flops = static_cast<double>(operands.front().shape.count()) * tiles->program().flops();
-            if (is_dense_copy(tiles->program(), operands))
+            if (is_dense_copy(tiles->program(), operands)) {
                 return copy_bytes(bytes_of(operands[0].dtype, operands[0].shape));
+            }
             return Task{Loop(tiles, operands, reduced), flops};
         };
 }

@@ -46,8 +46,9 @@ void copy_lines(T* result, const T* input, const Shape& shape, std::span<const A
             } else if (source == previous) {
                 std::copy_n(to - length, length, to);
             } else {
-                for (int64_t i = 0; i < length; ++i)
+                for (int64_t i = 0; i < length; ++i) {
                     to[i] = columns[i] == kOutside ? outside : input[source + columns[i]];
+                }
             }
             previous = source;
         }

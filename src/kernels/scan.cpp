@@ -82,8 +82,9 @@ void run_scan(Scan scan, DType dtype, const Shape& shape, const void* from, void
     const auto run = [&]<class T>(auto rule) {
         scan_axis<decltype(rule)>(shape, static_cast<const T*>(from), static_cast<T*>(to), scan);
     };
-    if (scan.total == Scan::Total::LogSumExp)
+    if (scan.total == Scan::Total::LogSumExp) {
         return with_float_type(dtype, [&]<class T>() { run.operator()<T>(LogSumExp()); });
+    }
     with_number_type(dtype, [&]<class T>() {
         if (scan.total == Scan::Total::Sum) return run.operator()<T>(Arithmetic<Opcode::Add>());
         run.operator()<T>(Arithmetic<Opcode::Mul>());

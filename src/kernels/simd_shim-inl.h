@@ -65,8 +65,9 @@ HWY_INLINE V lane_by_lane(Function function, V x, More... more) {
     T lanes[1 + sizeof...(More)][kLanes<T>];
     hn::StoreU(x, Tag<T>(), lanes[0]);
     (hn::StoreU(more, Tag<T>(), lanes[1]), ...);
-    for (size_t i = 0; i < kLanes<T>; ++i)
+    for (size_t i = 0; i < kLanes<T>; ++i) {
         lanes[0][i] = function(lanes[0][i], (static_cast<void>(more), lanes[1][i])...);
+    }
     return hn::LoadU(Tag<T>(), lanes[0]);
 }
 

@@ -45,8 +45,9 @@ void repeat(T* tile, const T* from, size_t rows, size_t columns, int64_t stride)
         if (stride == 1 && columns == 3) return repeat_narrow<3>(tile, from, rows);
         if (stride == 1 && columns == 4) return repeat_narrow<4>(tile, from, rows);
     }
-    for (int64_t row = 0; row < static_cast<int64_t>(rows); ++row, tile += columns)
+    for (int64_t row = 0; row < static_cast<int64_t>(rows); ++row, tile += columns) {
         fill_row(tile, from[row * stride], columns);
+    }
 }
 
 /// A single column is moved as a single row.

@@ -16,8 +16,9 @@ Kernel broadcasting_kernel(std::function<void(const Elements&)> body) {
         }
         return Task{[body, shape, strides](Addresses addresses) {
             Shape index = zeros(shape.size());
-            for (int64_t left = shape.count(); left > 0; --left, advance(index, shape))
+            for (int64_t left = shape.count(); left > 0; --left, advance(index, shape)) {
                 body(Elements(addresses, strides, index));
+            }
         }};
     };
 }

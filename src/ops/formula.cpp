@@ -48,8 +48,9 @@ Kernel Formula::kernel(const Exprs& results) {
         instructions[id] = program.load(value.type.dtype, Level::Full);
         constants.push_back(*value.data);
     }
-    for (const Terminal& input : graph_.inputs)
+    for (const Terminal& input : graph_.inputs) {
         instructions[input.value] = program.load(graph_[input.value].type.dtype, Level::Full);
+    }
     for (const Node& node : graph_.nodes) {
         std::vector<int> arguments;
         for (const ValueId id : node.inputs) arguments.push_back(instructions[id]);

@@ -21,8 +21,9 @@ decltype(Op::element) opcode_rule(Opcode opcode);
 
 /// An index that may count from the end, made to count from the front. Raises InputError if it is out of range.
 inline int64_t resolve_index(int64_t index, int64_t extent) {
-    if (index < -extent || index >= extent)
+    if (index < -extent || index >= extent) {
         fail<InputError>("index {} is out of range for an axis of size {}", index, extent);
+    }
     return index < 0 ? index + extent : index;
 }
 

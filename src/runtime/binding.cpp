@@ -43,8 +43,9 @@ struct Binding::State {
                 fail<InputError>("the model has no output '{}'", entry->first);
             }
             for (auto other = given_outputs.begin(); other != entry; ++other) {
-                if (overlap(entry->second, other->second))
+                if (overlap(entry->second, other->second)) {
                     fail<InputError>("outputs '{}' and '{}' overlap", other->first, entry->first);
+                }
             }
         }
     }
@@ -53,8 +54,9 @@ struct Binding::State {
     const Tensor& output_for(const std::string& name, DType dtype, const Shape& shape) {
         Datum& output = outputs[name];
         if (!has_shape(output, dtype, shape)) {
-            if (given_outputs.contains(name))
+            if (given_outputs.contains(name)) {
                 fail<InputError>("output '{}': expected {}{}, got {}", name, dtype, shape, describe(output));
+            }
             output = Tensor(dtype, shape);
         }
         return output.tensor();
@@ -125,8 +127,9 @@ void Binding::run() {
     // The caller may have changed an input that decides sizes.
     if (state.plan && !state.plan->inputs_read.empty() && !state.plan->fits(state.inputs)) rebind({});
     if (!state.plan) return state.run_and_copy();
-    for (const auto& [input, copy] : state.copied_first)
+    for (const auto& [input, copy] : state.copied_first) {
         copy_elements(input.dtype(), copy.data(), input.data(), input.count());
+    }
     const ThreadBudget budget(state.engine->threads());
     state.plan->run(state.terminals.data(), state.arena.get());
 }

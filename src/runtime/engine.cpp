@@ -77,8 +77,9 @@ Engine::Engine(Model model, SessionOptions options)
       threads_(thread_count(options.threads)),
       graph_(normalise(ModelAccess::data(model_))) {
     graph_.trust_declared_inputs();
-    for (const auto& [id, port] : graph_.inputs)
+    for (const auto& [id, port] : graph_.inputs) {
         (graph_[id].kind == Value::Kind::Parameter ? parameters_ : inputs_).push_back(port);
+    }
     for (const auto& [id, port] : graph_.outputs) {
         outputs_.push_back(port);
         values_.emplace(port.name, id);
@@ -96,8 +97,9 @@ std::shared_ptr<const Request> Engine::make_request(std::vector<std::string> out
     if (!outputs.empty()) graph.outputs.clear();
     for (const std::string& name : outputs) {
         const auto found = values_.find(name);
-        if (found == values_.end())
+        if (found == values_.end()) {
             fail<InputError>("the graph has no value '{}'; its outputs are {}", name, names_of(outputs_));
+        }
         graph.outputs.push_back({found->second, {name}});
     }
     graph.fix_parameters([&](const Port& port) { return std::ranges::count(fed_parameters, port.name) == 0; });
@@ -112,8 +114,9 @@ std::shared_ptr<const Request> Engine::request(const std::vector<std::string>& o
     std::vector<std::string> fed_parameters;
     for (const std::string& name : fed) {
         if (has_port(inputs_, name)) continue;
-        if (!has_port(parameters_, name))
+        if (!has_port(parameters_, name)) {
             fail<InputError>("the model has no input '{}'; its inputs are {}", name, names_of(inputs_));
+        }
         fed_parameters.push_back(name);
     }
     for (const Port& port : inputs_) {

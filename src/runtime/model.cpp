@@ -14,8 +14,9 @@ namespace {
 
 DeclaredType declare(const Type& type) {
     DeclaredType declared{DeclaredType::Kind::Tensor, type.dtype, std::vector<DeclaredDim>()};
-    for (const Dim dim : type.dims)
+    for (const Dim dim : type.dims) {
         declared.shape->push_back(dim.is_constant() ? DeclaredDim(dim.settle()) : DeclaredDim());
+    }
     return declared;
 }
 

@@ -21,11 +21,13 @@ Types output_types(const Graph& graph, const Types& input_types) try {
 
 Type completed(const Type& inferred, const Port& port) {
     Type declared{port.type.dtype};
-    for (const DeclaredDim& dim : port.type.shape.value_or(std::vector<DeclaredDim>()))
+    for (const DeclaredDim& dim : port.type.shape.value_or(std::vector<DeclaredDim>())) {
         declared.dims.emplace_back(dim.size.value_or(0));
+    }
     Type type = inferred.is_tensor() ? inferred : declared;
-    if (!type.is_tensor())
+    if (!type.is_tensor()) {
         fail<ModelError>("with no iterations, the body's output '{}' must declare its type", port.name);
+    }
     for (size_t axis = 0; axis < type.rank(); ++axis) {
         if (type.dims[axis].is_unknown()) type.dims[axis] = declared.rank() == type.rank() ? declared.dims[axis] : 0;
     }
@@ -53,8 +55,9 @@ Types Body::foresee(Types inputs, std::span<const Datum> node_inputs, size_t fir
     std::ranges::copy(types_of(node_inputs.last(captures_)), std::back_inserter(inputs));
     const Types inferred = output_types(*graph_, inputs);
     Types types;
-    for (size_t i = first_output; i < inferred.size(); ++i)
+    for (size_t i = first_output; i < inferred.size(); ++i) {
         types.push_back(completed(inferred[i], graph_->outputs[i].port));
+    }
     return types;
 }
 

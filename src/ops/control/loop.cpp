@@ -34,8 +34,9 @@ class Loop {
         const bool has_nothing_to_stack = !scanned.empty() && scanned.front().empty();
         const Types items = has_nothing_to_stack ? foresee_items(state, inputs) : Types();
         state.erase(state.begin());
-        for (size_t i = 0; i < scanned.size(); ++i)
+        for (size_t i = 0; i < scanned.size(); ++i) {
             state.emplace_back(has_nothing_to_stack ? empty_stack(items[i], 0) : stack(scanned[i], 0));
+        }
         return state;
     }
 

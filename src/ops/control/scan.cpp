@@ -19,8 +19,9 @@ std::vector<Walk> walks_of(const Call& c, std::string_view axes_name, std::strin
         fail<ModelError>("{} and {} must have {} entries", axes_name, directions_name, count);
     }
     std::vector<Walk> walks;
-    for (size_t i = 0; i < count; ++i)
+    for (size_t i = 0; i < count; ++i) {
         walks.push_back({axes.empty() ? 0 : axes[i], !directions.empty() && directions[i] != 0});
+    }
     return walks;
 }
 
@@ -70,16 +71,18 @@ class Scan {
             return tensor.shape()[resolve_axis(reads_[i].axis, tensor.rank())];
         };
         for (size_t i = 1; i < reads_.size(); ++i) {
-            if (length(i) != length(0))
+            if (length(i) != length(0)) {
                 fail<InputError>("its scanned inputs have lengths {} and {}", length(0), length(i));
+            }
         }
         return length(0);
     }
 
     /// `operands` are the states and the scanned inputs.
     Types foresee(Types operands, std::span<const Datum> node_inputs, size_t first_output) const {
-        for (size_t i = 0; i < reads_.size(); ++i)
+        for (size_t i = 0; i < reads_.size(); ++i) {
             operands[states_ + i] = item_type(operands[states_ + i], reads_[i].axis);
+        }
         return body_.foresee(std::move(operands), node_inputs, first_output);
     }
 
@@ -134,13 +137,15 @@ class Scan {
             std::ranges::transform(operands, std::back_inserter(items), own);
             const int64_t longest = length_of(items);
             const int64_t length = inputs[0].is_none() ? longest : only_integer(own(inputs[0]), "a length");
-            if (length < 0 || length > longest)
+            if (length < 0 || length > longest) {
                 fail<InputError>("a length of {} is not within 0 to {}", length, longest);
+            }
             const std::vector<Datum> outputs = scan(items, inputs, length);
             for (size_t i = 0; i < outputs.size(); ++i) {
                 Sequence padded{outputs[i]};
-                if (i >= states_ && length < longest)
+                if (i >= states_ && length < longest) {
                     padded.emplace_back(stack(Sequence(longest - length, blank_item(outputs[i].tensor())), 0));
+                }
                 results[i].emplace_back(padded.size() == 1 ? outputs[i] : concatenate(padded, 0));
             }
         }

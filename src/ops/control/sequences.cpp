@@ -25,8 +25,9 @@ Op operation(std::string_view name, int64_t since, Arity inputs, Datum (*compute
 ptrdiff_t position_in(Inputs inputs, size_t input, int64_t last) {
     const int64_t size = std::ssize(inputs[0].sequence());
     const int64_t given = input < inputs.size() ? only_integer(inputs[input], "the position") : last;
-    if (given < -size || given > last)
+    if (given < -size || given > last) {
         fail<InputError>("position {} is out of range for a sequence of {}", given, size);
+    }
     return given < 0 ? given + size : given;
 }
 

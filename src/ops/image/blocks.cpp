@@ -10,8 +10,9 @@ constexpr int64_t kLargestBlock = int64_t{1} << 30;
 int64_t block_size(const Call& c) {
     expect_rank(c, 0, 4);
     const int64_t size = c.attributes.integer("blocksize");
-    if (size < 1 || size > kLargestBlock)
+    if (size < 1 || size > kLargestBlock) {
         fail<ModelError>("'blocksize' must be from 1 to {}, not {}", kLargestBlock, size);
+    }
     return size;
 }
 

@@ -47,8 +47,9 @@ class GridSampler {
                     find_sources(a.in(1), x.shape, image * points + start, std::min(kBlockPoints, points - start));
                 for (int64_t channel = image * channels; channel < (image + 1) * channels; ++channel) {
                     T* const to = y.data<T>() + channel * points + start;
-                    for (int64_t i = 0; i < sources.size(); ++i)
+                    for (int64_t i = 0; i < sources.size(); ++i) {
                         to[i] = read(x.data<T>() + channel * channel_size, sources[i]);
+                    }
                 }
             }
         });
@@ -75,8 +76,9 @@ class GridSampler {
                                                          : in_elements(grid.data<double>()[at], extent));
                 combined.clear();
                 for (const WeightedSource outer : so_far) {
-                    for (const auto [index, weight] : along)
+                    for (const auto [index, weight] : along) {
                         combined.push_back({outer.index * extent + index, outer.weight * weight});
+                    }
                 }
                 std::swap(so_far, combined);
             }
@@ -105,8 +107,9 @@ class GridSampler {
 
     void add_sources(Sources& sources, int64_t extent, double x) const {
         const auto add = [&](double index, double weight) {
-            if (index >= 0 && index < static_cast<double>(extent))
+            if (index >= 0 && index < static_cast<double>(extent)) {
                 sources.push_back({static_cast<int64_t>(index), weight});
+            }
         };
         if (interpolation_ == Interpolation::Nearest) return add(std::nearbyint(padded(x, extent)), 1);
         if (interpolation_ == Interpolation::Linear) x = padded(x, extent);
@@ -116,8 +119,9 @@ class GridSampler {
             add(below, 1 - fraction);
             if (fraction > 0) add(below + 1, fraction);
         } else {
-            for (const int step : {-1, 0, 1, 2})
+            for (const int step : {-1, 0, 1, 2}) {
                 add(padded(below + step, extent), cubic_weight(step - fraction, kCubicSlope));
+            }
         }
     }
 

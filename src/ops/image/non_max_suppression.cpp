@@ -26,8 +26,9 @@ struct Box {
 
 float intersection_over_union(const Box& a, const Box& b) {
     float shared = 1;
-    for (size_t i = 0; i < 2; ++i)
+    for (size_t i = 0; i < 2; ++i) {
         shared *= std::max(std::min(a.high[i], b.high[i]) - std::max(a.low[i], b.low[i]), 0.0F);
+    }
     return shared > 0 ? shared / (a.area() + b.area() - shared) : 0;
 }
 
@@ -49,8 +50,9 @@ struct Selection {
     std::vector<int64_t> choose(const float* boxes, std::span<const float> scores) const {
         std::vector<std::pair<float, int64_t>> heap;
         for (int64_t i = 0; i < std::ssize(scores); ++i) {
-            if (score_threshold ? scores[i] > *score_threshold : !std::isnan(scores[i]))
+            if (score_threshold ? scores[i] > *score_threshold : !std::isnan(scores[i])) {
                 heap.emplace_back(scores[i], -i);
+            }
         }
         std::ranges::make_heap(heap);
         std::vector<int64_t> chosen;

@@ -70,8 +70,9 @@ Dims new_extents(const Call& c, const Dims& extents) {
     }
     if (c.dtype(Scales) != DType::Float32) fail<ModelError>("the scales must be float32, not {}", c.dtype(Scales));
     Dims scaled;
-    for (const double scale : to_doubles(c.fixed(Scales)))
+    for (const double scale : to_doubles(c.fixed(Scales))) {
         scaled.push_back(scaled_extent(extents[scaled.size()], scale));
+    }
     return scaled;
 }
 
@@ -82,8 +83,9 @@ Type infer_resized(const Call& c) {
         require(product(c.dims(Roi)) == 2 * axes.size(), "the roi must have {} values", 2 * axes.size());
     }
     // This form must decompose to be exported, so it cannot wait for its scales.
-    if (c.attributes.has(kRoundsByDirection) && !c.constant(Scales))
+    if (c.attributes.has(kRoundsByDirection) && !c.constant(Scales)) {
         return {c.dtype(X), Dims(c.rank(X), Dim::unknown())};
+    }
     Type result = same_as_input(c);
     Dims extents;
     for (const int64_t axis : axes) extents.push_back(result.dims[axis]);
@@ -150,8 +152,9 @@ struct Resizer {
         const Tensor input = a.in(X).tensor();
         const Tensor result = a.out(0).tensor();
         if (result.count() == 0) return;
-        if (input.count() == 0)
+        if (input.count() == 0) {
             fail<InputError>("shape {} has no elements to make {} from", input.shape(), result.shape());
+        }
         std::vector<ResizedAxis> resized;
         for (size_t i = 0; i < input.rank(); ++i) resized.push_back({input.shape()[i], result.shape()[i]});
         const std::vector<Scale> factors = scales(a);

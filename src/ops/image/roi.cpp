@@ -107,8 +107,9 @@ class RoiAlign {
             const double skipped = ratio_ > 0 || samples == 1 ? 0 : std::max(std::floor((-2 - corner) / step), 0.0);
             const auto most = static_cast<double>(ratio_ > 0 ? ratio_ : 2 * (extent + 4));
             const auto tried = static_cast<int64_t>(std::clamp(samples - skipped, 0.0, most));
-            for (int64_t k = 0; k < tried; ++k)
+            for (int64_t k = 0; k < tried; ++k) {
                 add_sample(all[i], corner + (skipped + static_cast<double>(k) + 0.5) * step, extent);
+            }
         }
         return all;
     }
@@ -135,8 +136,9 @@ class RoiAlign {
         const bool has_zero = row.overhangs() || column.overhangs() || row.shares.empty() || column.shares.empty();
         T best = has_zero ? 0 : -std::numeric_limits<T>::infinity();
         for (const auto& [y, y_weight] : row.shares) {
-            for (const auto& [x, x_weight] : column.shares)
+            for (const auto& [x, x_weight] : column.shares) {
                 best = larger(best, y_weight * x_weight * channel[y * width + x]);
+            }
         }
         return best;
     }

@@ -44,8 +44,9 @@ Labels parse_term(std::string_view term, size_t ellipsis_rank) {
     Labels labels(term);
     const size_t place = labels.find(kEllipsis);
     if (place != Labels::npos) labels.erase(place, kEllipsis.size());
-    if (!std::ranges::all_of(labels, is_letter))
+    if (!std::ranges::all_of(labels, is_letter)) {
         fail<ModelError>("the term '{}' may hold only letters and one ellipsis", term);
+    }
     return place == Labels::npos ? labels : labels.insert(place, ellipsis_labels(ellipsis_rank));
 }
 
@@ -118,8 +119,9 @@ Equation parse_equation(const Call& c) {
     const size_t arrow = written.find("->");
     std::string_view terms = std::string_view(written).substr(0, arrow);
     const auto term_count = static_cast<size_t>(std::ranges::count(terms, ',')) + 1;
-    if (term_count != c.input_count())
+    if (term_count != c.input_count()) {
         fail<ModelError>("the equation has {} terms for {} inputs", term_count, c.input_count());
+    }
     Equation equation;
     Labels used;
     for (size_t input = 0; input < term_count; ++input) {
@@ -163,8 +165,9 @@ Term without_repeats(const Term& term) {
 
 /// Broadcasts the axes with these labels against those of `other`, which a matrix product would not do.
 Term stretched(const Term& term, const Term& other, const Labels& labels) {
-    if (std::ranges::all_of(labels, [&](char label) { return holds(term.size(label) == other.size(label)); }))
+    if (std::ranges::all_of(labels, [&](char label) { return holds(term.size(label) == other.size(label)); })) {
         return term;
+    }
     Exprs extents(term.labels.size(), 1);
     for (const char label : labels) extents[term.labels.find(label)] = other.extents({label}).front();
     return {expand(term.value, extents), term.labels};

@@ -19,8 +19,9 @@ Type infer_grouped(const Call& c) {
     expect_rank(c, kWeights, 3);
     expect_rank(c, kChoices, 2);
     for (const size_t input : {kWeights, kBias}) {
-        if (c.has(input) && c.dtype(input) != c.dtype(kRows))
+        if (c.has(input) && c.dtype(input) != c.dtype(kRows)) {
             fail<ModelError>("input {} must be {}, not {}", input, c.dtype(kRows), c.dtype(input));
+        }
     }
     const bool transposed = c.attributes.flag("transB");
     const Dims& rows = c.dims(kRows);
@@ -66,8 +67,9 @@ std::vector<Choice> choices_by_group(const Array& indices, int64_t group_count) 
     std::vector<Choice> choices;
     for (int64_t position = 0; position < indices.shape.count(); ++position) {
         const int64_t group = indices.integer(position);
-        if (group < 0 || group >= group_count)
+        if (group < 0 || group >= group_count) {
             fail<InputError>("group {} is out of range for {} groups", group, group_count);
+        }
         choices.push_back({group, position});
     }
     std::ranges::stable_sort(choices, {}, &Choice::group);

@@ -22,8 +22,9 @@ Expr softplus(Expr x) {
 }
 
 Expr gelu(Expr x, const Attributes& attributes) {
-    if (attributes.choice("approximate", {"none", "tanh"}) == 0)
+    if (attributes.choice("approximate", {"none", "tanh"}) == 0) {
         return 0.5 * x * (1 + erf(x * (std::numbers::sqrt2 / 2)));
+    }
     // (1 + tanh(u)) / 2 is sigmoid(2u), which keeps its accuracy where it is small.
     const double scale = 2 * std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
     return x * sigmoid(x * (scale + scale * 0.044715 * (x * x)));

@@ -204,8 +204,9 @@ Exprs attend(const Call& c) {
     }
     const Exprs stages{scores, capped, biased, weights};
     const int64_t shown = c.attributes.integer("qk_matmul_output_mode", 0);
-    if (shown < 0 || shown >= std::ssize(stages))
+    if (shown < 0 || shown >= std::ssize(stages)) {
         fail<ModelError>("'qk_matmul_output_mode' must be from 0 to 3, not {}", shown);
+    }
     return {result, key, value, cast(stages[shown], c.dtype(kQuery))};
 }
 
@@ -231,8 +232,9 @@ Expr modified(const Call& c, std::string_view attribute, Expr x) {
     if (!c.attributes.has(attribute)) return x;
     const Graph& body = *c.attributes.subgraph(attribute);
     const Node& node = c.node();
-    if (body.inputs.size() != 1 + node.captures || body.outputs.size() != 1)
+    if (body.inputs.size() != 1 + node.captures || body.outputs.size() != 1) {
         fail<ModelError>("'{}' must have one input and one output", attribute);
+    }
     Exprs arguments{x};
     for (const ValueId id : std::span(node.inputs).last(node.captures)) arguments.push_back(c.builder().expr(id));
     const Expr result = inline_graph(c.builder(), body, arguments).front();
@@ -240,8 +242,9 @@ Expr modified(const Call& c, std::string_view attribute, Expr x) {
     const Type& before = type_of(x);
     const Type& after = type_of(result);
     Dim same = after.dtype == before.dtype && after.rank() == before.rank();
-    for (size_t axis = 0; axis < std::min(before.rank(), after.rank()); ++axis)
+    for (size_t axis = 0; axis < std::min(before.rank(), after.rank()); ++axis) {
         same = same && after.dims[axis] == before.dims[axis];
+    }
     require(same, "'{}' must give {}, not {}", attribute, before, after);
     return result;
 }

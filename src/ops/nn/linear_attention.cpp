@@ -23,8 +23,9 @@ struct Heads {
         if (query % key != 0) fail<ModelError>("{} query heads cannot share {} key heads evenly", query, key);
         if (c.attributes.integer("v_num_heads", 0) == 0) return;
         state = positive_attribute(c, "v_num_heads");
-        if (query != key || state % key != 0)
+        if (query != key || state % key != 0) {
             fail<ModelError>("{} value heads cannot share {} query and {} key heads evenly", state, query, key);
+        }
     }
 
     int64_t result() const { return std::max(query, state); }
@@ -60,8 +61,9 @@ Dim head_width(const Call& c, size_t input, int64_t heads) {
 Types infer_linear_attention(const Call& c) {
     check_update_rule(c);
     for (size_t input = 0; input < c.input_count(); ++input) {
-        if (c.has(input) && c.dtype(input) != DType::Float32 && !is_half(c.dtype(input)))
+        if (c.has(input) && c.dtype(input) != DType::Float32 && !is_half(c.dtype(input))) {
             fail<ModelError>("input {} must be float32 or half precision, not {}", input, c.dtype(input));
+        }
     }
     const Heads heads(c);
     const Dim key_width = head_width(c, kQuery, heads.query);
@@ -190,11 +192,13 @@ class Recurrence {
         for (int64_t token = first_token; token < first_token + length_; ++token) {
             absorb(state, token, head);
             answer(state, token, head);
-            if (arrays_.output_count() > kStates)
+            if (arrays_.output_count() > kStates) {
                 state.store(arrays_.out(kStates).data<float>() + (token * heads_.state + head) * size);
+            }
         }
-        if (arrays_.output_count() > kPresentState)
+        if (arrays_.output_count() > kPresentState) {
             state.store(arrays_.out(kPresentState).data<float>() + index * size);
+        }
     }
 
     void absorb(const State& state, int64_t token, int64_t head) const {

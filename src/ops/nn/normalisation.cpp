@@ -169,8 +169,9 @@ Types infer_batch(const Call& c) {
     if (x.size() > 1) channels.assign(x.begin() + 1, c.attributes.flag("_per_element") ? x.end() : x.begin() + 2);
     for (const size_t input : {1, 2, 3, 4}) expect_shape(c, input, channels);
     Types types{same_float_type(c)};
-    if (c.attributes.flag("training_mode"))
+    if (c.attributes.flag("training_mode")) {
         types.resize(c.attributes.flag("_any_outputs") ? 5 : 3, {c.dtype(3), channels});
+    }
     return types;
 }
 

@@ -185,8 +185,9 @@ class Sweep {
 
     void store_state(const Arrays& a, const T* state) const {
         for (size_t output = 1; output < a.output_count(); ++output, state += hidden_) {
-            for (int64_t member = 0; member < batch_; ++member)
+            for (int64_t member = 0; member < batch_; ++member) {
                 std::copy_n(state + member * states(), hidden_, a.out(output).data<T>() + state_offset(member));
+            }
         }
     }
 
@@ -232,8 +233,9 @@ class Sweep {
 void check_lengths(const Array& lengths, int64_t longest) {
     for (int64_t member = 0; member < lengths.shape[0]; ++member) {
         const int64_t length = lengths.integer(member);
-        if (length < 0 || length > longest)
+        if (length < 0 || length > longest) {
             fail<InputError>("a sequence's length must be from 0 to {}, not {}", longest, length);
+        }
     }
 }
 
@@ -245,8 +247,9 @@ Task make_task(const Recipe& recipe, std::span<const Operand> operands) {
     const bool has_state = sequence[recipe.batch_first ? 0 : 1] > 0 && operands[kRecurrentWeights].shape[2] > 0;
     std::vector<Sweep<T>> sweeps;
     double flops = 0;
-    for (int64_t direction = 0; has_state && direction < std::ssize(recipe.directions); ++direction)
+    for (int64_t direction = 0; has_state && direction < std::ssize(recipe.directions); ++direction) {
         flops += sweeps.emplace_back(recipe, direction, operands).flops();
+    }
     return {[sweeps = std::move(sweeps), kept = std::vector(operands.begin(), operands.end()), length,
              input_count = recipe.input_count](Addresses addresses) {
                 const Arrays arrays(kept, addresses, input_count);
@@ -260,8 +263,9 @@ Task make_task(const Recipe& recipe, std::span<const Operand> operands) {
 
 Kernel make_kernel(const KernelCall& c, std::vector<Cell> cells) {
     Recipe recipe{c.attributes.flag("layout"), c.input_count()};
-    for (Cell& cell : cells)
+    for (Cell& cell : cells) {
         recipe.directions.push_back(prepare_direction(c, std::move(cell), std::ssize(recipe.directions)));
+    }
     return with_float_type(c.dtype(kSequence), [&]<class T>() -> Kernel {
         return [recipe](std::span<const Operand> operands) { return make_task<T>(recipe, operands); };
     });

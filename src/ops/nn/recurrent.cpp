@@ -158,8 +158,9 @@ void check_dtypes(const Call& c) {
     expect_float(c, kSequence);
     if (c.has(kLengths)) expect_indices(c, kLengths);
     for (size_t input = 0; input < c.input_count(); ++input) {
-        if (input != kLengths && c.has(input) && c.dtype(input) != c.dtype(kSequence))
+        if (input != kLengths && c.has(input) && c.dtype(input) != c.dtype(kSequence)) {
             fail<ModelError>("input {} must be {}, not {}", input, c.dtype(kSequence), c.dtype(input));
+        }
     }
 }
 
@@ -199,8 +200,9 @@ std::vector<Cell> cells_of(const Call& c, const Kind& kind) {
         for (size_t i = 0; i < directions.size() * each; ++i) names.push_back(kind.activations[i % each]);
     }
     // RNN's own default lists two directions, however many there are.
-    if (names.size() != directions.size() * each && names.size() != 2 * each)
+    if (names.size() != directions.size() * each && names.size() != 2 * each) {
         fail<ModelError>("it needs {} activations, and has {}", directions.size() * each, names.size());
+    }
     const std::vector<Activation> activations = read_activations(c.attributes, names);
     std::vector<Cell> cells;
     for (const bool reversed : directions) {

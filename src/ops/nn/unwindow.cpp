@@ -16,11 +16,13 @@ Type infer_unpooled(const Call& c) {
     for (size_t i = 0; i < x.size(); ++i) {
         require(c.dims(1)[i] == x[i], "indices of shape {} do not fit values of shape {}", c.dims(1), x);
     }
-    if (!c.has(2))
+    if (!c.has(2)) {
         return {c.dtype(0), image_dims(x[0], x[1], window_image(window_rule(c, taps.size()), spatial_dims(x), taps))};
+    }
     const Dims given = c.sizes(2);
-    if (given.size() != x.size())
+    if (given.size() != x.size()) {
         fail<ModelError>("the output shape must have {} values, not {}", x.size(), given.size());
+    }
     return {c.dtype(0), given};
 }
 
@@ -71,8 +73,9 @@ void fold_columns(const Arrays& a, const WindowRule& rule) {
     if (y.shape.count() == 0) return;
     const Shape taps(to_integers(a.in(2).tensor()));
     Shape positions;
-    for (const Dim count : window_positions(rule, spatial_dims(dims_of(y.shape)), dims_of(taps)))
+    for (const Dim count : window_positions(rule, spatial_dims(dims_of(y.shape)), dims_of(taps))) {
         positions.push_back(count.settle());
+    }
     const Window window = rule.place(y.shape, taps, positions);
     const int64_t length = positions.count();
     const int64_t image_size = window.image.count();

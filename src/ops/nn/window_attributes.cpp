@@ -50,8 +50,9 @@ WindowRule window_rule(const Call& c, size_t rank) {
     WindowRule rule;
     if (auto_pad == SameUpper) rule.padding = WindowRule::Padding::MoreAfter;
     if (auto_pad == SameLower) rule.padding = WindowRule::Padding::MoreBefore;
-    for (size_t i = 0; i < rank; ++i)
+    for (size_t i = 0; i < rank; ++i) {
         rule.axes.push_back({strides[i], dilations[i], pads[i], pads[rank + i], unreached[i]});
+    }
     return rule;
 }
 

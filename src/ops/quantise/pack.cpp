@@ -118,8 +118,9 @@ Kernel make_kernel(const KernelCall& c, Direction direction) {
                 const int64_t length = codes.shape[axis];
                 parallel_for(codes.shape.count() / length, kCyclesPerCode * static_cast<double>(length),
                              [&](int64_t first, int64_t last) {
-                                 for (int64_t i = first; i < last; ++i)
+                                 for (int64_t i = first; i < last; ++i) {
                                      convert(packing, {codes, axis, i}, {words, axis, i});
+                                 }
                              });
             });
     });

@@ -69,8 +69,9 @@ void fill(const Array& results, const RandomStream& stream, const Distribution& 
 /// The result is like the input if there is one, and else has the shape in an attribute.
 Type infer_drawn(const Call& c) {
     const DType dtype = dtype_attribute(c, "dtype", c.has(0) ? c.dtype(0) : DType::Float32);
-    if (dtype != DType::Float32 && dtype != DType::Float64 && !is_half(dtype))
+    if (dtype != DType::Float32 && dtype != DType::Float64 && !is_half(dtype)) {
         fail<ModelError>("it draws floats of 16 to 64 bits, not {}", dtype);
+    }
     if (c.has(0)) return {dtype, c.dims(0)};
     const std::vector<int64_t>& shape = c.attributes.integers("shape");
     return {dtype, Dims(shape.begin(), shape.end())};
@@ -105,8 +106,9 @@ void accumulate_weights(const T* logits, std::span<double> sums) {
     const double largest = *std::max_element(logits, logits + sums.size());
     double sum = 0;
     for (size_t i = 0; i < sums.size(); ++i) sums[i] = sum += logits[i] == largest ? 1 : std::exp(logits[i] - largest);
-    if (std::isnan(sum) || largest == -kInfinity)
+    if (std::isnan(sum) || largest == -kInfinity) {
         fail<InputError>("a row of log-probabilities holds NaN, or nothing but minus infinity");
+    }
 }
 
 template <class T>
@@ -138,8 +140,9 @@ const Register kMultinomial(Op{
             expect_rank(c, 0, 2);
             require(c.dims(0)[1] > 0, "there is no class to draw");
             const DType dtype = dtype_attribute(c, "dtype", DType::Int32);
-            if (dtype != DType::Int32 && dtype != DType::Int64)
+            if (dtype != DType::Int32 && dtype != DType::Int64) {
                 fail<ModelError>("it draws int32 or int64, not {}", dtype);
+            }
             return Type{dtype, {c.dims(0)[0], c.attributes.integer("sample_size", 1)}};
         },
     .kernel =

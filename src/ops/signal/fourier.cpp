@@ -123,9 +123,10 @@ Type infer_dft(const Call& c) {
     const bool onesided = c.attributes.flag("onesided");
     const bool to_real = onesided && c.attributes.flag("inverse");
     Dims dims = c.dims(0);
-    if (onesided)
+    if (onesided) {
         require(dims.back() == (to_real ? 2 : 1), "this one-sided transform needs a {} input",
                 to_real ? "complex" : "real");
+    }
     const Dim length = c.has(1) ? one_size(c, 1, "dft_length") : to_real ? 2 * (dims[axis] - 1) : dims[axis];
     require(length > 0, "the transform's length must be positive, not {}", length);
     dims[axis] = onesided && !to_real ? length / 2 + 1 : length;
@@ -179,8 +180,9 @@ Type infer_stft(const Call& c) {
     const Dim length = c.has(3) ? one_size(c, 3, "frame_length") : c.has(2) ? c.dims(2)[0] : samples;
     require(length > 0 && length <= samples, "a frame must have from 1 to {} samples, not {}", samples, length);
     if (c.has(2)) {
-        if (c.dtype(2) != c.dtype(0))
+        if (c.dtype(2) != c.dtype(0)) {
             fail<ModelError>("the window must be {} like the signal, not {}", c.dtype(0), c.dtype(2));
+        }
         require(c.dims(2)[0] == length, "a frame has {} samples, but the window has {}", length, c.dims(2)[0]);
     }
     const Dim bins = c.attributes.flag("onesided", true) ? length / 2 + 1 : length;

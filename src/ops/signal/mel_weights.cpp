@@ -20,8 +20,9 @@ std::vector<double> band_corners(const Arrays& a) {
     const double rate = number(kSampleRate);
     const double lower = number(kLowerEdge);
     const double upper = number(kUpperEdge);
-    if (!(rate > 0 && 0 <= lower && lower <= upper && upper < kInfinity))
+    if (!(rate > 0 && 0 <= lower && lower <= upper && upper < kInfinity)) {
         fail<InputError>("there are no bands from {} to {} Hz at a sample rate of {}", lower, upper, rate);
+    }
 
     std::vector<double> corners(static_cast<size_t>(a.out(0).shape[1]) + 2);
     const double first_mel = std::log1p(lower / kBreakHertz);
@@ -47,8 +48,9 @@ void fill_weights(const Arrays& a) {
     const std::vector<double> corners = band_corners(a);
     std::vector<double> row(static_cast<size_t>(bands));
     for (int64_t bin = 0; bin < weights.shape[0]; ++bin) {
-        for (size_t i = 0; i < row.size(); ++i)
+        for (size_t i = 0; i < row.size(); ++i) {
             row[i] = triangle(static_cast<double>(bin), corners[i], corners[i + 1], corners[i + 2]);
+        }
         if (is_integer(weights.dtype)) std::ranges::for_each(row, [](double& x) { x = std::trunc(x); });
         const Tensor rounded = from_doubles(weights.dtype, {bands}, row);
         copy_elements(weights.dtype, weights.data<std::byte>() + bin * rounded.bytes(), rounded.data(), bands);
@@ -62,8 +64,9 @@ const Register kMelWeightMatrix(Op{
     .keeps_half = true,
     .infer =
         [](const Call& c) {
-            for (const Input input : {kSampleRate, kLowerEdge, kUpperEdge})
+            for (const Input input : {kSampleRate, kLowerEdge, kUpperEdge}) {
                 require(product(c.dims(input)) == 1, "its inputs must be scalars, not of shape {}", c.dims(input));
+            }
             const Dim length = one_size(c, kDftLength, "dft_length");
             require(length > 0, "dft_length must be positive, not {}", length);
             const DType dtype = dtype_attribute(c, "output_datatype", DType::Float32);

@@ -41,8 +41,9 @@ Op hamming_window() {
     op.downgrade = [](const Revision& r) {
         if (r.opset >= 29) return;
         Attributes& attributes = r.node.attributes;
-        if (attributes.real("alpha", 0) != kOldAlpha || attributes.real("beta", 0) != kOldBeta)
+        if (attributes.real("alpha", 0) != kOldAlpha || attributes.real("beta", 0) != kOldBeta) {
             fail<UnsupportedError>("its coefficients need opset 29, not {}", r.opset);
+        }
         attributes.erase("alpha");
         attributes.erase("beta");
     };

@@ -61,8 +61,9 @@ Type infer_concat(const Call& c) {
     }
     // A shape that is only partly known still tells its other extents.
     const auto count = constants_of(result.dims);
-    if (result.dtype != DType::Int64 || !count || result.rank() != 1 || count->front() > Type::kMostContents)
+    if (result.dtype != DType::Int64 || !count || result.rank() != 1 || count->front() > Type::kMostContents) {
         return result;
+    }
     Dims& contents = result.contents.emplace();
     for (const size_t i : joined) {
         const Dims part = c.type(i).contents.value_or(Dims(static_cast<size_t>(c.dims(i)[0].settle()), Dim::unknown()));

@@ -25,8 +25,9 @@ Type infer_gather(const Call& c) {
 /// One constant index is a view.
 Exprs as_view(const Call& c) {
     const std::optional<Dims>& index = c.type(1).contents;
-    if (c.rank(1) != 0 || !index || !index->front().is_constant() || !c.type(0).is_complete() || c.type(0).contents)
+    if (c.rank(1) != 0 || !index || !index->front().is_constant() || !c.type(0).is_complete() || c.type(0).contents) {
         return {};
+    }
     const auto axis = static_cast<int64_t>(c.axis(0));
     const Dim extent = c.dims(0)[axis];
     const int64_t at = index->front().settle();

@@ -44,8 +44,9 @@ const Register kGatherND(Op{
 size_t time_axis(const Call& c) {
     const int64_t time = c.attributes.integer("time_axis", 0);
     const int64_t batch = c.attributes.integer("batch_axis", 1);
-    if (std::min(time, batch) != 0 || std::max(time, batch) != 1)
+    if (std::min(time, batch) != 0 || std::max(time, batch) != 1) {
         fail<ModelError>("time_axis and batch_axis must be 0 and 1 in either order, not {} and {}", time, batch);
+    }
     return static_cast<size_t>(time);
 }
 
@@ -57,8 +58,9 @@ Places find_reversed(const Array& x, const Array& lengths, size_t time_axis) {
             const std::array position{run / x.shape[1], run % x.shape[1]};
             const int64_t time = position[time_axis];
             const int64_t length = lengths.integer(position[1 - time_axis]);
-            if (length < 0 || length > x.shape[time_axis])
+            if (length < 0 || length > x.shape[time_axis]) {
                 fail<InputError>("a sequence's length must be from 0 to {}, not {}", x.shape[time_axis], length);
+            }
             const int64_t source = time < length ? length - 1 - time : time;
             offset = (run++ + (source - time) * runs_per_step) * slice;
         }

@@ -50,8 +50,9 @@ Exprs count_in_integers(const Call& c) {
 }
 
 Dim range_length(const Call& c) {
-    for (size_t i = 0; i < 3; ++i)
+    for (size_t i = 0; i < 3; ++i) {
         require(product(c.dims(i)) == 1, "its inputs must be scalars, not of shape {}", c.dims(i));
+    }
     if (is_integer(common_dtype(c))) {
         const Dim step = c.sizes(2).front();
         require(step != 0, "its step is 0");
@@ -61,8 +62,9 @@ Dim range_length(const Call& c) {
     const auto number = [&](size_t input) { return to_doubles(*c.constant(input)).front(); };
     const double length = std::ceil((number(1) - number(0)) / number(2));
     constexpr double kLongest = 0x1p62;
-    if (!(length < kLongest))
+    if (!(length < kLongest)) {
         fail<InputError>("a range from {} to {} by {} has no end", number(0), number(1), number(2));
+    }
     return static_cast<int64_t>(std::max(length, 0.0));
 }
 
@@ -81,8 +83,9 @@ const Register kRange(Op{
                     const auto start = static_cast<Wrapping>(*a.in(0).data<T>());
                     const auto step = static_cast<Wrapping>(*a.in(2).data<T>());
                     T* results = a.out(0).data<T>();
-                    for (int64_t i = 0; i < a.out(0).shape[0]; ++i)
+                    for (int64_t i = 0; i < a.out(0).shape[0]; ++i) {
                         results[i] = static_cast<T>(start + static_cast<Wrapping>(i) * step);
+                    }
                 });
             });
         },

@@ -42,8 +42,9 @@ Expr one_hot(const Call& c) {
     expect_rank(c, 2, 1);
     require(c.dims(2)[0] == 2, "expected an off value and an on value, got {} values", c.dims(2)[0]);
     require(product(c.dims(1)) == 1, "its depth must be one number, not of shape {}", c.dims(1));
-    if (const Tensor* depth = c.constant(1); depth != nullptr && !(to_doubles(*depth).front() >= 0))
+    if (const Tensor* depth = c.constant(1); depth != nullptr && !(to_doubles(*depth).front() >= 0)) {
         fail<ModelError>("its depth may not be negative, and is {}", to_doubles(*depth).front());
+    }
 
     const size_t rank = c.rank(0) + 1;
     const size_t axis = resolve_axis(c.attributes.integer("axis", -1), rank);
@@ -52,8 +53,9 @@ Expr one_hot(const Call& c) {
     if (axis + 1 < rank) classes = unsqueeze(classes, axis_range(1, rank - axis));
 
     Expr indices = unsqueeze(cast(c.in(0), DType::Int64), {static_cast<int64_t>(axis)});
-    if (!is_unsigned(c.dtype(0)) && !c.attributes.flag("_negative_is_off"))
+    if (!is_unsigned(c.dtype(0)) && !c.attributes.flag("_negative_is_off")) {
         indices = where(indices < 0, indices + depth, indices);
+    }
     return where(equal(indices, classes), slice(c.in(2), 0, 1, 2), slice(c.in(2), 0, 0, 1));
 }
 

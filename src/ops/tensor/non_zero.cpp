@@ -27,8 +27,9 @@ Tensor coordinates_where(const Tensor& mask) {
             last_row[found] = i;
             found += static_cast<int64_t>(*flags++ != 0);
         }
-        for (size_t axis = 0; axis < last_axis; ++axis)
+        for (size_t axis = 0; axis < last_axis; ++axis) {
             std::fill_n(first_row + static_cast<int64_t>(axis) * count + before, found - before, line[axis]);
+        }
     } while (advance(line, lines));
     if (found < count) fail<InputError>("an input changed while it was being read");
     return coordinates;

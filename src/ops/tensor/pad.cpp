@@ -33,8 +33,9 @@ Type infer_padded(const Call& c) {
     if (pads.size() != 2 * axes.size()) fail<ModelError>("it has {} pads for {} axes", pads.size(), axes.size());
     for (const Dim pad : pads) require(pad >= -kLargestPad && pad <= kLargestPad, "the pad {} is too large", pad);
     Type result = same_as_input(c);
-    for (size_t i = 0; i < axes.size(); ++i)
+    for (size_t i = 0; i < axes.size(); ++i) {
         result.dims[axes[i]] = result.dims[axes[i]] + pads[i] + pads[axes.size() + i];
+    }
     return result;
 }
 

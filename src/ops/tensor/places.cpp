@@ -22,8 +22,9 @@ Places find_elements(const Array& data, const Array& indices, size_t axis) {
         for (auto next = offsets.begin(); next != offsets.end(); advance(position, indices.shape)) {
             const int64_t row_start = offset_of(position, strides);
             const int64_t in_row = std::min<int64_t>(indices.shape.back() - position.back(), offsets.end() - next);
-            for (int64_t i = 0; i < in_row; ++i)
+            for (int64_t i = 0; i < in_row; ++i) {
                 *next++ = row_start + i * strides.back() + resolve_index(*index++, extent) * step;
+            }
             position.back() += in_row - 1;
         }
     };
@@ -38,8 +39,9 @@ Places find_tuples(const Array& data, const Array& indices, size_t batch_axes) {
         int64_t next = run * indices.shape.back();
         for (int64_t& offset : offsets) {
             int64_t slice = batch_axes == 0 ? 0 : run++ / per_batch;
-            for (size_t axis = batch_axes; axis < slice_axis; ++axis)
+            for (size_t axis = batch_axes; axis < slice_axis; ++axis) {
                 slice = slice * data.shape[axis] + resolve_index(indices.integer(next++), data.shape[axis]);
+            }
             offset = slice * length;
         }
     };
@@ -72,8 +74,9 @@ Dims tuple_dims(const Call& c, size_t batch_axes) {
     Dims dims = c.dims(1);
     const Dim width = dims.back();
     dims.pop_back();
-    for (size_t axis = 0; axis < batch_axes; ++axis)
+    for (size_t axis = 0; axis < batch_axes; ++axis) {
         require(dims[axis] == data[axis], "indices of shape {} and data of shape {} differ in batch", c.dims(1), data);
+    }
     require(width <= data.size() - batch_axes, "an index has {} coordinates, but there are only {} axes to index",
             width, data.size() - batch_axes);
     dims.insert(dims.end(), data.begin() + static_cast<ptrdiff_t>(batch_axes) + width.settle(), data.end());
@@ -85,8 +88,9 @@ FindPlaces tuple_places(size_t batch_axes) {
 }
 
 void refuse_narrow_tuples(const Revision& r) {
-    if (r.opset < 29 && r.graph[r.node.inputs[1]].type.dtype == DType::Int32)
+    if (r.opset < 29 && r.graph[r.node.inputs[1]].type.dtype == DType::Int32) {
         fail<UnsupportedError>("opset {} needs its indices to be int64", r.opset);
+    }
 }
 
 }  // namespace onnxweld

@@ -13,18 +13,21 @@ Merge merge_of(const Attributes& attributes) {
 Kernel scatter_kernel(const Call& c, size_t updates, Merge merge, FindPlaces find) {
     return simple_kernel(c, [=, scatter = choose_scatter(merge, c.dtype(0)), find = std::move(find)](const Arrays& a) {
         copy_elements(a.in(0).dtype, a.out(0).address, a.in(0).address, a.in(0).shape.count());
-        if (a.in(updates).shape.count() > 0)
+        if (a.in(updates).shape.count() > 0) {
             scatter(find(a), a.in(updates).address, a.out(0).address, a.out(0).shape.count());
+        }
     });
 }
 
 /// The result's type, given that input `updates` must have these dims.
 Type infer_updated(const Call& c, size_t updates, const Dims& dims) {
-    if (c.dtype(updates) != c.dtype(0))
+    if (c.dtype(updates) != c.dtype(0)) {
         fail<ModelError>("the updates must be {} like the data, not {}", c.dtype(0), c.dtype(updates));
+    }
     expect_rank(c, updates, dims.size());
-    for (size_t axis = 0; axis < dims.size(); ++axis)
+    for (size_t axis = 0; axis < dims.size(); ++axis) {
         require(c.dims(updates)[axis] == dims[axis], "expected updates of shape {}, got {}", dims, c.dims(updates));
+    }
     return same_as_input(c);
 }
 
@@ -108,8 +111,9 @@ Places find_cache_slots(const Arrays& a, size_t axis, bool circular) {
         for (int64_t& offset : offsets) {
             const int64_t row = run / steps;
             const int64_t start = a.has(2) ? a.in(2).integer(row / rows_per_sample) : 0;
-            if (!circular && (start < 0 || start > capacity - steps))
+            if (!circular && (start < 0 || start > capacity - steps)) {
                 fail<InputError>("{} steps from index {} do not fit in a cache of {}", steps, start, capacity);
+            }
             const int64_t slot = (start % capacity + capacity + run++ % steps) % capacity;
             offset = (row * capacity + slot) * length;
         }

@@ -44,8 +44,9 @@ const Register kSlice(Op{
             if (ends.size() != starts.size() || axes.size() != starts.size() || steps.size() != starts.size()) {
                 fail<ModelError>("its starts, ends, axes and steps differ in length");
             }
-            for (size_t i = 0; i < axes.size(); ++i)
+            for (size_t i = 0; i < axes.size(); ++i) {
                 narrow(view, resolve_axis(axes[i], view.dims.size()), starts[i], ends[i], steps[i]);
+            }
             return view;
         },
 });

@@ -81,8 +81,9 @@ class Vectoriser {
           shortest_(attributes.integer("min_gram_length")),
           longest_(attributes.integer("max_gram_length")),
           most_skipped_(attributes.integer("max_skip_count")) {
-        if (shortest_ < 1 || longest_ < shortest_)
+        if (shortest_ < 1 || longest_ < shortest_) {
             fail<ModelError>("no n-gram has from {} to {} tokens", shortest_, longest_);
+        }
         if (most_skipped_ < 0) fail<ModelError>("max_skip_count must not be negative, and is {}", most_skipped_);
         if (trie_.size() > columns_.size()) {
             fail<ModelError>("the pool has {} n-grams, and ngram_indexes only {}", trie_.size(), columns_.size());

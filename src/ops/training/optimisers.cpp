@@ -53,8 +53,9 @@ Exprs momentum(const Step& step) {
 Exprs update_all(const Call& c, size_t state_count, Update update) {
     const size_t list_count = 2 + state_count;
     const size_t length = (c.input_count() - kFirstTensor) / list_count;
-    if (kFirstTensor + length * list_count != c.input_count())
+    if (kFirstTensor + length * list_count != c.input_count()) {
         fail<ModelError>("it needs {} inputs for each parameter, after the rate and the count", list_count);
+    }
     expect_floats(c, kFirstTensor, c.input_count());
     const auto number = [&](size_t input) {
         require(product(c.dims(input)) == 1, "input {} must be one number, not of shape {}", input, c.dims(input));

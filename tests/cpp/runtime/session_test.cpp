@@ -32,8 +32,9 @@ Model scaled_mean() {
 
 TEST(Session, ASizeFromDimIsRightAtEveryBatchSize) {
     const Session session(scaled_mean());
-    for (const int64_t rows : {3, 7, 1, 100'000})
+    for (const int64_t rows : {3, 7, 1, 100'000}) {
         EXPECT_THAT(floats(session.run({{"X", filled({rows, 2}, 2)}})[0]), ElementsAre(20, 20));
+    }
 }
 
 TEST(Session, AParameterHasADefaultAndMayBeFed) {
