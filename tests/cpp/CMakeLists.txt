@@ -15,6 +15,6 @@ add_test(NAME engine COMMAND onnxweld_tests --gtest_brief=1)
 if(ONNXWELD_LIBRARY AND NOT ONNXWELD_SANITIZE)
   add_test(NAME example_builds_against_the_installed_package
     COMMAND ${CMAKE_COMMAND} -DBUILD=${PROJECT_BINARY_DIR} -DEXAMPLE=${PROJECT_SOURCE_DIR}/examples/cpp
-            -DGENERATOR=${CMAKE_GENERATOR} -DCOMPILER=${CMAKE_CXX_COMPILER}
+            -DGENERATOR=${CMAKE_GENERATOR} -DMAKE=${CMAKE_MAKE_PROGRAM} -DCOMPILER=${CMAKE_CXX_COMPILER}
             -P ${CMAKE_CURRENT_SOURCE_DIR}/installed_package.cmake)
 endif()
