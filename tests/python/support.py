@@ -1,5 +1,7 @@
 """Building small models, and checking them against other runtimes."""
 
+from pathlib import Path
+
 import numpy as np
 import onnx
 import onnx.parser
@@ -11,6 +13,9 @@ import onnxweld as ow
 from onnxweld import _core
 
 ML = "ai.onnx.ml"
+
+_LINES = Path(__file__).with_name("onnx_backend_failures.txt").read_text().splitlines()
+KNOWN_BACKEND_FAILURES = dict(line.split(maxsplit=1) for line in _LINES if line and not line.startswith("#"))
 
 
 def parse(text, opset=17):

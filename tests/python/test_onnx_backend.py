@@ -2,12 +2,12 @@
 
 import unittest
 import warnings
-from pathlib import Path
 
 import onnx.backend.test
 import pytest
 
 import onnxweld.backend
+from support import KNOWN_BACKEND_FAILURES as KNOWN_FAILURES
 
 with warnings.catch_warnings():
     warnings.simplefilter("ignore")  # The suite makes its expected values as it loads, and overflows on purpose.
@@ -16,8 +16,6 @@ with warnings.catch_warnings():
 CASES = {
     name[len("test_") : -len("_cpu")]: group(name) for group in GROUPS for name in dir(group) if name.endswith("_cpu")
 }
-LINES = Path(__file__).with_name("onnx_backend_failures.txt").read_text().splitlines()
-KNOWN_FAILURES = dict(line.split(maxsplit=1) for line in LINES if line and not line.startswith("#"))
 
 
 def marks_of(name):
