@@ -261,10 +261,10 @@ Task make_task(const Recipe& recipe, std::span<const Operand> operands) {
 
 }  // namespace
 
-Kernel make_kernel(const KernelCall& c, std::vector<Cell> cells) {
+Kernel make_kernel(const KernelCall& c, const std::vector<Cell>& cells) {
     Recipe recipe{c.attributes.flag("layout"), c.input_count()};
-    for (Cell& cell : cells) {
-        recipe.directions.push_back(prepare_direction(c, std::move(cell), std::ssize(recipe.directions)));
+    for (const Cell& cell : cells) {
+        recipe.directions.push_back(prepare_direction(c, cell, std::ssize(recipe.directions)));
     }
     return with_float_type(c.dtype(kSequence), [&]<class T>() -> Kernel {
         return [recipe](std::span<const Operand> operands) { return make_task<T>(recipe, operands); };

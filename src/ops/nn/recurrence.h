@@ -59,6 +59,6 @@ struct Cell {
 };
 
 /// A kernel for a node whose shapes have been checked, given a cell for each direction.
-Kernel make_kernel(const KernelCall& c, std::vector<Cell> cells);
+Kernel make_kernel(const KernelCall& c, const std::vector<Cell>& cells);
 
 }  // namespace onnxweld::recurrence
