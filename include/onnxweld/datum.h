@@ -27,9 +27,15 @@ class Datum {
     Datum(Sequence sequence) : held_(std::make_shared<const Sequence>(std::move(sequence))) {}
     Datum(Map map) : held_(std::make_shared<const Map>(std::move(map))) {}
 
+    /// A sequence with a map for each row of `values`, all with the same `keys`. The maps are made only if asked for.
+    /// Raises InputError unless `keys` is a vector, and `values` a matrix with a column for each.
+    static Datum zip(Tensor keys, Tensor values);
+
     bool is_none() const { return std::holds_alternative<std::monostate>(held_); }
     bool is_tensor() const { return std::holds_alternative<Tensor>(held_); }
-    bool is_sequence() const { return std::holds_alternative<std::shared_ptr<const Sequence>>(held_); }
+    bool is_sequence() const {
+        return std::holds_alternative<std::shared_ptr<const Sequence>>(held_) || zipped() != nullptr;
+    }
     bool is_map() const { return std::holds_alternative<std::shared_ptr<const Map>>(held_); }
 
     /// Each of these raises InputError if the datum is of another kind.
@@ -40,10 +46,17 @@ class Datum {
     const Sequence& sequence() const;
     const Map& map() const;
 
+    /// For a sequence that `zip` made, such as ZipMap's result: its keys, and the whole matrix of values. Else null.
+    const Map* zipped() const;
+
   private:
+    struct Zipped;
+
     [[noreturn]] void refuse_as(const char* expected) const;
 
-    std::variant<std::monostate, Tensor, std::shared_ptr<const Sequence>, std::shared_ptr<const Map>> held_;
+    std::variant<std::monostate, Tensor, std::shared_ptr<const Sequence>, std::shared_ptr<const Map>,
+                 std::shared_ptr<Zipped>>
+        held_;
 };
 
 /// The kind, type and shape, such as "float32[3,4]" or "a sequence of 2".

@@ -190,6 +190,13 @@ nb::object new_array(DType dtype, const Shape& shape) {
 nb::object to_python(const Datum& datum) {
     if (datum.is_tensor()) return to_array(datum.tensor());
     if (datum.is_none()) return nb::none();
+    if (const Map* table = datum.zipped()) {
+        // Looked up once, and never released: the class lives as long as the interpreter does.
+        static PyObject* result_class = nullptr;
+        if (result_class == nullptr)
+            result_class = nb::object(nb::module_::import_("onnxweld._zip_map").attr("ZipMapResult")).release().ptr();
+        return nb::handle(result_class)(to_array(table->keys).attr("tolist")(), to_array(table->values));
+    }
     if (datum.is_map()) {
         const nb::object keys = to_array(datum.map().keys).attr("tolist")();
         const nb::object values = to_array(datum.map().values).attr("tolist")();

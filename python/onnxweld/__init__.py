@@ -13,6 +13,7 @@ from onnxweld._ort_value import OrtValue
 from onnxweld._profile import Profile, profile
 from onnxweld._providers import get_available_providers, get_device, set_default_logger_severity
 from onnxweld._session import InferenceSession
+from onnxweld._zip_map import ZipMapResult
 
 __all__ = [
     "Binding",
@@ -31,6 +32,7 @@ __all__ = [
     "RunOptions",
     "SessionOptions",
     "UnsupportedError",
+    "ZipMapResult",
     "__version__",
     "get_available_providers",
     "get_device",

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from onnxweld._core import NodeArg
 from onnxweld._errors import InputError
+from onnxweld._zip_map import ZipMapResult
 
 # What libraries raise for a tensor that they cannot hand over.
 _EXPORT_ERRORS = (BufferError, RuntimeError, TypeError, ValueError)
@@ -45,7 +46,7 @@ def coerce(value: Any, port: NodeArg) -> Any:
         return _to_array(value, port)
     if kind == "optional":
         return coerce(value, contained)
-    if kind == "seq" and isinstance(value, list | tuple):
+    if kind == "seq" and isinstance(value, list | tuple | ZipMapResult):
         return [coerce(item, contained) for item in value]
     if kind == "map" and isinstance(value, Mapping):
         return _from_numbers(list(value), port), _from_numbers(list(value.values()), contained)

@@ -50,27 +50,6 @@ void Tensor::expect_dtype(DType dtype) const {
     if (dtype != dtype_) fail<InputError>("expected a tensor of {}, got {}", dtype, dtype_);
 }
 
-const Sequence& Datum::sequence() const {
-    if (!is_sequence()) refuse_as("a sequence");
-    return *std::get<std::shared_ptr<const Sequence>>(held_);
-}
-
-const Map& Datum::map() const {
-    if (!is_map()) refuse_as("a map");
-    return *std::get<std::shared_ptr<const Map>>(held_);
-}
-
-void Datum::refuse_as(const char* expected) const {
-    fail<InputError>("expected {}, got {}", expected, describe(*this));
-}
-
-std::string describe(const Datum& datum) {
-    if (datum.is_tensor()) return text("{}{}", datum.tensor().dtype(), datum.tensor().shape());
-    if (datum.is_sequence()) return text("a sequence of {}", datum.sequence().size());
-    if (datum.is_map()) return text("a map from {} to {}", datum.map().keys.dtype(), datum.map().values.dtype());
-    return "nothing";
-}
-
 void copy_elements(DType dtype, void* to, const void* from, int64_t count) {
     if (dtype == DType::String) {
         std::copy_n(static_cast<const std::string*>(from), count, static_cast<std::string*>(to));
@@ -131,6 +110,7 @@ Tensor from_integers(DType dtype, const Shape& shape, const std::vector<int64_t>
 Datum owning(const Datum& datum) {
     if (datum.is_tensor()) return datum.tensor().owner().use_count() == 1 ? datum.tensor() : datum.tensor().clone();
     if (datum.is_map()) return Map{datum.map().keys.clone(), datum.map().values.clone()};
+    if (const Map* table = datum.zipped()) return Datum::zip(table->keys.clone(), table->values.clone());
     if (datum.is_none()) return datum;
     // A sequence may itself be shared, so the count of a tensor's owners says nothing there.
     Sequence items;

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from onnxweld import InputError
+from onnxweld import InputError, ZipMapResult
 from onnxweld._cli.inputs import add_model_arguments, open_model
 from onnxweld._cli.terminal import print_table
 from onnxweld._files import write_atomically
@@ -51,7 +51,7 @@ def _plain(value: Any) -> Any:
     """JSON has no NaN or infinity, so they become the strings that `float` reads back."""
     if isinstance(value, np.ndarray):
         return _plain(value.tolist())
-    if isinstance(value, list):
+    if isinstance(value, list | ZipMapResult):
         return [_plain(item) for item in value]
     if isinstance(value, dict):
         return {key: _plain(item) for key, item in value.items()}
@@ -76,7 +76,7 @@ def _as_npz(results: dict[str, Any]) -> bytes:
 
 def _summary(value: Any) -> list[str]:
     if not isinstance(value, np.ndarray):
-        items = value if isinstance(value, list) else [value]
+        items = value if isinstance(value, list | ZipMapResult) else [value]
         return [type(value).__name__, f"[{len(items)}]", str(_plain(items[0])) if items else ""]
     first = value.ravel()[:_VALUES_SHOWN].tolist()
     shown = [f"{item:.6g}" if isinstance(item, float) else repr(item) for item in first]

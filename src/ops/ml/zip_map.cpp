@@ -4,17 +4,8 @@ namespace onnxweld {
 namespace {
 
 Datum zip_rows(const Tensor& labels, const Tensor& scores) {
-    if (scores.rank() < 1 || scores.rank() > 2 || scores.shape().back() != labels.count() ||
-        !is_float(scores.dtype())) {
-        fail<InputError>("expected rows of {} scores, got {}", labels.count(), describe(scores));
-    }
-    const size_t row_bytes = static_cast<size_t>(labels.count()) * size_of(scores.dtype());
-    Sequence maps;
-    for (size_t row = 0; row < static_cast<size_t>(scores.shape().count(0, scores.rank() - 1)); ++row) {
-        void* first = static_cast<std::byte*>(scores.data()) + row * row_bytes;
-        maps.emplace_back(Map{labels, Tensor::borrow(scores.dtype(), labels.shape(), first, scores.owner())});
-    }
-    return maps;
+    if (!is_float(scores.dtype())) fail<ModelError>("its scores must have a float dtype, not {}", scores.dtype());
+    return Datum::zip(labels, scores.rank() == 1 ? scores.reshaped({1, scores.count()}) : scores);
 }
 
 const Register kZipMap(Op{

@@ -1,0 +1,54 @@
+"""What ZipMap gives."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import Any, overload
+
+from numpy.typing import NDArray
+
+Row = dict[Any, float]
+
+
+class ZipMapResult(Sequence[Row]):
+    """A dict from class to probability for each row, made only when it is asked for.
+
+    Attributes:
+        columns: The classes.
+        values: The probabilities, with a row for each input row and a column for each class.
+    """
+
+    __module__ = "onnxweld"
+
+    def __init__(self, columns: list[Any], values: NDArray[Any]) -> None:
+        self.columns = columns
+        self.values = values
+
+    def to_pandas(self) -> Any:
+        """Give a DataFrame with a column for each class."""
+        try:
+            import pandas
+        except ImportError:
+            raise ImportError("to_pandas() needs pandas: pip install pandas") from None
+        return pandas.DataFrame(self.values, columns=self.columns)
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    @overload
+    def __getitem__(self, index: int) -> Row: ...
+    @overload
+    def __getitem__(self, index: slice) -> ZipMapResult: ...
+    def __getitem__(self, index: int | slice) -> Row | ZipMapResult:
+        if isinstance(index, slice):
+            return ZipMapResult(self.columns, self.values[index])
+        return dict(zip(self.columns, self.values[range(len(self))[index]].tolist(), strict=True))
+
+    def __iter__(self) -> Iterator[Row]:
+        return (dict(zip(self.columns, row, strict=True)) for row in self.values.tolist())
+
+    def __eq__(self, other: object) -> bool:
+        return list(self) == list(other) if isinstance(other, list | ZipMapResult) else NotImplemented
+
+    def __repr__(self) -> str:
+        return repr(list(self))

@@ -1,0 +1,65 @@
+#include "onnxweld/datum.h"
+
+#include <mutex>
+
+#include "base/errors.h"
+
+namespace onnxweld {
+
+struct Datum::Zipped {
+    Map table;
+    std::once_flag made;
+    Sequence rows;
+
+    const Sequence& maps() {
+        std::call_once(made, [&] {
+            const auto& [keys, values] = table;
+            const int64_t row_bytes = keys.count() * static_cast<int64_t>(size_of(values.dtype()));
+            for (int64_t row = 0; row < values.shape()[0]; ++row) {
+                void* first = static_cast<std::byte*>(values.data()) + row * row_bytes;
+                rows.emplace_back(Map{keys, Tensor::borrow(values.dtype(), keys.shape(), first, values.owner())});
+            }
+        });
+        return rows;
+    }
+};
+
+Datum Datum::zip(Tensor keys, Tensor values) {
+    if (keys.rank() != 1 || values.rank() != 2 || values.shape()[1] != keys.count()) {
+        fail<InputError>("expected rows of {} values, got {}", keys.count(), describe(values));
+    }
+    auto zipped = std::make_shared<Zipped>();
+    zipped->table = {std::move(keys), std::move(values)};
+    Datum datum;
+    datum.held_ = std::move(zipped);
+    return datum;
+}
+
+const Map* Datum::zipped() const {
+    const auto* held = std::get_if<std::shared_ptr<Zipped>>(&held_);
+    return held != nullptr ? &(*held)->table : nullptr;
+}
+
+const Sequence& Datum::sequence() const {
+    if (!is_sequence()) refuse_as("a sequence");
+    if (zipped() != nullptr) return std::get<std::shared_ptr<Zipped>>(held_)->maps();
+    return *std::get<std::shared_ptr<const Sequence>>(held_);
+}
+
+const Map& Datum::map() const {
+    if (!is_map()) refuse_as("a map");
+    return *std::get<std::shared_ptr<const Map>>(held_);
+}
+
+void Datum::refuse_as(const char* expected) const {
+    fail<InputError>("expected {}, got {}", expected, describe(*this));
+}
+
+std::string describe(const Datum& datum) {
+    if (datum.is_tensor()) return text("{}{}", datum.tensor().dtype(), datum.tensor().shape());
+    if (datum.is_sequence()) return text("a sequence of {}", datum.sequence().size());
+    if (datum.is_map()) return text("a map from {} to {}", datum.map().keys.dtype(), datum.map().values.dtype());
+    return "nothing";
+}
+
+}  // namespace onnxweld
