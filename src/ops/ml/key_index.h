@@ -16,8 +16,6 @@ class KeyIndex {
 
     explicit KeyIndex(Tensor keys);
 
-    int64_t size() const { return keys_.count(); }
-
     /// Raises ModelError unless elements of `dtype` can be looked up: strings among strings, numbers among numbers.
     void expect_comparable(DType dtype) const;
 
