@@ -147,6 +147,10 @@ ThreadBudget::~ThreadBudget() {
     budget = previous_;
 }
 
+int ThreadBudget::current() {
+    return budget;
+}
+
 void share_among_threads(int64_t count, const std::function<void(int64_t, int64_t)>& body) {
     const int threads = budget;
     if (threads > 1) {

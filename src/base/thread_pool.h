@@ -17,6 +17,8 @@ class ThreadBudget {
     ThreadBudget(const ThreadBudget&) = delete;
     ThreadBudget& operator=(const ThreadBudget&) = delete;
 
+    static int current();
+
   private:
     int previous_;
 };

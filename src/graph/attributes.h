@@ -38,6 +38,7 @@ class Attribute {
     Attribute(T value) : value_(std::make_shared<const Variant>(static_cast<int64_t>(value))) {}
 
     const Variant& value() const { return *value_; }
+    std::shared_ptr<const void> owner() const { return value_; }
 
     /// Null if it is of another type.
     template <class T>

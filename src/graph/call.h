@@ -87,11 +87,16 @@ class KernelCall : public Call {
     virtual Procedure subgraph(std::string_view attribute) const = 0;
 
     /// What `make` gives, made only once for all the plans of a session that ask with the same `source` and `variant`.
-    /// `source` is the constant that it is made from, such as weights to pack.
+    /// `source` is the constant that it is made from, such as weights to pack, or an attribute's `owner()`.
+    template <class T, class Make>
+    std::shared_ptr<const T> shared(std::shared_ptr<const void> source, const std::string& variant, Make make) const {
+        const auto erased = [&]() -> std::shared_ptr<const void> { return std::make_shared<const T>(make()); };
+        return std::static_pointer_cast<const T>(share(std::move(source), variant, erased));
+    }
+
     template <class T, class Make>
     std::shared_ptr<const T> shared(const Tensor& source, const std::string& variant, Make make) const {
-        const auto erased = [&]() -> std::shared_ptr<const void> { return std::make_shared<const T>(make()); };
-        return std::static_pointer_cast<const T>(share({source.owner(), source.data()}, variant, erased));
+        return shared<T>({source.owner(), source.data()}, variant, make);
     }
 
   private:

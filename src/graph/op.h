@@ -11,6 +11,8 @@
 
 namespace onnxweld {
 
+class BatchCall;
+
 /// One result or several, so that a rule with one can simply return it.
 template <class T>
 struct Results {
@@ -74,6 +76,14 @@ struct Op {
     /// For export only, where the opset lacks an operator that does not decompose.
     std::function<Results<Expr>(const Call&)> expand;
 
+    /// The results for all the iterations of a loop at once, stacked on a new first axis. It may give none. An
+    /// element-wise operator needs no such rule, nor does one that always decomposes.
+    std::function<Results<Expr>(const BatchCall&)> batch;
+
+    /// For a kernel: whether row i of every result depends on row i of this input, and on no other row of it. If some
+    /// input does, the kernel may be run on one block of rows at a time, and is given the other inputs whole.
+    std::function<bool(const Call&, size_t input)> by_row;
+
     // The ways to run. An operator has at most one, except that an element-wise one has a kernel if it takes strings.
 
     /// Where the result lies, given where input 0 does. It may give nothing, unless that is dense.
@@ -96,6 +106,9 @@ struct Register {
 };
 
 constexpr std::string_view kMlDomain = "ai.onnx.ml";
+
+/// onnxruntime's own operators, some of which converters write.
+constexpr std::string_view kMicrosoftDomain = "com.microsoft";
 
 /// For operators of the engine's own, which must have an `expand` or `decompose` rule to be exported by.
 constexpr std::string_view kInternalDomain = "ai.onnxweld";

@@ -19,6 +19,11 @@ Dims broadcast_inputs(const Call& c);
 /// An `element` rule that applies one opcode to the inputs, in order.
 decltype(Op::element) opcode_rule(Opcode opcode);
 
+/// A `by_row` rule: the first input is cut into rows, and the others are not.
+inline bool first_input_by_row(const Call& c, size_t input) {
+    return input == 0 && c.rank(0) > 0;
+}
+
 /// An index that may count from the end, made to count from the front. Raises InputError if it is out of range.
 inline int64_t resolve_index(int64_t index, int64_t extent) {
     if (index < -extent || index >= extent) {
