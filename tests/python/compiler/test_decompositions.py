@@ -11,7 +11,8 @@ import onnxweld as ow
 from onnxweld import _core
 from support import KNOWN_BACKEND_FAILURES, ML, check_node
 
-DECOMPOSED = {name for _, name, _, _, decomposes in _core.operators() if decomposes}
+# ONNX's suite has no cases for com.microsoft, whose operators go through `check_node` in their own tests.
+DECOMPOSED = {name for domain, name, *_, decomposes in _core.operators() if decomposes and domain != "com.microsoft"}
 
 with warnings.catch_warnings():
     warnings.simplefilter("ignore")
