@@ -1,4 +1,6 @@
 // Joining, splitting, cleaning and matching strings.
+#include "ops/text/strings.h"
+
 #include <re2/re2.h>
 
 #include <algorithm>
@@ -12,6 +14,9 @@
 
 namespace onnxweld {
 namespace {
+
+constexpr double kCyclesPerString = 50;
+constexpr double kCyclesPerByte = 4;
 
 void expect_strings(const Call& c) {
     if (common_dtype(c) != DType::String) fail<ModelError>("it takes strings, not {}", c.dtype(0));
@@ -33,8 +38,6 @@ const Register kStringConcat(Op{
                 [](const Elements& e) { e.at<std::string>(2) = e.at<std::string>(0) + e.at<std::string>(1); });
         },
 });
-
-using Pieces = std::vector<std::string_view>;
 
 Pieces split_at_spaces(std::string_view string, size_t most_splits) {
     Pieces pieces;
@@ -66,25 +69,14 @@ std::vector<Datum> split_all(const Tensor& strings, std::string_view delimiter, 
                                          : split_at(delimiter, string, most_splits));
         counts.push_back(std::ssize(rows.back()));
     }
-    Shape shape = strings.shape();
-    shape.push_back(counts.empty() ? 0 : std::ranges::max(counts));
-    const Tensor table(DType::String, shape);
-    std::string* next_row = table.values<std::string>().data();
-    for (const Pieces& row : rows) std::ranges::copy(row, std::exchange(next_row, next_row + shape.back()));
-    return {table, Tensor::of(strings.shape(), counts)};
+    return {padded_table(strings.shape(), rows, ""), Tensor::of(strings.shape(), counts)};
 }
 
 const Register kStringSplit(Op{
     .name = "StringSplit",
     .since = 20,
     .outputs = {2},
-    .infer =
-        [](const Call& c) {
-            expect_strings(c);
-            Type table{DType::String, c.dims(0)};
-            table.dims.push_back(Dim::unknown());
-            return Types{table, {DType::Int64, c.dims(0)}};
-        },
+    .infer = [](const Call& c) { return Types{table_type(c), {DType::Int64, c.dims(0)}}; },
     .procedure = [](const KernelCall& c) -> Procedure {
         // A negative limit is none.
         const auto most_splits = static_cast<size_t>(c.attributes.integer("maxsplit", -1));
@@ -145,6 +137,19 @@ const Register kStringNormalizer(Op{
     .procedure = [](const KernelCall& c) -> Procedure { return Normaliser(c.attributes); },
 });
 
+/// What skl2onnx writes at opset 9.
+const Register kEarlyStringNormalizer(Op{
+    .name = "StringNormalizer",
+    .domain = kMicrosoftDomain,
+    .decompose =
+        [](const Call& c) {
+            Attributes attributes = c.attributes;
+            attributes.set("case_change_action", attributes.string("casechangeaction", "NONE"));
+            attributes.erase("casechangeaction");
+            return apply("StringNormalizer", {c.in(0)}, std::move(attributes));
+        },
+});
+
 // RE2's fixed cost, which is most of what a short string takes.
 constexpr double kCyclesPerMatch = 300;
 
@@ -168,8 +173,36 @@ const Register kRegexFullMatch(Op{
             expect_strings(c);
             return Type{DType::Bool, c.dims(0)};
         },
+    .by_row = first_input_by_row,
     .kernel = make_matcher,
 });
 
 }  // namespace
+
+Type table_type(const Call& c) {
+    expect_strings(c);
+    Type table{DType::String, c.dims(0)};
+    table.dims.push_back(Dim::unknown());
+    return table;
+}
+
+Tensor padded_table(Shape shape, std::span<const Pieces> rows, const std::string& padding) {
+    const int64_t width = rows.empty() ? 0 : std::ssize(*std::ranges::max_element(rows, {}, &Pieces::size));
+    shape.push_back(width);
+    const Tensor table(DType::String, shape);
+    std::string* const cells = table.values<std::string>().data();
+    parallel_for(std::ssize(rows), kCyclesPerString * static_cast<double>(width), [&](int64_t first, int64_t last) {
+        for (int64_t i = first; i < last; ++i) {
+            std::fill(std::ranges::copy(rows[i], cells + i * width).out, cells + (i + 1) * width, padding);
+        }
+    });
+    return table;
+}
+
+double cycles_to_scan(std::span<const std::string> strings) {
+    double bytes = 0;
+    for (const std::string& string : strings) bytes += static_cast<double>(string.size());
+    return kCyclesPerString + kCyclesPerByte * bytes / static_cast<double>(std::max<size_t>(strings.size(), 1));
+}
+
 }  // namespace onnxweld

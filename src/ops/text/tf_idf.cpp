@@ -181,6 +181,7 @@ const Register kTfIdfVectorizer(Op{
             scores.dims.back() = Dim(std::ranges::max(columns)) + 1;
             return scores;
         },
+    .by_row = [](const Call& c, size_t) { return c.rank(0) == 2; },
     .kernel =
         [](const KernelCall& c) {
             if (c.dtype(0) == DType::String) return kernel_for<std::string>(c, c.attributes.strings("pool_strings"));

@@ -143,6 +143,10 @@ std::string case_folded(std::string_view string) {
     });
 }
 
+size_t leading_character(std::string_view string) {
+    return string.empty() ? 0 : Character(string).size;
+}
+
 size_t leading_space(std::string_view string) {
     return leading(string, is_space);
 }

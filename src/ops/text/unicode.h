@@ -12,6 +12,9 @@ std::string upper_cased(std::string_view string);
 /// A form that is the same for strings that differ only in case.
 std::string case_folded(std::string_view string);
 
+/// The bytes of the first character, if there is one.
+size_t leading_character(std::string_view string);
+
 /// The bytes at the start of `string` that are white space, and that are not.
 size_t leading_space(std::string_view string);
 size_t leading_word(std::string_view string);
