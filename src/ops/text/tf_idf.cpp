@@ -1,11 +1,11 @@
 // Counting n-grams. The pool becomes a trie whose edges are in one hash table, so a row costs a look-up for each token
 // and one for each step along a prefix that the pool has, however large the pool is.
 #include <algorithm>
-#include <unordered_map>
 
 #include "base/thread_pool.h"
 #include "ops/rules.h"
 #include "ops/simple_kernel.h"
+#include "ops/text/numbering.h"
 
 namespace onnxweld {
 namespace {
@@ -16,43 +16,51 @@ constexpr double kCyclesPerToken = 100;
 template <class Token>
 class NgramTrie {
   public:
-    static constexpr uint32_t kRoot = 0;
-    static constexpr uint32_t kNone = std::numeric_limits<uint32_t>::max();
-
     /// The n-grams are numbered in the order that they are added.
     void add(std::span<const Token> ngram) {
-        uint32_t node = kRoot;
-        for (const Token& token : ngram) {
-            const uint32_t id = ids_.try_emplace(token, ids_.size()).first->second;
-            node = edges_.try_emplace(edge(node, id), edges_.size() + 1).first->second;
-        }
-        ending_at_.resize(edges_.size() + 1);
-        ending_at_[node].push_back(size_++);
+        const auto node_of = [&](std::vector<uint32_t>& nodes, uint32_t key) {
+            if (key >= nodes.size()) nodes.resize(key + 1, kUnnumbered);
+            if (nodes[key] == kUnnumbered) {
+                nodes[key] = node_count();
+                last_ending_at_.push_back(kUnnumbered);
+            }
+            return nodes[key];
+        };
+        uint32_t node = node_of(heads_, tokens_.add(ngram.front()));
+        for (const Token& token : ngram.subspan(1))
+            node = node_of(targets_, edges_.add(edge(node, tokens_.add(token))));
+        earlier_twins_.push_back(std::exchange(last_ending_at_[node], size()));
     }
 
-    size_t size() const { return size_; }
+    uint32_t size() const { return static_cast<uint32_t>(earlier_twins_.size()); }
+    uint32_t node_count() const { return static_cast<uint32_t>(last_ending_at_.size()); }
 
-    /// kNone if no n-gram has the token.
-    uint32_t id_of(const Token& token) const {
-        const auto found = ids_.find(token);
-        return found == ids_.end() ? kNone : found->second;
-    }
+    // These three give kUnnumbered if no n-gram has the token, starts with it, or goes on with it.
 
-    /// kNone if no n-gram goes on that way.
+    uint32_t id_of(const Token& token) const { return tokens_.find(token); }
+
+    uint32_t head(uint32_t id) const { return id < heads_.size() ? heads_[id] : kUnnumbered; }
+
     uint32_t next(uint32_t node, uint32_t id) const {
-        const auto found = id == kNone ? edges_.end() : edges_.find(edge(node, id));
-        return found == edges_.end() ? kNone : found->second;
+        const uint32_t found = id == kUnnumbered ? id : edges_.find(edge(node, id));
+        return found == kUnnumbered ? found : targets_[found];
     }
 
-    std::span<const uint32_t> ending_at(uint32_t node) const { return ending_at_[node]; }
+    /// Calls `body(ngram)` for each n-gram that ends at the node. A pool may list one more than once.
+    template <class Body>
+    void for_each_ending_at(uint32_t node, Body body) const {
+        for (uint32_t ngram = last_ending_at_[node]; ngram != kUnnumbered; ngram = earlier_twins_[ngram]) body(ngram);
+    }
 
   private:
     static uint64_t edge(uint32_t node, uint32_t id) { return uint64_t{node} << 32 | id; }
 
-    std::unordered_map<Token, uint32_t> ids_;
-    std::unordered_map<uint64_t, uint32_t> edges_;
-    std::vector<std::vector<uint32_t>> ending_at_;
-    uint32_t size_ = 0;
+    Numbering<Token> tokens_;
+    Numbering<uint64_t> edges_;
+    std::vector<uint32_t> heads_;           ///< For each token, the node after it alone.
+    std::vector<uint32_t> targets_;         ///< For each edge.
+    std::vector<uint32_t> last_ending_at_;  ///< For each node.
+    std::vector<uint32_t> earlier_twins_;   ///< For each n-gram.
 };
 
 /// `starts` are where the 1-grams, the 2-grams and so on begin in the pool.
@@ -102,34 +110,44 @@ class Vectoriser {
         parallel_for(scores.shape.count() / width, cycles, [&](int64_t first, int64_t last) {
             std::vector<uint32_t> ids(length);
             std::vector<uint32_t> found;
+            std::vector<uint32_t> counts(trie_.node_count());
             for (int64_t row = first; row < last; ++row) {
-                for (int64_t i = 0; i < length; ++i) ids[i] = trie_.id_of(tokens.data<Element>()[row * length + i]);
+                identify(tokens.data<Element>() + row * length, ids);
                 find_ngrams(ids, found);
-                score(found, std::span(scores.data<float>() + row * width, width));
+                score(found, counts, std::span(scores.data<float>() + row * width, width));
             }
         });
     }
 
   private:
-    using Trie = NgramTrie<Token>;
     enum class Mode : uint8_t { Tf, Idf, TfIdf };
 
-    /// Sets `found` to the number of each n-gram, once for each time that it occurs.
+    /// Much of a batch is the padding at the end of its rows, which is looked up only once.
+    template <class Element>
+    void identify(const Element* tokens, std::span<uint32_t> ids) const {
+        if (ids.empty()) return;
+        size_t end = ids.size() - 1;
+        while (end > 0 && tokens[end - 1] == tokens[end]) --end;
+        std::ranges::fill(ids.subspan(end), trie_.id_of(tokens[end]));
+        for (size_t i = 0; i < end; ++i) ids[i] = trie_.id_of(tokens[i]);
+    }
+
+    /// Sets `found` to the node of each n-gram, once for each time that it occurs.
     void find_ngrams(std::span<const uint32_t> ids, std::vector<uint32_t>& found) const {
         found.clear();
         const auto count = [&](uint32_t node, int64_t length) {
-            if (length >= shortest_) std::ranges::copy(trie_.ending_at(node), std::back_inserter(found));
+            if (length >= shortest_) found.push_back(node);
         };
         const int64_t size = std::ssize(ids);
         for (int64_t start = 0; start < size; ++start) {
-            const uint32_t head = trie_.next(Trie::kRoot, ids[start]);
-            if (head == Trie::kNone) continue;
+            const uint32_t head = trie_.head(ids[start]);
+            if (head == kUnnumbered) continue;
             count(head, 1);
             for (int64_t step = 1; longest_ > 1 && step - 1 <= most_skipped_ && start + step < size; ++step) {
                 uint32_t node = head;
                 for (int64_t length = 2, at = start + step; length <= longest_ && at < size; ++length, at += step) {
                     node = trie_.next(node, ids[at]);
-                    if (node == Trie::kNone) break;
+                    if (node == kUnnumbered) break;
                     count(node, length);
                 }
             }
@@ -137,19 +155,21 @@ class Vectoriser {
     }
 
     /// Each weight is multiplied by its count, since adding it that many times would gather rounding errors.
-    void score(std::vector<uint32_t>& found, std::span<float> row) const {
+    /// `counts` has a zero for each node, before and after.
+    void score(std::span<const uint32_t> found, std::span<uint32_t> counts, std::span<float> row) const {
         std::ranges::fill(row, 0.0F);
-        std::ranges::sort(found);
-        for (auto first = found.begin(); first != found.end();) {
-            const auto last = std::upper_bound(first, found.end(), *first);
-            const float weight = weights_[*first];
-            float& total = row[columns_[*first]];
-            total = mode_ == Mode::Idf ? weight : total + weight * static_cast<float>(last - first);
-            first = last;
+        for (const uint32_t node : found) ++counts[node];
+        for (const uint32_t node : found) {
+            const auto count = static_cast<float>(std::exchange(counts[node], 0));
+            if (count == 0) continue;
+            trie_.for_each_ending_at(node, [&](uint32_t ngram) {
+                float& total = row[columns_[ngram]];
+                total = mode_ == Mode::Idf ? weights_[ngram] : total + weights_[ngram] * count;
+            });
         }
     }
 
-    Trie trie_;
+    NgramTrie<Token> trie_;
     std::vector<int64_t> columns_;
     std::vector<float> weights_;
     Mode mode_;
