@@ -100,16 +100,19 @@ class Normaliser {
         if (strings.rank() != 1 && (strings.rank() != 2 || strings.shape()[0] != 1)) {
             fail<InputError>("expected a vector or one row, got {}", describe(strings));
         }
-        std::vector<std::string> kept;
-        for (const std::string& string : strings.values<std::string>()) {
-            if (stop_words_.empty() || !stop_words_.contains(comparable_(string))) kept.push_back(change_case_(string));
+        const std::span all = strings.values<const std::string>();
+        std::vector<const std::string*> kept;
+        for (const std::string& string : all) {
+            if (stop_words_.empty() || !stop_words_.contains(comparable_(string))) kept.push_back(&string);
         }
         // ONNX asks for one empty string if all are dropped.
-        if (kept.empty() && strings.count() > 0) kept.emplace_back();
         Shape shape = strings.shape();
-        shape.back() = std::ssize(kept);
+        shape.back() = kept.empty() && !all.empty() ? 1 : std::ssize(kept);
         const Tensor result(DType::String, shape);
-        std::ranges::move(kept, result.values<std::string>().begin());
+        const std::span changed = result.values<std::string>();
+        parallel_for(std::ssize(kept), cycles_to_scan(all), [&](int64_t first, int64_t last) {
+            for (int64_t i = first; i < last; ++i) changed[i] = change_case_(*kept[i]);
+        });
         return {result};
     }
 

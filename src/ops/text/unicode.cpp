@@ -82,6 +82,19 @@ bool word_goes_on(std::string_view rest) {
     return !rest.empty() && has_case(Character(rest).point);
 }
 
+bool ends_in_word(std::string_view string) {
+    const auto continues_character = [](char byte) { return (static_cast<uint8_t>(byte) & 0xc0) == 0x80; };
+    while (!string.empty()) {
+        size_t start = string.size() - 1;
+        while (start > 0 && continues_character(string[start])) --start;
+        const Character last(string.substr(start));
+        if (start + last.size < string.size()) return false;
+        if (!is_case_ignorable(last.point)) return has_case(last.point);
+        string.remove_suffix(last.size);
+    }
+    return false;
+}
+
 /// One character's case folding, such as "ss" for "ß".
 class Folding {
   public:
@@ -95,38 +108,55 @@ class Folding {
     utf8proc_ssize_t size_;
 };
 
-/// Calls `write(result, point, rest)` for each character, with what follows it, and copies stray bytes.
+/// Moves the ASCII letters of the case that starts at `from` to the case that starts at `to`.
+struct AsciiChange {
+    char from;
+    char to;
+
+    char operator()(char byte) const {
+        constexpr int kLetters = 26;
+        return static_cast<uint8_t>(byte - from) < kLetters ? static_cast<char>(byte - from + to) : byte;
+    }
+};
+
+constexpr AsciiChange kToLower{'A', 'a'};
+constexpr AsciiChange kToUpper{'a', 'A'};
+
+/// Changes ASCII a run at a time, and copies stray bytes. For each other character it calls
+/// `write(result, point, before, after)`, with the text on either side.
 template <class Write>
-std::string rewritten(std::string_view string, Write write) {
+std::string rewritten(std::string_view string, AsciiChange change, Write write) {
     std::string result;
     result.reserve(string.size());
-    while (!string.empty()) {
-        const Character next(string);
-        const std::string_view rest = string.substr(next.size);
+    for (std::string_view rest = string;;) {
+        const auto is_ascii = [](char byte) { return static_cast<uint8_t>(byte) <= kLastAscii; };
+        const auto run = std::find_if_not(rest.begin(), rest.end(), is_ascii) - rest.begin();
+        result.append(rest.data(), run);
+        std::transform(result.end() - run, result.end(), result.end() - run, change);
+        rest.remove_prefix(run);
+        if (rest.empty()) return result;
+        const Character next(rest);
         if (next.point == kReplacement) {
-            result += string.substr(0, next.size);
+            result += rest.substr(0, next.size);
         } else {
-            write(result, next.point, rest);
+            write(result, next.point, string.substr(0, string.size() - rest.size()), rest.substr(next.size));
         }
-        string = rest;
+        rest.remove_prefix(next.size);
     }
-    return result;
 }
 
 }  // namespace
 
 std::string lower_cased(std::string_view string) {
-    bool in_word = false;
-    return rewritten(string, [&](std::string& result, CodePoint point, std::string_view rest) {
-        const bool ends_word = point == kCapitalSigma && in_word && !word_goes_on(rest);
+    return rewritten(string, kToLower, [](std::string& result, CodePoint point, auto before, auto after) {
+        const bool ends_word = point == kCapitalSigma && ends_in_word(before) && !word_goes_on(after);
         append(result, ends_word ? kFinalSigma : utf8proc_tolower(point));
         if (point == kCapitalIWithDot) append(result, kCombiningDot);
-        if (!is_case_ignorable(point)) in_word = has_case(point);
     });
 }
 
 std::string upper_cased(std::string_view string) {
-    return rewritten(string, [](std::string& result, CodePoint point, std::string_view) {
+    return rewritten(string, kToUpper, [](std::string& result, CodePoint point, auto...) {
         // The letters that become several capitals are those that fold to several letters.
         const Folding folding(point);
         const bool expands = folding.points().size() > 1 && utf8proc_category(point) != UTF8PROC_CATEGORY_LU;
@@ -137,7 +167,7 @@ std::string upper_cased(std::string_view string) {
 }
 
 std::string case_folded(std::string_view string) {
-    return rewritten(string, [](std::string& result, CodePoint point, std::string_view) {
+    return rewritten(string, kToLower, [](std::string& result, CodePoint point, auto...) {
         const Folding folding(point);
         for (const CodePoint part : folding.points()) append(result, part);
     });

@@ -59,7 +59,7 @@ def test_later_nodes_follow_the_width_of_each_split():
 def test_case_changes_as_in_python(action, change):
     # Those of Unicode 3.2, since Python and utf8proc may know different later ones.
     letters = [chr(point) for point in range(0x20000) if unicodedata.ucd_3_2_0.category(chr(point)) not in ("Cn", "Cs")]
-    x = strings(*letters, "ΟΔΟΣ ΣΑΣ. Σ", "ΦΣ'Φ Φ\u0301Σ\u0301", "İstanbul", "Straße ẞ")
+    x = strings(*letters, "ΟΔΟΣ ΣΑΣ. Σ", "ΦΣ'Φ Φ\u0301Σ\u0301", "aΣ a.Σ 1Σ aΣb", "İstanbul", "Straße ẞ")
     assert run_node("StringNormalizer", [x], case_change_action=action).tolist() == [change(text) for text in x]
 
 
