@@ -6,6 +6,7 @@
 #include "base/tensors.h"
 #include "compiler/arena.h"
 #include "compiler/plan.h"
+#include "compiler/row_runs.h"
 
 namespace onnxweld {
 namespace {
@@ -13,6 +14,8 @@ namespace {
 // Rough rates, only to tell a short call from a long one.
 constexpr double kFlopsPerCycle = 16;
 constexpr double kBytesPerCycle = 16;
+
+using Place = Plan::Place;
 
 class Layout {
   public:
@@ -30,29 +33,32 @@ class Layout {
         for (size_t id = 0; id < homes_.size(); ++id) homes_[id] = fixed_home(structure_.buffers[id]);
         plan_.steps.reserve(structure_.steps.size());
         plan_.places.reserve(2 * structure_.buffers.size());
-        for (size_t index = 0; index < structure_.steps.size(); ++index) {
-            try {
-                add_step(index);
-            } catch (Error& error) {
-                error.add_context(to_string(structure_.steps[index].info->origins));
-                throw;
+        try {
+            for (const RowRun& run : find_row_runs(structure_, plan_.symbol_values)) {
+                while (plan_.steps.size() < run.first_step) add_whole_step();
+                add_run(run);
             }
+            while (plan_.steps.size() < structure_.steps.size()) add_whole_step();
+        } catch (Error& error) {
+            error.add_context(to_string(next_sketch().info->origins));
+            throw;
         }
         plan_.arena_bytes = arena_.size();
     }
 
   private:
     Shape shape_of(const Dims& dims) const { return evaluate(dims, plan_.symbol_values); }
+    const StepSketch& next_sketch() const { return structure_.steps[plan_.steps.size()]; }
 
-    static Plan::Place absolute(const Tensor& tensor) {
-        return {Plan::Place::kAbsolute, reinterpret_cast<uintptr_t>(tensor.data())};
+    static Place absolute(const Tensor& tensor) {
+        return {Place::kAbsolute, reinterpret_cast<uintptr_t>(tensor.data())};
     }
 
     /// For all but what lives in the arena.
-    Plan::Place fixed_home(const Buffer& buffer) {
-        const size_t first_output = Plan::Place::kFirstTerminal + plan_.inputs.size();
+    Place fixed_home(const Buffer& buffer) {
+        const size_t first_output = Place::kFirstTerminal + plan_.inputs.size();
         switch (buffer.kind) {
-            case Buffer::Kind::Input: return {Plan::Place::kFirstTerminal + buffer.terminal};
+            case Buffer::Kind::Input: return {Place::kFirstTerminal + buffer.terminal};
             case Buffer::Kind::Output: return {first_output + buffer.terminal};
             case Buffer::Kind::Constant: return absolute(*buffer.constant);
             case Buffer::Kind::Sizes: {
@@ -64,52 +70,127 @@ class Layout {
                     plan_.sizes.emplace_back(from_integers(buffer.type.dtype, shape_of(buffer.type.dims), values)));
             }
             default:
-                if (buffer.type.dtype != DType::String) return {Plan::Place::kArena};
+                if (buffer.type.dtype != DType::String) return {Place::kArena};
                 plan_.string_temporaries.push_back(shape_of(buffer.type.dims));
                 return {first_output + plan_.outputs.size() + plan_.string_temporaries.size() - 1};
         }
     }
 
-    bool is_in_arena(BufferId id) const { return id != kAbsent && homes_[id].base == Plan::Place::kArena; }
+    bool lives_in(size_t base, BufferId id) const { return id != kAbsent && homes_[id].base == base; }
+    size_t bytes_in(const Buffer& buffer) const { return bytes_of(buffer.type.dtype, shape_of(buffer.type.dims)); }
 
-    /// Takes over the memory of an input that dies here, where that is safe.
-    void allocate(BufferId id, size_t index) {
-        for (const auto& [read, written] : structure_.steps[index].in_place) {
-            if (written != id || held_[read] == 0 || structure_.buffers[read].last_step != index) continue;
+    void allocate(ArenaPlanner& arena, BufferId id, size_t bytes) {
+        held_[id] = bytes;
+        homes_[id].offset = arena.take(bytes);
+    }
+
+    /// Gives a result of the next step the memory of an input that dies there, if that is safe.
+    bool take_over_input(BufferId id) {
+        for (const auto& [read, written] : next_sketch().in_place) {
+            const bool dies = structure_.buffers[read].last_step == plan_.steps.size();
+            if (written != id || !dies || held_[read] == 0 || homes_[read].base != homes_[id].base) continue;
             homes_[id] = homes_[read];
             held_[id] = std::exchange(held_[read], 0);
-            return;
+            return true;
         }
-        const Type& type = structure_.buffers[id].type;
-        held_[id] = bytes_of(type.dtype, shape_of(type.dims));
-        homes_[id].offset = arena_.take(held_[id]);
+        return false;
     }
 
-    bool writes_anything(const StepSketch& sketch) const {
-        if (std::ranges::count(operands_.back().shape, 0) == 0) return true;  // A step's last operand is a result.
-        return std::ranges::any_of(sketch.accesses, [&](const Access& access) {
-            return access.writes && shape_of(structure_.buffers[access.buffer].type.dims).count() > 0;
-        });
+    /// Frees what dies at a step, of all that lives at `base`.
+    void release(ArenaPlanner& arena, size_t base, size_t step) {
+        for (const Access& access : structure_.steps[step].accesses) {
+            if (!lives_in(base, access.buffer) || structure_.buffers[access.buffer].last_step != step) continue;
+            arena.give_back(homes_[access.buffer].offset, std::exchange(held_[access.buffer], 0));
+        }
     }
 
-    void add_step(size_t index) {
-        const StepSketch& sketch = structure_.steps[index];
-        Plan::Step step{.first_place = plan_.places.size()};
-        operands_.resize(sketch.accesses.size());
-        for (size_t i = 0; i < operands_.size(); ++i) {
-            if (sketch.accesses[i].writes && is_in_arena(sketch.accesses[i].buffer)) {
-                allocate(sketch.accesses[i].buffer, index);
+    void add_whole_step() {
+        for (const Access& access : next_sketch().accesses) {
+            if (!access.writes || !lives_in(Place::kArena, access.buffer) || take_over_input(access.buffer)) continue;
+            allocate(arena_, access.buffer, bytes_in(structure_.buffers[access.buffer]));
+        }
+        Plan::Step step = place_operands();
+        step.task = make_task();
+        step.flops = step.task.flops;
+        append(std::move(step));
+        release(arena_, Place::kArena, plan_.steps.size() - 1);
+    }
+
+    void add_run(const RowRun& run) {
+        Plan::RowBlocks blocks{run.first_step, run.end_step, divide_up(run.rows, run.block_rows)};
+        const double cycles_before = plan_.cycles;
+        ArenaPlanner block_arena;
+        for (const size_t axis : run.axes) {
+            allocate_in_run(run, block_arena);
+            add_cut_step(run, axis, blocks);
+            release(block_arena, Place::kBlock, plan_.steps.size() - 1);
+        }
+        // To all that is outside it, the run is one step.
+        for (size_t step = run.first_step; step < run.end_step; ++step) release(arena_, Place::kArena, step);
+        blocks.arena_bytes = block_arena.size();
+        blocks.cycles = (plan_.cycles - cycles_before) / static_cast<double>(blocks.count);
+        plan_.row_blocks.push_back(std::move(blocks));
+    }
+
+    void allocate_in_run(const RowRun& run, ArenaPlanner& block_arena) {
+        for (const Access& access : next_sketch().accesses) {
+            if (!access.writes || !lives_in(Place::kArena, access.buffer)) continue;
+            const Buffer& buffer = structure_.buffers[access.buffer];
+            if (!run.encloses(buffer)) {
+                allocate(arena_, access.buffer, bytes_in(buffer));
+                continue;
             }
-            place(sketch.accesses[i], operands_[i]);
+            homes_[access.buffer].base = Place::kBlock;
+            if (take_over_input(access.buffer)) continue;
+            allocate(block_arena, access.buffer,
+                     bytes_in(buffer) / static_cast<size_t>(run.rows) * static_cast<size_t>(run.block_rows));
         }
-        step.bytes = bytes_touched(operands_);
-        step.task = writes_anything(sketch) ? sketch.kernel(operands_) : Task{[](Addresses) {}};
-        plan_.cycles += step.task.flops / kFlopsPerCycle + step.bytes / kBytesPerCycle;
+    }
+
+    void add_cut_step(const RowRun& run, size_t axis, Plan::RowBlocks& blocks) {
+        const std::vector<Access>& accesses = next_sketch().accesses;
+        Plan::Step step = place_operands();
+        const int64_t per_row = operands_.back().shape[axis] / run.rows;
+        for (size_t i = 0; i < accesses.size(); ++i) {
+            const bool moves = accesses[i].by_row && !lives_in(Place::kBlock, accesses[i].buffer);
+            const auto size = static_cast<int64_t>(size_of(operands_[i].dtype));
+            blocks.advances.push_back(moves ? operands_[i].strides[axis] * size * per_row * run.block_rows : 0);
+        }
+        const auto task_for = [&](int64_t rows) {
+            for (size_t i = 0; i < accesses.size(); ++i) {
+                if (accesses[i].by_row) operands_[i].shape[axis] = rows * per_row;
+            }
+            return make_task();
+        };
+        step.task = task_for(run.block_rows);
+        const Task& last = blocks.last_tasks.emplace_back(task_for(run.rows - (blocks.count - 1) * run.block_rows));
+        step.flops = step.task.flops * static_cast<double>(blocks.count - 1) + last.flops;
+        append(std::move(step));
+    }
+
+    void append(Plan::Step step) {
+        plan_.cycles += step.flops / kFlopsPerCycle + step.bytes / kBytesPerCycle;
         plan_.steps.push_back(std::move(step));
-        for (const Access& access : sketch.accesses) {
-            if (!is_in_arena(access.buffer) || structure_.buffers[access.buffer].last_step != index) continue;
-            arena_.give_back(homes_[access.buffer].offset, std::exchange(held_[access.buffer], 0));
-        }
+    }
+
+    Task make_task() const {
+        const StepSketch& sketch = next_sketch();
+        const auto writes_something = [&](const Access& access) {
+            return access.writes && shape_of(structure_.buffers[access.buffer].type.dims).count() > 0;
+        };
+        // A step's last operand is a result.
+        const bool has_work = std::ranges::count(operands_.back().shape, 0) == 0 ||
+                              std::ranges::any_of(sketch.accesses, writes_something);
+        return has_work ? sketch.kernel(operands_) : Task{[](Addresses) {}};
+    }
+
+    /// Starts the next step.
+    Plan::Step place_operands() {
+        const std::vector<Access>& accesses = next_sketch().accesses;
+        const size_t first_place = plan_.places.size();
+        operands_.resize(accesses.size());
+        for (size_t i = 0; i < operands_.size(); ++i) place(accesses[i], operands_[i]);
+        return {.first_place = first_place, .bytes = bytes_touched(operands_)};
     }
 
     void place(const Access& access, Operand& operand) {
@@ -127,14 +208,14 @@ class Layout {
             operand.strides[axis] = view.strides[axis].value_in(plan_.symbol_values);
         }
         const size_t size = size_of(operand.dtype);
-        Plan::Place& place = plan_.places.emplace_back(homes_[access.buffer]);
+        Place& place = plan_.places.emplace_back(homes_[access.buffer]);
         place.offset += static_cast<uintptr_t>(access.view.offset.value_in(plan_.symbol_values)) * size;
     }
 
     Plan& plan_;
     const Structure& structure_;
-    std::vector<Plan::Place> homes_;
-    std::vector<size_t> held_;  ///< The bytes of the arena that each buffer has now.
+    std::vector<Place> homes_;
+    std::vector<size_t> held_;  ///< The bytes of an arena that each buffer has now.
     ArenaPlanner arena_;
     std::vector<Operand> operands_;
 };

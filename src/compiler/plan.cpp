@@ -4,6 +4,7 @@
 
 #include "base/memory.h"
 #include "base/tensors.h"
+#include "base/thread_pool.h"
 #include "compiler/step_observer.h"
 
 namespace onnxweld {
@@ -21,7 +22,74 @@ std::string describe_step(const Plan& plan, size_t index) {
     return text("{} on ({})", step.info->origins, join(inputs, ", "));
 }
 
+/// `work` is what an observer is told that this adds to the step's totals.
+void run_step(const Plan& plan, size_t index, const Task& task, Addresses addresses, const Plan::Step& work) try {
+    StepObserver* const observer = StepObserver::current();
+    if (observer != nullptr) observer->enter(plan.structure->steps[index].info, work.flops, work.bytes);
+    task.run(addresses);
+    if (observer != nullptr) observer->leave();
+} catch (Error& error) {
+    error.add_context(describe_step(plan, index));
+    throw;
+}
+
+void run_whole(const Plan& plan, size_t first_step, size_t end_step, Addresses addresses) {
+    for (size_t index = first_step; index < end_step; ++index) {
+        const Plan::Step& step = plan.steps[index];
+        run_step(plan, index, step.task, addresses + step.first_place, step);
+    }
+}
+
+void run_some_blocks(const Plan& plan, const Plan::RowBlocks& blocks, Addresses addresses, int64_t first, int64_t end) {
+    const size_t first_place = plan.steps[blocks.first_step].first_place;
+    const size_t place_count = blocks.advances.size();
+    const Scratch scratch(blocks.arena_bytes + place_count * sizeof(void*));
+    auto** const own = reinterpret_cast<void**>(scratch.data() + blocks.arena_bytes);
+    const Plan::Step counted_already;
+    for (int64_t block = first; block < end; ++block) {
+        for (size_t i = 0; i < place_count; ++i) {
+            const Plan::Place& place = plan.places[first_place + i];
+            own[i] = place.base == Plan::Place::kBlock
+                         ? scratch.data() + place.offset
+                         : static_cast<std::byte*>(addresses[first_place + i]) + block * blocks.advances[i];
+        }
+        for (size_t index = blocks.first_step; index < blocks.end_step; ++index) {
+            const Plan::Step& step = plan.steps[index];
+            const Task& task = block + 1 < blocks.count ? step.task : blocks.last_tasks[index - blocks.first_step];
+            run_step(plan, index, task, own + (step.first_place - first_place), counted_already);
+        }
+    }
+}
+
+void run_in_blocks(const Plan& plan, const Plan::RowBlocks& blocks, Addresses addresses) {
+    // An observer sees only the blocks that its own thread takes, so it is told of all the work first.
+    if (StepObserver* const observer = StepObserver::current()) {
+        for (size_t index = blocks.first_step; index < blocks.end_step; ++index) {
+            observer->enter(plan.structure->steps[index].info, plan.steps[index].flops, plan.steps[index].bytes);
+            observer->leave();
+        }
+    }
+    const auto run = [&](int64_t first, int64_t end) { run_some_blocks(plan, blocks, addresses, first, end); };
+    // With too few blocks to go round, the threads share each step instead.
+    if (blocks.count < ThreadBudget::current()) return run(0, blocks.count);
+    parallel_for(blocks.count, blocks.cycles, run);
+}
+
 }  // namespace
+
+bool Plan::may_overwrite(size_t input, size_t output) const {
+    const auto pair = std::pair(static_cast<BufferId>(input), static_cast<BufferId>(inputs.size() + output));
+    const size_t written = structure->buffers[pair.second].first_step;
+    const size_t last_read = structure->buffers[input].last_step;
+    const auto interleaves = [&](const RowBlocks& blocks) {
+        return blocks.first_step <= last_read && blocks.first_step <= written && written < blocks.end_step;
+    };
+    if (std::ranges::any_of(row_blocks, interleaves)) return false;
+    if (last_read != written) return last_read < written;
+    const StepSketch& step = structure->steps[written];
+    return std::ranges::count(step.accesses, pair.first, &Access::buffer) == 0 ||
+           std::ranges::count(step.in_place, pair) > 0;
+}
 
 bool Plan::fits(std::span<const Datum> given) const {
     for (size_t i = 0; i < inputs.size(); ++i) {
@@ -42,7 +110,7 @@ void Plan::run(Addresses terminals, void* arena) const {
     const Scratch scratch(own_bytes + (base_count + places.size()) * sizeof(void*));
 
     auto** const bases = reinterpret_cast<void**>(scratch.data() + own_bytes);
-    bases[Place::kAbsolute] = nullptr;
+    bases[Place::kAbsolute] = bases[Place::kBlock] = nullptr;
     bases[Place::kArena] = arena == nullptr ? scratch.data() : arena;
     void** next_base = bases + Place::kFirstTerminal;
     for (size_t i = 0; i < terminal_count; ++i) *next_base++ = terminals[i];
@@ -54,19 +122,12 @@ void Plan::run(Addresses terminals, void* arena) const {
         addresses[i] = std::bit_cast<void*>(std::bit_cast<uintptr_t>(bases[places[i].base]) + places[i].offset);
     }
 
-    StepObserver* const observer = StepObserver::current();
-    size_t index = 0;
-    try {
-        for (; index < steps.size(); ++index) {
-            const Step& step = steps[index];
-            if (observer != nullptr) observer->enter(structure->steps[index].info, step.task.flops, step.bytes);
-            step.task.run(addresses + step.first_place);
-            if (observer != nullptr) observer->leave();
-        }
-    } catch (Error& error) {
-        error.add_context(describe_step(*this, index));
-        throw;
+    size_t next_step = 0;
+    for (const RowBlocks& blocks : row_blocks) {
+        run_whole(*this, std::exchange(next_step, blocks.end_step), blocks.first_step, addresses);
+        run_in_blocks(*this, blocks, addresses);
     }
+    run_whole(*this, next_step, steps.size(), addresses);
 }
 
 }  // namespace onnxweld

@@ -17,11 +17,12 @@ struct TensorShape {
 
 struct Plan {
     /// An operand's address is one of a call's base addresses plus an offset. The bases are null, for the addresses
-    /// of constants; the arena; the inputs; the outputs; and the string temporaries.
+    /// of constants; the arena; a block of rows' own arena; the inputs; the outputs; and the string temporaries.
     struct Place {
         static constexpr size_t kAbsolute = 0;
         static constexpr size_t kArena = 1;
-        static constexpr size_t kFirstTerminal = 2;
+        static constexpr size_t kBlock = 2;
+        static constexpr size_t kFirstTerminal = 3;
 
         size_t base = kAbsolute;
         uintptr_t offset = 0;
@@ -30,7 +31,19 @@ struct Plan {
     struct Step {
         Task task;
         size_t first_place = 0;
-        double bytes = 0;  ///< Read and written.
+        double flops = 0;  ///< Over all its blocks of rows, if it has any.
+        double bytes = 0;  ///< Likewise, read and written.
+    };
+
+    /// Steps whose tasks are for one block of rows. All of them run on a block before any runs on the next.
+    struct RowBlocks {
+        size_t first_step = 0;
+        size_t end_step = 0;
+        int64_t count = 0;
+        std::vector<Task> last_tasks;   ///< The last block may be shorter.
+        std::vector<int64_t> advances;  ///< In bytes from one block to the next, for each of the steps' places.
+        size_t arena_bytes = 0;
+        double cycles = 0;  ///< Of one block.
     };
 
     std::shared_ptr<const Structure> structure;
@@ -42,6 +55,7 @@ struct Plan {
 
     std::vector<TensorShape> outputs;
     std::vector<Step> steps;
+    std::vector<RowBlocks> row_blocks;  ///< In order.
     std::vector<Place> places;
     std::vector<Tensor> sizes;              ///< The results of shape arithmetic that steps read.
     std::vector<Shape> string_temporaries;  ///< Strings must be constructed, so they cannot live in the arena.
@@ -49,6 +63,9 @@ struct Plan {
     double cycles = 0;  ///< A rough cost of a call.
 
     bool fits(std::span<const Datum> given) const;
+
+    /// Whether an output may be written over an input that starts at the same address.
+    bool may_overwrite(size_t input, size_t output) const;
 
     /// `terminals` has the address of each input, then of each output. Without an `arena`, the call finds its own.
     void run(Addresses terminals, void* arena = nullptr) const;

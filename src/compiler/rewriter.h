@@ -25,6 +25,8 @@ class Rewriter : public Builder {
     /// The results to use in place of a node's, or none to keep it. Its inputs' types are known.
     virtual Exprs replace(const Call& /*call*/) { return {}; }
 
+    bool optimizes() const { return optimize_; }
+
   private:
     /// Gives a kernel that needs dense inputs real constants in place of views of them.
     void fold_views(Node& node);

@@ -15,6 +15,8 @@ class Decomposer : public Rewriter {
   protected:
     Exprs replace(const Call& call) override {
         const Op& op = *call.node().op;
+        // Control flow is inlined or vectorised only for speed.
+        if (op.procedure && !optimizes()) return {};
         return op.decompose ? decompose(call) : widen_half(call);
     }
 };

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 
+#include "compiler/find_distances.h"
 #include "compiler/fuse.h"
 #include "compiler/kernel_call.h"
 #include "compiler/lower_region.h"
@@ -64,6 +65,7 @@ class Lowerer {
             const auto escapes = [&](ValueId id) { return output_origins_.contains(id) || last_reader[id] > &region; };
             StepSketch step{.info = describe(region)};
             in_context_of(step.info->origins, [&] { lower(region, escapes, step); });
+            if (options_.optimize) allow_row_blocks(region, step);
             structure_.steps.push_back(std::move(step));
         }
     }
@@ -157,6 +159,20 @@ class Lowerer {
         step.kernel = node.op->kernel(call);
     }
 
+    void allow_row_blocks(const Region& region, StepSketch& step) {
+        for (Access& access : step.accesses) access.by_row = access.buffer != kAbsent;
+        if (region.kernel == nullptr) {
+            step.row_axes = ~region.reduced;
+            return;
+        }
+        const Node& node = *region.kernel;
+        for (size_t input = 0; input < node.inputs.size(); ++input) {
+            bool& by_row = step.accesses[input].by_row;
+            by_row = by_row && node.op->by_row && node.op->by_row(Call(builder_, node), input);
+            if (by_row) step.row_axes = 1;
+        }
+    }
+
     void find_in_place_pairs(const LoopProgram& program, StepSketch& step) const {
         const std::vector<Access>& accesses = step.accesses;
         const auto element_size = [&](int i) { return size_of(structure_.buffers[accesses[i].buffer].type.dtype); };
@@ -188,16 +204,6 @@ class Lowerer {
 
 }  // namespace
 
-bool Structure::may_overwrite(size_t input, size_t output) const {
-    const auto pair = std::pair(static_cast<BufferId>(input), static_cast<BufferId>(inputs.size() + output));
-    const size_t written = buffers[pair.second].first_step;
-    const auto reads = [&](const Access& access) { return access.buffer == pair.first; };
-    const size_t last_read = buffers[input].last_step;
-    if (last_read != written) return last_read < written;
-    return std::ranges::none_of(steps[written].accesses, reads) ||
-           std::ranges::count(steps[written].in_place, pair) > 0;
-}
-
 std::shared_ptr<const Structure> compile_structure(const Graph& graph, std::span<const Datum> inputs,
                                                    const CompileOptions& options) {
     auto structure = std::make_shared<Structure>();
@@ -206,6 +212,7 @@ std::shared_ptr<const Structure> compile_structure(const Graph& graph, std::span
                                                       : std::pair(DType::Undefined, size_t{0}));
     }
     Graph special = specialise(graph, inputs, structure->symbols, options.optimize);
+    find_distances(special, options.optimize);
     Remainder remainder = split_stage(special, options.may_alias);
     Lowerer lowerer(*structure, special, options);
     lowerer.add_steps();

@@ -9,6 +9,7 @@
 
 #include "compiler/shared_data.h"
 #include "graph/call.h"
+#include "kernels/iteration_space.h"
 
 namespace onnxweld {
 
@@ -47,12 +48,14 @@ struct Access {
     BufferId buffer = kAbsent;
     View view;
     bool writes = false;
+    bool by_row = false;  ///< Whether it is cut when its step is. Otherwise each block of rows sees the whole.
 };
 
 struct StepSketch {
     std::shared_ptr<const StepInfo> info;
     std::vector<Access> accesses;
     Kernel kernel;
+    AxisSet row_axes = 0;  ///< Those along which the step may be cut into blocks that run apart.
 
     /// Pairs of a buffer that the step reads and one that it writes, which may be the very same memory.
     std::vector<std::pair<BufferId, BufferId>> in_place;
@@ -86,9 +89,6 @@ struct Structure {
     std::vector<ProcedureStep> procedures;
     std::shared_ptr<const Program> rest;
     std::vector<Wire> results;  ///< The inputs of `rest` if there is one, else the results of the whole.
-
-    /// Whether an output may be written over an input that starts at the same address.
-    bool may_overwrite(size_t input, size_t output) const;
 };
 
 /// Specialises, splits, fuses and lowers a simplified graph, for inputs like these.

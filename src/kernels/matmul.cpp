@@ -1,5 +1,6 @@
-// The product is cut into blocks of some rows by one panel of columns. Each block is finished, epilogue and all, by one
-// thread, which walks the depth in slabs. A right operand that is not packed ahead is packed a slab at a time.
+// The product is cut into blocks of some rows by, mostly, one panel of columns. Each block is finished, epilogue and
+// all, by one thread, which walks the depth in slabs. A right operand that is not packed ahead is packed a slab at a
+// time.
 #include "kernels/matmul.h"
 
 #include <algorithm>
@@ -24,6 +25,12 @@ constexpr int64_t kEpilogueElements = 1024;
 // With no more rows than this, a slab is read only once, so packing it would be a waste.
 constexpr int64_t kRowsNotWorthPacking = 8;
 
+// A block with fewer rows times depth than this takes several panels, to repay setting it up.
+constexpr int64_t kLeastPanelWork = 512;
+
+// Each lane of a narrow product then sums no more terms in a row than one of a wide product does.
+constexpr int64_t kNarrowSlabDepth = 8 * kSlabDepth;
+
 constexpr size_t kLeft = 0;
 constexpr size_t kRight = 1;
 constexpr size_t kResult = 2;
@@ -40,8 +47,15 @@ Operand along_product(const Operand& operand, const Shape& product, size_t unuse
     return aligned;
 }
 
+/// Whether vectors are better laid along the depth than along the columns.
+bool is_narrow(const MicroKernel& micro, int64_t depth, int64_t columns) {
+    constexpr int64_t kStepsToSumLanes = 6;
+    return columns < micro.lanes && columns * (divide_up(depth, micro.lanes) + kStepsToSumLanes) < depth;
+}
+
 struct Recipe {
     const MicroKernel* micro;
+    Pairing pairing;
     std::shared_ptr<const PackedMatrix> packed;
     std::optional<TileProgram> epilogue;
 };
@@ -76,12 +90,9 @@ class Matmul {
         left_depth_stride_ = left.strides.back();
         right_depth_stride_ = right.strides[right.shape.size() - 2];
 
-        const int64_t width = std::clamp<int64_t>(columns_, 1, micro_.panel_width);
-        block_rows_ = std::max(kBlockRows, kEpilogueElements / width / kBlockRows * kBlockRows);
-        row_blocks_ = divide_up(rows_, block_rows_);
-        panels_ = divide_up(columns_, micro_.panel_width);
-        block_count_ = product.count() == 0 ? 0 : product.count() / (rows_ * columns_) * row_blocks_ * panels_;
-        block_elements_ = std::min(rows_, block_rows_) * width;
+        narrow_ = is_narrow(micro_, depth_, columns_) && left_depth_stride_ == 1 &&
+                  (recipe_->packed || right_depth_stride_ == 1);
+        if (product.count() > 0) cut_into_blocks(product.count() / (rows_ * columns_));
     }
 
     void operator()(Addresses operands) const {
@@ -96,6 +107,16 @@ class Matmul {
         std::byte* slab;
         std::byte* product;
     };
+
+    void cut_into_blocks(int64_t matrices) {
+        const int64_t panels = std::min(kLeastPanelWork / (depth_ + 1), kEpilogueElements / micro_.panel_width) / rows_;
+        block_columns_ = std::min(columns_, std::max<int64_t>(panels, 1) * micro_.panel_width);
+        block_rows_ = std::max(kBlockRows, kEpilogueElements / block_columns_ / kBlockRows * kBlockRows);
+        row_blocks_ = divide_up(rows_, block_rows_);
+        column_blocks_ = divide_up(columns_, block_columns_);
+        block_count_ = matrices * row_blocks_ * column_blocks_;
+        block_elements_ = std::min(rows_, block_rows_) * block_columns_;
+    }
 
     void run_blocks(Addresses operands, int64_t first, int64_t last) const {
         const auto aligned = [](int64_t bytes) { return round_up(static_cast<size_t>(bytes), kAlignment); };
@@ -113,12 +134,20 @@ class Matmul {
             tiles.emplace(*recipe_->epilogue, strides + kRight, std::min(block_elements_, kEpilogueElements));
         }
         for (int64_t block = first; block < last; ++block) {
-            const int64_t column = block % panels_ * micro_.panel_width;
-            const int64_t row = block / panels_ % row_blocks_ * block_rows_;
+            const int64_t column = block % column_blocks_ * block_columns_;
+            const int64_t row = block / column_blocks_ % row_blocks_ * block_rows_;
             const int64_t rows = std::min(block_rows_, rows_ - row);
-            const int64_t columns = std::min(micro_.panel_width, columns_ - column);
-            find_corners(work.corners, operands, block / panels_ / row_blocks_, row, column);
-            multiply(work, rows, column, columns);
+            const int64_t columns = std::min(block_columns_, columns_ - column);
+            find_corners(work.corners, operands, block / column_blocks_ / row_blocks_, row, column);
+            const MatmulBlock whole{.rows = rows,
+                                    .columns = columns,
+                                    .a = work.corners[kLeft],
+                                    .a_strides = {strides_[kLeft].row, left_depth_stride_},
+                                    .b = work.corners[kRight],
+                                    .c = tiles ? work.product : work.corners[kResult],
+                                    .c_stride = tiles ? columns : strides_[kResult].row,
+                                    .pairing = recipe_->pairing};
+            narrow_ ? multiply_narrow(whole) : multiply_panels(whole, column, work.slab);
             if (tiles) {
                 strides[kRight] = {columns, 1};
                 run_epilogue(*tiles, work, rows, columns);
@@ -138,29 +167,52 @@ class Matmul {
         }
     }
 
-    void multiply(const Workspace& work, int64_t rows, int64_t column, int64_t columns) const {
-        const int64_t width = round_up(columns, micro_.lanes);
+    /// The address some elements after another, in one of the two factors.
+    const void* after(const void* address, int64_t elements) const {
+        return static_cast<const std::byte*>(address) + elements * sizes_[kLeft];
+    }
+
+    void multiply_narrow(const MatmulBlock& whole) const {
+        const PackedMatrix* packed = recipe_->packed.get();
+        MatmulBlock block = whole;
+        block.b_stride = packed != nullptr ? depth_ : strides_[kRight].column;
+        for (int64_t k = 0; k < depth_; k += kNarrowSlabDepth) {
+            block.depth = std::min(kNarrowSlabDepth, depth_ - k);
+            block.accumulate = k > 0;
+            block.a = after(whole.a, k);
+            block.b = after(packed != nullptr ? packed->columns() : whole.b, k);
+            micro_.multiply_narrow(block);
+        }
+    }
+
+    void multiply_panels(const MatmulBlock& whole, int64_t first_column, std::byte* slab) const {
+        MatmulBlock panel = whole;
+        for (int64_t column = 0; column < whole.columns; column += micro_.panel_width) {
+            panel.columns = std::min(micro_.panel_width, whole.columns - column);
+            panel.b = after(whole.b, column * strides_[kRight].column);
+            panel.c = static_cast<std::byte*>(whole.c) + column * sizes_[kLeft];
+            multiply_panel(panel, first_column + column, slab);
+        }
+    }
+
+    void multiply_panel(const MatmulBlock& panel, int64_t column, std::byte* slab) const {
         const TileStrides right{right_depth_stride_, strides_[kRight].column};
-        const bool in_place = right.column == 1 && columns == width && rows <= kRowsNotWorthPacking;
-        MatmulBlock block{.rows = rows,
-                          .columns = columns,
-                          .a_strides = {strides_[kLeft].row, left_depth_stride_},
-                          .b = work.slab,
-                          .b_stride = width,
-                          .c = recipe_->epilogue ? work.product : work.corners[kResult],
-                          .c_stride = recipe_->epilogue ? columns : strides_[kResult].row};
+        MatmulBlock block = panel;
+        block.b_stride = round_up(panel.columns, micro_.lanes);
+        const bool in_place =
+            right.column == 1 && panel.columns == block.b_stride && panel.rows <= kRowsNotWorthPacking;
         for (int64_t k = 0; k == 0 || k < depth_; k += kSlabDepth) {
             block.depth = std::min(kSlabDepth, depth_ - k);
             block.accumulate = k > 0;
-            block.a = static_cast<const std::byte*>(work.corners[kLeft]) + k * left_depth_stride_ * sizes_[kLeft];
-            const void* slab = static_cast<const std::byte*>(work.corners[kRight]) + k * right.row * sizes_[kRight];
+            block.a = after(panel.a, k * left_depth_stride_);
             if (recipe_->packed) {
                 block.b = recipe_->packed->at(k, column);
             } else if (in_place) {
-                block.b = slab;
+                block.b = after(panel.b, k * right.row);
                 block.b_stride = right.row;
             } else {
-                micro_.pack(work.slab, slab, block.depth, columns, right);
+                micro_.pack(slab, after(panel.b, k * right.row), block.depth, panel.columns, right);
+                block.b = slab;
             }
             micro_.multiply(block);
         }
@@ -188,9 +240,11 @@ class Matmul {
     int64_t rows_ = 0;
     int64_t columns_ = 0;
     int64_t depth_ = 0;
+    bool narrow_ = false;
     int64_t block_rows_ = 0;
+    int64_t block_columns_ = 0;
     int64_t row_blocks_ = 0;
-    int64_t panels_ = 0;
+    int64_t column_blocks_ = 0;
     int64_t block_count_ = 0;
     int64_t block_elements_ = 0;
 };
@@ -208,6 +262,10 @@ PackedMatrix::PackedMatrix(DType dtype, const void* data, int64_t depth, int64_t
         const std::byte* panel = static_cast<const std::byte*>(data) + column * strides.column * element_size_;
         micro_.pack(address(0, column), panel, depth, std::min(micro_.panel_width, columns - column), strides);
     }
+    if (!is_narrow(micro_, depth, columns)) return;
+    by_column_ = allocate(bytes_of(dtype, {columns, depth}) + kAlignment);
+    gather_function(dtype)(by_column_.get(), data, static_cast<size_t>(columns), static_cast<size_t>(depth),
+                           {strides.column, strides.row});
 }
 
 std::byte* PackedMatrix::address(int64_t k, int64_t column) const {
@@ -215,14 +273,17 @@ std::byte* PackedMatrix::address(int64_t k, int64_t column) const {
     return static_cast<std::byte*>(data_.get()) + (column * depth_ + k * width) * element_size_;
 }
 
-Kernel matmul_kernel(DType dtype, std::shared_ptr<const PackedMatrix> packed, std::optional<LoopProgram> epilogue) {
+Kernel matmul_kernel(DType dtype, std::shared_ptr<const PackedMatrix> packed, std::optional<LoopProgram> epilogue,
+                     Pairing pairing) {
     auto recipe = std::make_shared<Recipe>();
+    recipe->pairing = pairing;
     recipe->micro = packed ? &packed->micro() : &micro_kernel(dtype);
     recipe->packed = std::move(packed);
     if (epilogue) recipe->epilogue.emplace(std::move(*epilogue));
     return [recipe = std::shared_ptr<const Recipe>(std::move(recipe))](std::span<const Operand> operands) {
         const auto depth = static_cast<double>(operands[kLeft].shape.back());
-        const double per_element = 2 * depth + (recipe->epilogue ? recipe->epilogue->program().flops() : 0);
+        const double per_pair = recipe->pairing == Pairing::Product ? 2 : 3;
+        const double per_element = per_pair * depth + (recipe->epilogue ? recipe->epilogue->program().flops() : 0);
         return Task{Matmul(recipe, operands), per_element * static_cast<double>(operands[kResult].shape.count())};
     };
 }

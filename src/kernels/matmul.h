@@ -19,6 +19,9 @@ class PackedMatrix {
     /// Row `k` of the panel that starts at `column`.
     const void* at(int64_t k, int64_t column) const { return address(k, column); }
 
+    /// If the matrix is narrow, its columns one after another.
+    const void* columns() const { return by_column_.get(); }
+
   private:
     std::byte* address(int64_t k, int64_t column) const;
 
@@ -27,6 +30,7 @@ class PackedMatrix {
     int64_t depth_;
     int64_t columns_;
     std::shared_ptr<void> data_;
+    std::shared_ptr<void> by_column_;
 };
 
 /// A kernel for `a @ b` in float32 or float64, with numpy's broadcasting of the leading axes.
@@ -34,6 +38,7 @@ class PackedMatrix {
 /// Its operands are a [..., m, k] and b [..., k, n], with any strides, and then the dense product. If there is an
 /// `epilogue`, a program without reductions whose operand 0 is the product, that runs on each block while it is in
 /// cache, and the epilogue's other operands take the product's place. If b is `packed`, operand 1 is not read.
-Kernel matmul_kernel(DType dtype, std::shared_ptr<const PackedMatrix> packed, std::optional<LoopProgram> epilogue);
+Kernel matmul_kernel(DType dtype, std::shared_ptr<const PackedMatrix> packed, std::optional<LoopProgram> epilogue,
+                     Pairing pairing = Pairing::Product);
 
 }  // namespace onnxweld

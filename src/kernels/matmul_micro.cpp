@@ -24,6 +24,13 @@ constexpr int most_rows(int vectors) {
     return vectors == kMostVectors ? 6 : 8;
 }
 
+template <Pairing kPairing, class V>
+HWY_INLINE V add_pair(V left, V right, V sum) {
+    if constexpr (kPairing == Pairing::Product) return hn::MulAdd(left, right, sum);
+    const V difference = left - right;
+    return kPairing == Pairing::SquaredDifference ? hn::MulAdd(difference, difference, sum) : sum + hn::Abs(difference);
+}
+
 template <class T, int kRows, int kVectors>
 HWY_INLINE void write_sums(const Vector<T> (&sums)[kRows][kVectors], const MatmulBlock& block, T* c) {
     const Tag<T> tag;
@@ -44,7 +51,7 @@ HWY_INLINE void write_sums(const Vector<T> (&sums)[kRows][kVectors], const Matmu
     }
 }
 
-template <class T, int kRows, int kVectors>
+template <class T, Pairing kPairing, int kRows, int kVectors>
 HWY_INLINE void multiply_rows(const MatmulBlock& block, int64_t first_row) {
     const Tag<T> tag;
     const TileStrides a_strides = block.a_strides;
@@ -61,27 +68,88 @@ HWY_INLINE void multiply_rows(const MatmulBlock& block, int64_t first_row) {
         for (int row = 0; row < kRows; ++row) {
             const Vector<T> left = hn::Set(tag, a[row * a_strides.row]);
 #pragma GCC unroll 4
-            for (int v = 0; v < kVectors; ++v) sums[row][v] = hn::MulAdd(left, right[v], sums[row][v]);
+            for (int v = 0; v < kVectors; ++v) sums[row][v] = add_pair<kPairing>(left, right[v], sums[row][v]);
         }
     }
     write_sums<T>(sums, block, static_cast<T*>(block.c) + first_row * block.c_stride);
 }
 
 /// Takes as many groups of kRows rows as there are, and hands the rest to a smaller group.
-template <class T, int kRows, int kVectors>
+template <class T, Pairing kPairing, int kRows, int kVectors>
 HWY_NOINLINE void multiply_from(const MatmulBlock& block, int64_t row) {
-    for (; row + kRows <= block.rows; row += kRows) multiply_rows<T, kRows, kVectors>(block, row);
+    for (; row + kRows <= block.rows; row += kRows) multiply_rows<T, kPairing, kRows, kVectors>(block, row);
     if constexpr (kRows > 1) {
-        if (row < block.rows) multiply_from<T, kRows == 6 ? 4 : kRows / 2, kVectors>(block, row);
+        if (row < block.rows) multiply_from<T, kPairing, kRows == 6 ? 4 : kRows / 2, kVectors>(block, row);
     }
 }
 
-template <class T, int kVectors = kMostVectors>
-void multiply(const MatmulBlock& block) {
+template <class T, Pairing kPairing, int kVectors = kMostVectors>
+void multiply_wide(const MatmulBlock& block) {
     if constexpr (kVectors > 1) {
-        if (static_cast<size_t>(block.columns) <= (kVectors - 1) * kLanes<T>) return multiply<T, kVectors - 1>(block);
+        if (static_cast<size_t>(block.columns) <= (kVectors - 1) * kLanes<T>) {
+            return multiply_wide<T, kPairing, kVectors - 1>(block);
+        }
     }
-    multiply_from<T, most_rows(kVectors), kVectors>(block, 0);
+    multiply_from<T, kPairing, most_rows(kVectors), kVectors>(block, 0);
+}
+
+template <class T, Pairing kPairing, int kRows>
+HWY_INLINE void multiply_column(const MatmulBlock& block, int64_t first_row, int64_t column) {
+    const Tag<T> tag;
+    const auto depth = static_cast<size_t>(block.depth);
+    const int64_t stride = block.a_strides.row;
+    const T* a = static_cast<const T*>(block.a) + first_row * stride;
+    const T* b = static_cast<const T*>(block.b) + column * block.b_stride;
+    Vector<T> sums[kRows];
+#pragma GCC unroll 4
+    for (int row = 0; row < kRows; ++row) sums[row] = hn::Zero(tag);
+    size_t k = 0;
+    for (; k + kLanes<T> <= depth; k += kLanes<T>) {
+        const Vector<T> right = hn::LoadU(tag, b + k);
+#pragma GCC unroll 4
+        for (int row = 0; row < kRows; ++row) {
+            sums[row] = add_pair<kPairing>(hn::LoadU(tag, a + row * stride + k), right, sums[row]);
+        }
+    }
+    if (k < depth) {
+        const Vector<T> right = load_first(b + k, depth - k);
+#pragma GCC unroll 4
+        for (int row = 0; row < kRows; ++row) {
+            sums[row] = add_pair<kPairing>(load_first(a + row * stride + k, depth - k), right, sums[row]);
+        }
+    }
+#pragma GCC unroll 4
+    for (int row = 0; row < kRows; ++row) {
+        T& result = static_cast<T*>(block.c)[(first_row + row) * block.c_stride + column];
+        const T sum = hn::GetLane(hn::SumOfLanes(tag, sums[row]));
+        result = block.accumulate ? result + sum : sum;
+    }
+}
+
+template <class T, Pairing kPairing>
+void multiply_narrow(const MatmulBlock& given) {
+    constexpr int kRows = 4;  // Enough sums in flight to hide the latency of each.
+    const MatmulBlock block = given;
+    for (int64_t row = 0; row < block.rows;) {
+        const bool is_full = row + kRows <= block.rows;
+        for (int64_t column = 0; column < block.columns; ++column) {
+            is_full ? multiply_column<T, kPairing, kRows>(block, row, column)
+                    : multiply_column<T, kPairing, 1>(block, row, column);
+        }
+        row += is_full ? kRows : 1;
+    }
+}
+
+template <class T, bool kNarrow>
+void multiply(const MatmulBlock& block) {
+    const auto with = [&]<Pairing kPairing>() {
+        kNarrow ? multiply_narrow<T, kPairing>(block) : multiply_wide<T, kPairing>(block);
+    };
+    switch (block.pairing) {
+        case Pairing::Product: return with.template operator()<Pairing::Product>();
+        case Pairing::SquaredDifference: return with.template operator()<Pairing::SquaredDifference>();
+        default: return with.template operator()<Pairing::AbsoluteDifference>();
+    }
 }
 
 template <class T>
@@ -104,7 +172,8 @@ void pack(void* to, const void* from, int64_t depth, int64_t columns, TileStride
 }
 
 template <class T>
-constexpr MicroKernel kMicroKernel{kLanes<T>, kMostVectors * kLanes<T>, &multiply<T>, &pack<T>};
+constexpr MicroKernel kMicroKernel{kLanes<T>, kMostVectors * kLanes<T>, &multiply<T, false>, &multiply<T, true>,
+                                   &pack<T>};
 
 }  // namespace
 

@@ -7,6 +7,10 @@
 
 namespace onnxweld {
 
+/// What is summed along the depth, of an element of each operand. Differences are taken first, so that the distance
+/// between near-equal points loses nothing.
+enum class Pairing : uint8_t { Product, SquaredDifference, AbsoluteDifference };
+
 /// c = a @ b, or c += a @ b, for a block of at most one panel's columns.
 struct MatmulBlock {
     int64_t rows;
@@ -19,12 +23,17 @@ struct MatmulBlock {
     void* c;  ///< Its rows are dense.
     int64_t c_stride;
     bool accumulate;
+    Pairing pairing = Pairing::Product;
 };
 
 struct MicroKernel {
     int64_t lanes;
     int64_t panel_width;  ///< The most columns of a block.
     void (*multiply)(const MatmulBlock& block);
+
+    /// The same with vectors along the depth, for columns too few to fill one. The rows of `a` must be dense. Here `b`
+    /// has dense columns, `b_stride` apart.
+    void (*multiply_narrow)(const MatmulBlock& block);
 
     /// Copies `depth` x `columns` of a strided matrix to dense rows, each padded with zeros to whole vectors.
     void (*pack)(void* to, const void* from, int64_t depth, int64_t columns, TileStrides strides);

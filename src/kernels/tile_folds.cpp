@@ -8,25 +8,13 @@
 #define HWY_TARGET_INCLUDE "kernels/tile_folds.cpp"
 #include <hwy/foreach_target.h>
 
-#include "kernels/simd_shim-inl.h"
+#include "kernels/short_rows-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace onnxweld::HWY_NAMESPACE {
 namespace {
 
 using enum Opcode;
-
-/// With the width known, the compiler vectorises across the rows.
-template <Opcode kOpcode, size_t kColumns, class T>
-void fold_narrow(T* HWY_RESTRICT out, const T* HWY_RESTRICT tile, size_t rows) {
-    for (size_t row = 0; row < rows; ++row) {
-        T result = tile[row * kColumns];
-        for (size_t column = 1; column < kColumns; ++column) {
-            result = element::binary<kOpcode>(result, tile[row * kColumns + column]);
-        }
-        out[row] = result;
-    }
-}
 
 template <Opcode kOpcode, class T>
 HWY_INLINE T fold_in_order(const T* row, size_t columns) {
@@ -42,6 +30,16 @@ HWY_INLINE V combine(V a, V b) {
     if constexpr (kOpcode == Add) return a + b;
     const V extreme = kOpcode == Max ? hn::Max(a, b) : hn::Min(a, b);
     return hn::IfThenElse(hn::Or(hn::IsNaN(a), hn::IsNaN(b)), a + b, extreme);
+}
+
+template <Opcode kOpcode, size_t kColumns, class T>
+void fold_narrow(T* out, const T* tile, size_t rows) {
+    for_each_column_set<kColumns>(tile, rows, [out](size_t row, size_t count, const Vector<T>* columns) HWY_ATTR {
+        Vector<T> result = columns[0];
+#pragma GCC unroll 4
+        for (size_t column = 1; column < kColumns; ++column) result = combine<kOpcode>(result, columns[column]);
+        store_first(result, out + row, count);
+    });
 }
 
 template <Opcode kOpcode, class T>

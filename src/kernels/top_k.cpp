@@ -1,11 +1,16 @@
-// One pass over each line. Once k candidates are held, the worst of them is a bar that few later elements clear, so
-// most of the work is a vectorised comparison with it.
+// Most of the work is a vectorised comparison with a bar that few elements clear. For a few floats of a dense line, a
+// first pass finds the bar. Otherwise it is the worst of the k candidates held so far.
 #include "kernels/top_k.h"
+
+#include <array>
+#include <span>
+#include <utility>
 
 #include "base/dtypes.h"
 #include "base/memory.h"
 #include "base/shapes.h"
 #include "base/thread_pool.h"
+#include "kernels/extremes.h"
 #include "kernels/order_key.h"
 
 namespace onnxweld {
@@ -29,6 +34,7 @@ class Shortlist {
           items_(scratch_.data<Candidate>()) {}
 
     void clear() { size_ = 0; }
+    bool is_full() const { return size_ >= k_; }
 
     void offer(Candidate candidate) {
         if (k_ > kMostInserted) {
@@ -68,6 +74,24 @@ class Shortlist {
     Candidate* items_;
 };
 
+template <class T>
+Candidate candidate(T x, int64_t index, bool largest) {
+    return {largest ? ~order_key(x) : order_key(x), index};
+}
+
+template <class T>
+void offer_contenders(const ExtremeSearches& searches, const T* line, int64_t count, TopK top, Shortlist& list) {
+    constexpr auto kStretch = static_cast<int64_t>(ExtremeSearches::kLongestStretch);
+    std::array<uint16_t, kStretch> places;
+    for (int64_t first = 0; first < count; first += kStretch) {
+        const size_t listed = searches.list_contenders(places.data(), line + first, std::min(kStretch, count - first),
+                                                       top.k, top.largest);
+        for (const int64_t place : std::span(places).first(listed)) {
+            list.offer(candidate(line[first + place], first + place, top.largest));
+        }
+    }
+}
+
 /// True if either is NaN, which leaves it to the keys.
 template <bool kLargest, class T>
 bool may_beat(T x, T bar) {
@@ -77,10 +101,7 @@ bool may_beat(T x, T bar) {
 template <bool kLargest, class T>
 void offer_line(const T* line, int64_t count, int64_t stride, int64_t k, Shortlist& list) {
     constexpr int64_t kBlock = 32;  // Several vectors, yet short enough that most blocks hold no candidate.
-    const auto offer = [&](int64_t i) {
-        const uint64_t key = order_key(line[i * stride]);
-        list.offer({kLargest ? ~key : key, i});
-    };
+    const auto offer = [&](int64_t i) { list.offer(candidate(line[i * stride], i, kLargest)); };
     for (int64_t i = 0; i < k; ++i) offer(i);
     T bar = line[list.bar() * stride];
     for (int64_t first = k; first < count; first += kBlock) {
@@ -104,13 +125,16 @@ void select_lines(TopK top, const Shape& shape, const T* from, T* values, int64_
     const int64_t count = shape[top.axis];
     const int64_t inner = shape.count(top.axis + 1, shape.size());
     const auto offer = top.largest ? offer_line<true, T> : offer_line<false, T>;
+    const bool is_few = inner == 1 && count > 2 * top.k && std::cmp_less_equal(top.k, ExtremeSearches::kMostWanted);
+    const ExtremeSearches* searches = is_few ? extreme_searches(dtype_of<T>()) : nullptr;
     const double cycles = static_cast<double>(count) + kCyclesPerResult * static_cast<double>(top.k);
     parallel_for(shape.count() / count, cycles, [&](int64_t first, int64_t last) {
         Shortlist list(top.k);
         for (int64_t item = first; item < last; ++item) {
             const T* line = from + item / inner * count * inner + item % inner;
             list.clear();
-            offer(line, count, inner, top.k, list);
+            if (searches != nullptr) offer_contenders(*searches, line, count, top, list);
+            if (!list.is_full()) offer(line, count, inner, top.k, list);
             const Candidate* best = list.sorted();
             for (int64_t i = 0, at = item / inner * top.k * inner + item % inner; i < top.k; ++i, at += inner) {
                 values[at] = line[best[i].index * inner];

@@ -83,7 +83,7 @@ struct Binding::State {
 
     void protect(size_t i, size_t o, const Tensor& output) {
         const Tensor& input = inputs[i].tensor();
-        const bool in_place = input.data() == output.data() && plan->structure->may_overwrite(i, o);
+        const bool in_place = input.data() == output.data() && plan->may_overwrite(i, o);
         if (terminals[i] != input.data() || in_place || !overlap(input, output)) return;
         terminals[i] = copied_first.emplace_back(input, Tensor(input.dtype(), input.shape())).second.data();
     }

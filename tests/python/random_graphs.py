@@ -69,6 +69,7 @@ class RandomGraph:
             self._expand,
             self._concat,
             self._matmul,
+            self._distances,
             self._round_trip,
         ]
         while len(self.values) < len(self.inputs) + 4 + seed % 12:
@@ -94,8 +95,19 @@ class RandomGraph:
             sizes = {symbol: self.random.choice(SIZES) for symbol in "ABC"}
             if self.random.random() < 0.4:
                 sizes[self.random.choice("ABC")] = self.random.choice(LONG_SIZES)
-            if all(self._bound(value.shape, sizes) <= MOST_ELEMENTS for value in self.values):
+            if self._is_small_enough(sizes):
                 return sizes
+
+    def many_rows(self):
+        """Small sizes, but for the first axis of the first input, which is about as long as it may be."""
+        sizes = {symbol: self.random.choice([1, 2, 3, 5]) for symbol in "ABC"}
+        sizes[self.inputs[0].shape[0]] = MOST_ELEMENTS - self.random.randrange(1000)
+        while not self._is_small_enough(sizes) and sizes[self.inputs[0].shape[0]] > 1:
+            sizes[self.inputs[0].shape[0]] //= 2
+        return sizes
+
+    def _is_small_enough(self, sizes):
+        return all(self._bound(value.shape, sizes) <= MOST_ELEMENTS for value in self.values)
 
     def feeds(self, sizes):
         feeds = {}
@@ -175,6 +187,23 @@ class RandomGraph:
             return function(a, axis=axes, keepdims=keep, initial=initial)
 
         return self._add(op_type, [self._whole(x), self._constant(axes)], shape, meaning, keepdims=keep)
+
+    def _distances(self, x):
+        """Between the slices of `x` along one axis and those of itself, or of a value of its shape."""
+        if len(x.shape) not in (2, 3):
+            return None
+        axis, depth = self.random.sample(range(len(x.shape)), 2)
+        sides = []
+        for place, side in enumerate([x, self.random.choice([y for y in self.values if y.shape == x.shape])], axis):
+            shape = (*x.shape[:place], 1, *x.shape[place:])
+            operands = [self._whole(side), self._constant([place])]
+            sides.append(self._add("Unsqueeze", operands, shape, lambda a, at: np.expand_dims(a, at.item())))
+        d = self._add("Sub", sides, broadcast(sides[0].shape, sides[1].shape), np.subtract)
+        squares = self.random.random() < 0.5
+        size = self._add("Mul", [d, d], d.shape, np.multiply) if squares else self._add("Abs", [d], d.shape, np.abs)
+        depth += depth > axis
+        shape = d.shape[:depth] + d.shape[depth + 1 :]
+        return self._add("ReduceSum", [size, self._constant([depth])], shape, lambda a, _: a.sum(depth), keepdims=0)
 
     def _transpose(self, x):
         order = self.random.sample(range(len(x.shape)), len(x.shape))

@@ -1,5 +1,7 @@
 #include <cstring>
+#include <ranges>
 
+#include "graph/batch.h"
 #include "ops/control/body.h"
 #include "ops/control/pieces.h"
 
@@ -48,6 +50,60 @@ Type item_type(const Type& whole, int64_t axis) {
     Type item{whole.dtype, whole.dims};
     item.dims.erase(item.dims.begin() + static_cast<ptrdiff_t>(resolve_axis(axis, whole.rank())));
     return item;
+}
+
+/// The value of the body that another is merely a name for.
+ValueId source_of(const Graph& body, ValueId id) {
+    for (const Node& node : std::views::reverse(body.nodes)) {
+        if (node.op->is_alias && node.outputs.front() == id) id = node.inputs.front();
+    }
+    return id;
+}
+
+bool hands_states_on_unchanged(const Graph& body, size_t states) {
+    return std::ranges::all_of(axis_range(0, states), [&](int64_t i) {
+        return source_of(body, body.outputs[i].value) == body.inputs[i].value;
+    });
+}
+
+Expr moved_axis(Expr x, size_t from, size_t to) {
+    Axes order = axis_range(0, x.rank());
+    order.erase(order.begin() + static_cast<ptrdiff_t>(from));
+    order.insert(order.begin() + static_cast<ptrdiff_t>(to), static_cast<int64_t>(from));
+    return from == to ? x : transpose(x, order);
+}
+
+Expr in_order_of(const Walk& walk, Expr stack) {
+    return walk.backwards ? slice(stack, 0, -1, -1 - dim(stack, 0), -1) : stack;
+}
+
+/// If no iteration depends on another, they all run at once, and fuse with what is around them.
+Exprs vectorise(const Call& c) {
+    const Graph& body = *c.attributes.subgraph("body");
+    const size_t states = count_states(c);
+    const bool is_sound = body.inputs.size() == c.node().inputs.size() && body.outputs.size() >= states;
+    if (is_batched(c) || !is_sound || !hands_states_on_unchanged(body, states)) return {};
+    const auto reads = walks_of(c, "scan_input_axes", "scan_input_directions", c.input_count() - states);
+    const auto writes = walks_of(c, "scan_output_axes", "scan_output_directions", body.outputs.size() - states);
+
+    std::vector<BodyInput> inputs;
+    for (const ValueId id : c.node().inputs) inputs.push_back({c.builder().expr(id), false});
+    for (size_t i = 0; i < reads.size(); ++i) {
+        const Expr x = c.in(states + i);
+        inputs[states + i] = {in_order_of(reads[i], moved_axis(x, resolve_axis(reads[i].axis, x.rank()), 0)), true};
+        const Dim length = type_of(inputs[states + i].value).dims.front();
+        if (!holds(length > 0 && length == type_of(inputs[states].value).dims.front())) return {};
+    }
+    Exprs results = inline_batched(body, inputs, dim(inputs[states].value, 0)).value_or(Exprs());
+    for (size_t i = 0; i < results.size(); ++i) {
+        if (i < states) {
+            results[i] = c.in(i);
+            continue;
+        }
+        const Walk& walk = writes[i - states];
+        results[i] = moved_axis(in_order_of(walk, results[i]), 0, resolve_axis(walk.axis, results[i].rank()));
+    }
+    return results;
 }
 
 class Scan {
@@ -170,6 +226,7 @@ const Register kScan(Op{
         [](const Revision& r) {
             if (r.opset < 9) r.node.attributes.set("_batched", 1);
         },
+    .decompose = vectorise,
     .procedure = [](const KernelCall& c) -> Procedure { return Scan(c); },
 });
 

@@ -1,6 +1,8 @@
 #include <cmath>
 
 #include "base/thread_pool.h"
+#include "graph/batch.h"
+#include "kernels/extremes.h"
 #include "ops/rules.h"
 #include "ops/simple_kernel.h"
 
@@ -50,6 +52,32 @@ void search_axis(const Array& x, int64_t* results, Search search) {
                  });
 }
 
+/// The usual case: the first extreme of each dense row of floats.
+Task search_rows(const ExtremeSearches& searches, const Operand& x, size_t axis, bool largest) {
+    const auto columns = static_cast<size_t>(x.shape[axis]);
+    return {[&searches, largest, columns, rows = x.shape.count(0, axis), size = size_of(x.dtype)](Addresses addresses) {
+        parallel_for(rows, 1 + static_cast<double>(columns) / 4, [&](int64_t first, int64_t last) {
+            searches.find_first(static_cast<int64_t*>(addresses[1]) + first,
+                                static_cast<const std::byte*>(addresses[0]) + first * columns * size, last - first,
+                                columns, largest);
+        });
+    }};
+}
+
+Kernel make_kernel(const KernelCall& c, bool largest) {
+    const Search search{c.axis(0), largest, c.attributes.flag("select_last_index")};
+    const auto run = with_number_type(c.dtype(0), []<class T>() { return &search_axis<T>; });
+    Kernel general = simple_kernel(c, [=](const Arrays& a) { run(a.in(0), a.out(0).data<int64_t>(), search); });
+    const ExtremeSearches* searches = extreme_searches(c.dtype(0));
+    if (searches == nullptr || search.last) return general;
+    return [=](std::span<const Operand> operands) {
+        const Shape& shape = operands[0].shape;
+        return shape.count(search.axis + 1, shape.size()) == 1
+                   ? search_rows(*searches, operands[0], search.axis, largest)
+                   : general(operands);
+    };
+}
+
 Op arg_extreme(std::string_view name, bool largest) {
     return {
         .name = name,
@@ -62,12 +90,9 @@ Op arg_extreme(std::string_view name, bool largest) {
                 if (!c.attributes.flag("keepdims", true)) dims.erase(dims.begin() + static_cast<ptrdiff_t>(axis));
                 return Type{DType::Int64, dims};
             },
-        .kernel =
-            [largest](const KernelCall& c) {
-                const Search search{c.axis(0), largest, c.attributes.flag("select_last_index")};
-                const auto run = with_number_type(c.dtype(0), []<class T>() { return &search_axis<T>; });
-                return simple_kernel(c, [=](const Arrays& a) { run(a.in(0), a.out(0).data<int64_t>(), search); });
-            },
+        .batch = batch_along_axis(0),
+        .by_row = [](const Call& c, size_t /*input*/) { return c.axis(0) > 0; },
+        .kernel = [largest](const KernelCall& c) { return make_kernel(c, largest); },
     };
 }
 

@@ -1,5 +1,6 @@
 #include "kernels/matmul.h"
 
+#include "graph/batch.h"
 #include "ops/rules.h"
 
 namespace onnxweld {
@@ -30,7 +31,7 @@ Exprs to_float_matrices(const Call& c) {
     return {};
 }
 
-Kernel make_kernel(const KernelCall& c) {
+Kernel make_kernel(const KernelCall& c, Pairing pairing) {
     std::shared_ptr<const PackedMatrix> packed;
     if (const std::optional<ConstantOperand> weights = c.constant_operand(1)) {
         const auto& [dtype, shape, strides] = weights->layout;
@@ -43,7 +44,11 @@ Kernel make_kernel(const KernelCall& c) {
             });
         }
     }
-    return matmul_kernel(c.dtype(0), std::move(packed), c.epilogue);
+    return matmul_kernel(c.dtype(0), std::move(packed), c.epilogue, pairing);
+}
+
+bool left_by_row(const Call& c, size_t input) {
+    return input == 0 && c.rank(1) == 2;
 }
 
 const Register kMatMul(Op{
@@ -53,7 +58,26 @@ const Register kMatMul(Op{
     .takes_epilogue = true,
     .infer = infer_product,
     .decompose = to_float_matrices,
-    .kernel = make_kernel,
+    .batch = batch_by_broadcasting,
+    .by_row = left_by_row,
+    .kernel = [](const KernelCall& c) { return make_kernel(c, Pairing::Product); },
+});
+
+/// As MatMul, but it sums the squared or absolute differences of elements in place of their products. The compiler
+/// brings it in last, so no file and no other rule meets it.
+const Register kDistances(Op{
+    .name = "Distances",
+    .domain = kInternalDomain,
+    .inputs = {2},
+    .strided = true,
+    .takes_epilogue = true,
+    .infer = infer_product,
+    .by_row = left_by_row,
+    .kernel =
+        [](const KernelCall& c) {
+            return make_kernel(c,
+                               c.attributes.flag("squared") ? Pairing::SquaredDifference : Pairing::AbsoluteDifference);
+        },
 });
 
 Expr transposed_if(bool wanted, Expr x) {

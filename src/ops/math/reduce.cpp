@@ -1,4 +1,5 @@
 // Four reductions are core. The others are element-wise work before or after a sum.
+#include "graph/batch.h"
 #include "ops/rules.h"
 
 namespace onnxweld {
@@ -47,6 +48,9 @@ Op core(std::string_view name, int64_t axes_input_since, Opcode combine) {
         const Axes axes = reduced_axes(c);
         if (!std::ranges::all_of(axes, [&](int64_t axis) { return c.dims(0)[axis].is(1); })) return {};
         return {keeps_dims(c) ? c.in(0) : squeeze(c.in(0), axes)};
+    };
+    op.batch = [](const BatchCall& b) {
+        return b.repeat({b.outer(0), integers(b.count, stack_axes(reduced_axes(b)))});
     };
     op.reduction = [combine](const Call& c) {
         AxisSet set = 0;

@@ -1,5 +1,6 @@
 #include "kernels/top_k.h"
 
+#include "graph/batch.h"
 #include "ops/rules.h"
 #include "ops/simple_kernel.h"
 
@@ -25,6 +26,8 @@ const Register kTopK(Op{
             require(k <= extent, "k is {}, but the axis has only {} elements", k, extent);
             return Types{{c.dtype(0), dims}, {DType::Int64, dims}};
         },
+    .batch = batch_along_axis(-1),
+    .by_row = [](const Call& c, size_t input) { return input == 0 && c.axis(-1) > 0; },
     .kernel =
         [](const KernelCall& c) {
             return simple_kernel(c, [axis = c.axis(-1), largest = c.attributes.flag("largest", true)](const Arrays& a) {

@@ -1,5 +1,6 @@
 #include <numeric>
 
+#include "graph/batch.h"
 #include "kernels/loop.h"
 #include "ops/rules.h"
 
@@ -101,6 +102,13 @@ const Register kConcat(Op{
     .upgrade = [](const Revision& r) { r.node.attributes.set("axis", r.node.attributes.integer("axis", 1)); },
     .infer = infer_concat,
     .decompose = without_misfits,
+    .batch =
+        [](const BatchCall& b) {
+            Exprs parts;
+            for (size_t i = 0; i < b.input_count(); ++i) parts.push_back(b.stacked(i));
+            return b.repeat(parts, {{"axis", b.axis(1) + 1}});
+        },
+    .by_row = [](const Call& c, size_t /*input*/) { return c.axis(1) > 0; },
     .kernel = make_kernel,
 });
 

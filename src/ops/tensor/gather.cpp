@@ -1,4 +1,5 @@
 #include "base/thread_pool.h"
+#include "graph/batch.h"
 #include "ops/rules.h"
 #include "ops/simple_kernel.h"
 
@@ -35,6 +36,28 @@ Exprs as_view(const Call& c) {
     return {squeeze(slice(c.in(0), axis, at, at == -1 ? dim(c.in(0), axis) : Expr(at + 1)), {axis})};
 }
 
+Exprs batch_gather(const BatchCall& b) {
+    if (b.varies(0)) return batch_along_axis(0)(b).items;
+    const Expr picked = b.repeat({b.outer(0), b.outer(1)}, {{"axis", b.axis(0)}}).front();
+    Axes order = axis_range(0, picked.rank());
+    const auto iterations = order.begin() + static_cast<ptrdiff_t>(b.axis(0));
+    std::rotate(order.begin(), iterations, iterations + 1);
+    return {transpose(picked, order)};
+}
+
+template <class T, class Index>
+void copy_rows(const T* table, int64_t rows, int64_t columns, std::span<const Index> indices, T* to) {
+    if (columns != 1) {
+        for (const int64_t index : indices) to = std::copy_n(table + resolve_index(index, rows) * columns, columns, to);
+        return;
+    }
+#pragma GCC unroll 4
+    for (const int64_t index : indices) {
+        const bool is_plain = static_cast<uint64_t>(index) < static_cast<uint64_t>(rows);
+        *to++ = table[__builtin_expect(is_plain, true) ? index : resolve_index(index, rows)];
+    }
+}
+
 template <class T, class Index>
 void gather_slices(const Array& table, const Array& indices, T* results, size_t axis) {
     const int64_t extent = table.shape[axis];
@@ -47,14 +70,8 @@ void gather_slices(const Array& table, const Array& indices, T* results, size_t 
                          const T* from = table.data<T>() + outer * extent * inner;
                          T* to = results + outer * count * inner;
                          const int64_t end = std::min(count, last - outer * count);
-                         for (int64_t i = std::max<int64_t>(first - outer * count, 0); i < end; ++i) {
-                             const int64_t row = resolve_index(index[i], extent);
-                             if (inner == 1) {
-                                 to[i] = from[row];
-                             } else {
-                                 std::copy_n(from + row * inner, inner, to + i * inner);
-                             }
-                         }
+                         const int64_t start = std::max<int64_t>(first - outer * count, 0);
+                         copy_rows(from, extent, inner, std::span(index + start, index + end), to + start * inner);
                      }
                  });
 }
@@ -65,6 +82,8 @@ const Register kGather(Op{
     .keeps_half = true,
     .infer = infer_gather,
     .decompose = as_view,
+    .batch = batch_gather,
+    .by_row = [](const Call& c, size_t input) { return input == (c.axis(0) == 0 ? 1 : 0) && c.rank(input) > 0; },
     .kernel =
         [](const KernelCall& c) {
             return with_storage_type(c.dtype(0), [&]<class T>() {

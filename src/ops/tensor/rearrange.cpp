@@ -1,19 +1,29 @@
 // Operators that reorder or repeat elements, all by strides.
+#include "graph/batch.h"
 #include "ops/rules.h"
 
 namespace onnxweld {
 namespace {
 
+Axes order_of(const Call& c) {
+    Axes reversed = axis_range(0, c.rank(0));
+    std::ranges::reverse(reversed);
+    const Axes& given = c.attributes.integers("perm");
+    return given.empty() ? reversed : given;
+}
+
 const Register kTranspose(Op{
     .name = "Transpose",
+    .batch =
+        [](const BatchCall& b) {
+            Axes order = stack_axes(order_of(b));
+            order.insert(order.begin(), 0);
+            return transpose(b.outer(0), order);
+        },
     .view =
         [](const Call& c, const View& x) {
             const size_t rank = x.dims.size();
-            Axes order = c.attributes.integers("perm");
-            if (order.empty()) {
-                order = axis_range(0, rank);
-                std::ranges::reverse(order);
-            }
+            const Axes order = order_of(c);
             if (order.size() != rank || std::ranges::count(axis_flags(order, rank), false) > 0) {
                 fail<ModelError>("[{}] is not an order of {} axes", join(order, ","), rank);
             }
@@ -30,6 +40,7 @@ const Register kExpand(Op{
     .name = "Expand",
     .since = 8,
     .inputs = {2},
+    .batch = [](const BatchCall& b) { return b.repeat({b.aligned(0, b.sizes(1).size()), b.outer(1)}); },
     .view = [](const Call& c, const View& x) { return x.broadcast_to(broadcast(x.dims, c.sizes(1))); },
 });
 

@@ -1,4 +1,5 @@
 // Operators that keep the elements in order, and change at most the extents.
+#include "graph/batch.h"
 #include "ops/rules.h"
 
 namespace onnxweld {
@@ -50,31 +51,55 @@ const Register kReshape(Op{
     .name = "Reshape",
     .inputs = {2},
     .upgrade = [](const Revision& r) { r.attribute_to_input("shape", 1); },
+    .batch =
+        [](const BatchCall& b) {
+            return b.repeat({b.outer(0), concat({size_vector(b.count, {b.count}), b.outer(1)}, 0)});
+        },
     .view = [](const Call& c, const View& x) { return x.reshaped(target_extents(c)); },
 });
 
+size_t first_column_axis(const Call& c) {
+    return std::cmp_equal(c.attributes.integer("axis", 1), c.rank(0)) ? c.rank(0) : c.axis(1);
+}
+
 const Register kFlatten(Op{
     .name = "Flatten",
+    .batch =
+        [](const BatchCall& b) {
+            const Exprs extents = dims(b.outer(0));
+            const auto item = std::span(extents).subspan(1);
+            const size_t axis = first_column_axis(b);
+            return reshape(b.outer(0), {b.count, size_product(item.first(axis)), size_product(item.subspan(axis))});
+        },
     .view =
         [](const Call& c, const View& x) {
-            const bool past_last = c.attributes.integer("axis", 1) == std::ssize(x.dims);
-            const size_t axis = past_last ? x.dims.size() : c.axis(1);
+            const size_t axis = first_column_axis(c);
             return x.reshaped({product(std::span(x.dims).first(axis)), product(std::span(x.dims).subspan(axis))});
         },
 });
+
+/// With none listed, all those of extent 1.
+Axes squeezed_axes(const Call& c) {
+    if (Axes listed = c.has(1) ? c.fixed_integers(1) : Axes(); !listed.empty()) return listed;
+    Axes axes = axis_range(0, c.rank(0));
+    std::erase_if(axes, [&](int64_t axis) { return (c.dims(0)[axis] == 1).settle() == 0; });
+    return axes;
+}
 
 const Register kSqueeze(Op{
     .name = "Squeeze",
     .inputs = {1, 2},
     .upgrade = [](const Revision& r) { r.attribute_to_input("axes", 1); },
+    .batch = [](const BatchCall& b) { return squeeze(b.outer(0), stack_axes(squeezed_axes(b))); },
     .view =
         [](const Call& c, const View& x) {
-            const Axes axes = c.has(1) ? c.fixed_integers(1) : Axes();
-            const std::vector<bool> listed = axis_flags(axes, x.dims.size());
+            const std::vector<bool> squeezed = axis_flags(squeezed_axes(c), x.dims.size());
             View result{.offset = x.offset};
             for (size_t axis = 0; axis < x.dims.size(); ++axis) {
-                if (listed[axis]) require(x.dims[axis] == 1, "axis {} of shape {} cannot be squeezed", axis, x.dims);
-                if (axes.empty() ? (x.dims[axis] == 1).settle() != 0 : listed[axis]) continue;
+                if (squeezed[axis]) {
+                    require(x.dims[axis] == 1, "axis {} of shape {} cannot be squeezed", axis, x.dims);
+                    continue;
+                }
                 result.dims.push_back(x.dims[axis]);
                 result.strides.push_back(x.strides[axis]);
             }
@@ -86,6 +111,7 @@ const Register kUnsqueeze(Op{
     .name = "Unsqueeze",
     .inputs = {2},
     .upgrade = [](const Revision& r) { r.attribute_to_input("axes", 1); },
+    .batch = [](const BatchCall& b) { return unsqueeze(b.outer(0), stack_axes(b.fixed_integers(1))); },
     .view =
         [](const Call& c, const View& x) {
             const Axes axes = c.fixed_integers(1);

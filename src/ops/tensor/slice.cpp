@@ -1,5 +1,6 @@
 #include <numeric>
 
+#include "graph/batch.h"
 #include "ops/rules.h"
 
 namespace onnxweld {
@@ -26,6 +27,10 @@ void narrow(View& view, size_t axis, Dim start, Dim end, int64_t step) {
     view.dims[axis] = count;
 }
 
+Axes sliced_axes(const Call& c) {
+    return c.has(3) ? c.fixed_integers(3) : axis_range(0, c.sizes(1).size());
+}
+
 const Register kSlice(Op{
     .name = "Slice",
     .inputs = {3, 5},
@@ -35,11 +40,16 @@ const Register kSlice(Op{
             r.attribute_to_input("ends", 2);
             r.attribute_to_input("axes", 3);
         },
+    .batch =
+        [](const BatchCall& b) {
+            const Expr axes = integers(b.count, stack_axes(sliced_axes(b)));
+            return b.repeat({b.outer(0), b.outer(1), b.outer(2), axes, b.outer(4)});
+        },
     .view =
         [](const Call& c, View view) {
             const Dims starts = c.sizes(1);
             const Dims ends = c.sizes(2);
-            const Axes axes = c.has(3) ? c.fixed_integers(3) : axis_range(0, starts.size());
+            const Axes axes = sliced_axes(c);
             const Axes steps = c.has(4) ? c.fixed_integers(4) : Axes(starts.size(), 1);
             if (ends.size() != starts.size() || axes.size() != starts.size() || steps.size() != starts.size()) {
                 fail<ModelError>("its starts, ends, axes and steps differ in length");

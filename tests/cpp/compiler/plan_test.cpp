@@ -52,5 +52,23 @@ TEST(Plan, ElementWiseStepsWorkInPlaceAndFusedOnesNeedNoMemory) {
     EXPECT_EQ(arena_bytes(builder, {}), 0U);
 }
 
+TEST(Plan, TenTimesTheRowsNeedNoMoreMemory) {
+    ModelBuilder builder;
+    const Expr x = builder.input("X", DType::Float32, {"N", 16});
+    const Expr weights = builder.input("W", DType::Float32, {16, 16});
+    builder.output("Y", argmax(softmax(matmul(tanh(matmul(x, weights)), weights), 1), 1));
+    const Session session(builder.build());
+    const auto plan_for = [&](int64_t rows) {
+        const std::vector<Datum> inputs{Tensor(DType::Float32, {rows, 16}), Tensor(DType::Float32, {16, 16})};
+        return SessionAccess::engine(session).usual_request()->plan_for(inputs);
+    };
+    const auto few = plan_for(10'000);
+    const auto many = plan_for(100'000);
+    EXPECT_EQ(many->arena_bytes, 0U);
+    ASSERT_EQ(many->row_blocks.size(), 1U);
+    EXPECT_EQ(many->row_blocks[0].arena_bytes, few->row_blocks.at(0).arena_bytes);
+    EXPECT_TRUE(plan_for(100)->row_blocks.empty());
+}
+
 }  // namespace
 }  // namespace onnxweld

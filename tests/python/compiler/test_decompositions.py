@@ -22,6 +22,7 @@ with warnings.catch_warnings():
         if len(case.model.graph.node) == 1
         and case.model.graph.node[0].op_type in DECOMPOSED
         and case.name.removeprefix("test_") not in KNOWN_BACKEND_FAILURES
+        and case.name != "test_scan_sum"  # The batched Scan of opset 8 has no later form to be exported in.
     ]
 
 
