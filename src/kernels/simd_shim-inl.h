@@ -59,6 +59,24 @@ HWY_INLINE void store_first(Vector<T> vector, T* to, size_t count) {
     }
 }
 
+/// Lanes of the floats `first` and `second`, laid end to end. The higher bits of each index are ignored.
+template <class V, class Indices>
+HWY_INLINE V look_up_in_two(V first, V second, Indices indices) {
+#if HWY_TARGET == HWY_AVX3
+    if constexpr (sizeof(Lane<V>) == 4) {
+        return V{_mm512_permutex2var_ps(first.raw, indices.raw, second.raw)};
+    } else {
+        return V{_mm512_permutex2var_pd(first.raw, indices.raw, second.raw)};
+    }
+#else
+    const hn::DFromV<V> tag;
+    const hn::DFromV<Indices> index_tag;
+    const auto lanes = hn::IndicesFromVec(tag, indices & hn::Set(index_tag, kLanes<Lane<V>> - 1));
+    const auto in_second = hn::RebindMask(tag, hn::TestBit(indices, hn::Set(index_tag, kLanes<Lane<V>>)));
+    return hn::IfThenElse(in_second, hn::TableLookupLanes(second, lanes), hn::TableLookupLanes(first, lanes));
+#endif
+}
+
 template <class V, class Function, class... More>
 HWY_INLINE V lane_by_lane(Function function, V x, More... more) {
     using T = Lane<V>;

@@ -1,0 +1,299 @@
+#include "kernels/forest_crowns.h"
+
+#include <algorithm>
+#include <bit>
+#include <limits>
+#include <numeric>
+#include <tuple>
+
+#include "kernels/order_key.h"
+
+namespace onnxweld {
+namespace {
+
+/// A look-up in a table loads whole vectors, of up to this many elements.
+constexpr size_t kTablePadding = 64;
+
+/// A split pays for its place in a crown if about one row of each vector reaches it.
+constexpr size_t kTestsPerLane = 2;
+
+/// A tree that ends in its crown needs no walk at all, which is worth this many.
+constexpr size_t kTestsPerLaneIfWhole = 10;
+
+constexpr RepeatedByte repeated(size_t byte) {
+    return static_cast<uint8_t>(byte) * 0x01010101U;
+}
+
+/// Whether the split's low side only adds another way to reach its high side, as the pages of one set do.
+template <class T>
+bool continues(const SplitForest<T>& forest, const Split<T>& split) {
+    return !is_leaf(split.next[0]) && forest.splits[split.next[0]].next[1] == split.next[1];
+}
+
+/// A file does not say where rows go, but training grows more leaves where it has more of them.
+class Traffic {
+  public:
+    struct Subtree {
+        float leaves = 1;
+        float steps = 0;  ///< To the average leaf.
+    };
+
+    template <class T>
+    explicit Traffic(const SplitForest<T>& forest) {
+        // Shared children can make more paths than a float can count.
+        constexpr float kMostLeaves = 1e9F;
+        subtrees_.reserve(forest.splits.size());
+        for (const Split<T>& split : forest.splits) {
+            const Subtree low = (*this)[split.next[0]];
+            const Subtree high = continues(forest, split) ? Subtree{0, 0} : (*this)[split.next[1]];
+            const float leaves = low.leaves + high.leaves;
+            subtrees_.push_back(
+                {std::min(leaves, kMostLeaves), 1 + (low.leaves * low.steps + high.leaves * high.steps) / leaves});
+        }
+    }
+
+    Subtree operator[](Link link) const { return is_leaf(link) ? Subtree{} : subtrees_[link]; }
+
+  private:
+    std::vector<Subtree> subtrees_;
+};
+
+/// A test whose column is not settled yet.
+struct DraftTest {
+    Link split;
+    uint8_t from;
+    uint8_t to;
+};
+
+/// Cuts the crown of one tree after another, by opening the busiest split each time.
+template <class T>
+class Cutter {
+  public:
+    Cutter(const SplitForest<T>& forest, const Traffic& traffic) : forest_(forest), traffic_(traffic) {}
+
+    /// Whether the whole tree fits in that many tests.
+    bool grow(Link root, size_t most_tests) {
+        nodes_.clear();
+        frontier_.clear();
+        add_node(root);
+        while (!frontier_.empty() && nodes_.size() < 2 * Crowns<T>::kMostExits - 1) {
+            std::ranges::pop_heap(frontier_);
+            const size_t index = frontier_.back().second;
+            frontier_.pop_back();
+            const Split<T>* last = &forest_.splits[nodes_[index].link];
+            size_t tests = 1;
+            for (; tests < most_tests && continues(forest_, *last); ++tests) last = &forest_.splits[last->next[0]];
+            if (tests > most_tests) return false;
+            most_tests -= tests;
+            nodes_[index].tests = tests;
+            nodes_[index].low = nodes_.size();
+            for (const Link child : last->next) add_node(child);
+        }
+        return frontier_.empty();
+    }
+
+    /// Appends a list to each, for the crown grown last.
+    void write(Ragged<DraftTest>& tests, Ragged<Link>& exits) const {
+        write_node(nodes_.front(), tests.items, exits);
+        tests.close_list();
+        exits.close_list();
+    }
+
+  private:
+    struct Node {
+        Link link;
+        size_t tests = 0;  ///< None for an exit.
+        size_t low = 0;    ///< The high child follows it.
+    };
+
+    void add_node(Link link) {
+        if (!is_leaf(link)) {
+            frontier_.emplace_back(traffic_[link].leaves, nodes_.size());
+            std::ranges::push_heap(frontier_);
+        }
+        nodes_.push_back({link});
+    }
+
+    void write_node(const Node& node, std::vector<DraftTest>& tests, Ragged<Link>& exits) const {
+        if (node.tests == 0) return exits.items.push_back(node.link);
+        const auto next_exit = [&] { return static_cast<uint8_t>(exits.items.size() - exits.starts.back()); };
+        const size_t first = tests.size();
+        for (Link link = node.link; tests.size() < first + node.tests; link = forest_.splits[link].next[0]) {
+            tests.push_back({link, next_exit()});
+        }
+        write_node(nodes_[node.low], tests, exits);
+        for (size_t i = 0; i < node.tests; ++i) tests[first + i].to = next_exit();
+        write_node(nodes_[node.low + 1], tests, exits);
+    }
+
+    const SplitForest<T>& forest_;
+    const Traffic& traffic_;
+    std::vector<Node> nodes_;
+    std::vector<std::pair<float, size_t>> frontier_;
+};
+
+/// Gives the drafts their columns.
+template <class T>
+class ColumnMaker {
+  public:
+    ColumnMaker(const SplitForest<T>& forest, Crowns<T>& crowns) : forest_(forest), crowns_(crowns) {}
+
+    std::vector<CrownTest> run(std::span<const DraftTest> drafts) && {
+        std::vector<Use> uses;
+        uses.reserve(drafts.size());
+        for (const DraftTest& draft : drafts) uses.push_back(use_of(draft.split, uses.size()));
+        std::ranges::sort(uses, {}, [](const Use& use) { return std::pair(use.source, use.value); });
+        std::vector<CrownTest> tests(drafts.size());
+        for (size_t i = 0; i < uses.size(); ++i) {
+            const DraftTest& draft = drafts[uses[i].draft];
+            const Split<T>& split = forest_.splits[draft.split];
+            const bool new_source = i == 0 || uses[i].source != uses[i - 1].source;
+            const bool new_value = new_source || uses[i].value != uses[i - 1].value;
+            if (new_source) close_rank_column();
+            CrownTest& test = tests[uses[i].draft];
+            test = split.is_set ? test_set(split, new_value) : test_rank(split, new_value);
+            test.from = repeated(draft.from);
+            test.to = repeated(draft.to);
+        }
+        close_rank_column();
+        crowns_.thresholds.resize(crowns_.thresholds.size() + kTablePadding);
+        return tests;
+    }
+
+  private:
+    struct Use {
+        uint64_t value;
+        uint32_t source;  ///< Tests of one source may share a column. Those of sets sort last.
+        uint32_t draft;
+    };
+
+    Use use_of(Link link, size_t draft) const {
+        const Split<T>& split = forest_.splits[link];
+        const uint32_t source = uint32_t{split.is_set} << 31 | uint32_t{split.feature} << 1 | split.nan_is_low;
+        // A threshold of NaN is below every number, and its key wraps round to 0.
+        const uint64_t value = split.is_set ? order_key(forest_.sets[split.set].first) : order_key(split.threshold) + 1;
+        return {value, source, static_cast<uint32_t>(draft)};
+    }
+
+    CrownTest test_set(const Split<T>& split, bool new_page) {
+        if (new_page) crowns_.category_columns.push_back({split.feature, forest_.sets[split.set].first});
+        return {static_cast<uint32_t>(crowns_.column_count() - 2), split.set};
+    }
+
+    CrownTest test_rank(const Split<T>& split, bool new_threshold) {
+        if (new_threshold) {
+            if (open_.size() == (1 << RankColumn::kMostLevels) - 1) close_rank_column();
+            if (open_.empty()) {
+                crowns_.rank_columns.push_back({.feature = split.feature, .nan_is_low = split.nan_is_low != 0});
+            }
+            open_.push_back(split.threshold);
+        }
+        return {static_cast<uint32_t>(crowns_.rank_columns.size() - 1), repeated(open_.size() - 1 - kRankBias)};
+    }
+
+    /// Lays the sorted thresholds out as a search tree, level by level.
+    void close_rank_column() {
+        if (open_.empty()) return;
+        RankColumn& column = crowns_.rank_columns.back();
+        column.levels = static_cast<uint8_t>(std::bit_width(open_.size()));
+        column.first_threshold = static_cast<uint32_t>(crowns_.thresholds.size());
+        open_.resize(size_t{1} << column.levels, std::numeric_limits<T>::infinity());
+        crowns_.thresholds.emplace_back();
+        for (size_t stride = open_.size(); stride > 1; stride /= 2) {
+            for (size_t i = stride / 2 - 1; i < open_.size(); i += stride) crowns_.thresholds.push_back(open_[i]);
+        }
+        open_.clear();
+    }
+
+    const SplitForest<T>& forest_;
+    Crowns<T>& crowns_;
+    std::vector<T> open_;  ///< The thresholds of the last rank column.
+};
+
+/// The one target of the exits, if they are all leaves whose weights are float32.
+std::optional<uint32_t> sole_target(std::span<const Link> exits, std::span<const Vote> votes) {
+    std::optional<uint32_t> target;
+    for (const Link exit : exits) {
+        if (!is_leaf(exit) || votes.empty()) return std::nullopt;
+        const Vote& vote = votes[~exit];
+        if (vote.weight == 0) continue;
+        if (static_cast<float>(vote.weight) != vote.weight || target.value_or(vote.target) != vote.target) {
+            return std::nullopt;
+        }
+        target = vote.target;
+    }
+    return target.value_or(0);
+}
+
+template <class T>
+void add_crown(Crowns<T>& crowns, std::span<const Link> exits, std::span<const Vote> votes) {
+    Crown crown{static_cast<uint32_t>(crowns.exits.size()), static_cast<uint32_t>(exits.size())};
+    if (const std::optional<uint32_t> target = sole_target(exits, votes)) {
+        crown.first_weight = crowns.weights.size();
+        crown.target = *target;
+        for (const Link exit : exits) crowns.weights.push_back(static_cast<float>(votes[~exit].weight));
+    } else {
+        crowns.exits.insert(crowns.exits.end(), exits.begin(), exits.end());
+    }
+    crowns.crowns.push_back(crown);
+}
+
+/// Interleaves the tests of some trees, the longest first. A test that moves rows from exit 0 to exit 0 fills a gap.
+template <class T>
+void add_group(Crowns<T>& crowns, std::span<const size_t> trees, const Ragged<CrownTest>& tests) {
+    for (size_t step = 0; step < tests[trees.front()].size(); ++step) {
+        for (size_t i = 0; i < Crowns<T>::kGroup; ++i) {
+            const bool has_test = i < trees.size() && step < tests[trees[i]].size();
+            crowns.tests.items.push_back(has_test ? tests[trees[i]][step] : CrownTest{});
+        }
+    }
+    crowns.tests.close_list();
+}
+
+double mean_steps(std::span<const Link> exits, const Traffic& traffic) {
+    double leaves = 0;
+    double steps = 0;
+    for (const Link exit : exits) {
+        leaves += traffic[exit].leaves;
+        steps += traffic[exit].leaves * traffic[exit].steps;
+    }
+    return steps / leaves;
+}
+
+}  // namespace
+
+template <class T>
+Crowns<T> cut_crowns(const SplitForest<T>& forest, std::span<const Vote> votes, size_t lanes) {
+    Crowns<T> crowns;
+    const Traffic traffic(forest);
+    Cutter<T> cutter(forest, traffic);
+    Ragged<DraftTest> drafts;
+    Ragged<Link> exits;
+    for (const Link root : forest.roots) {
+        // A crown repeats a shared child for each parent, which must not take memory out of all proportion.
+        const size_t room = 2 * forest.splits.size() - drafts.items.size();
+        const bool is_whole = traffic[root].leaves <= Crowns<T>::kMostExits &&
+                              cutter.grow(root, std::min(room, kTestsPerLaneIfWhole * lanes));
+        if (!is_whole) cutter.grow(root, std::min(room, kTestsPerLane * lanes));
+        cutter.write(drafts, exits);
+        crowns.steps_from_roots += traffic[root].steps;
+        crowns.steps_from_exits += mean_steps(exits[exits.size() - 1], traffic);
+    }
+    const Ragged<CrownTest> tests{ColumnMaker<T>(forest, crowns).run(drafts.items), std::move(drafts.starts)};
+
+    std::vector<size_t> trees(forest.roots.size());
+    std::iota(trees.begin(), trees.end(), 0);
+    std::ranges::stable_sort(trees, std::greater(), [&](size_t tree) { return tests[tree].size(); });
+    for (const size_t tree : trees) add_crown(crowns, exits[tree], votes);
+    for (size_t first = 0; first < trees.size(); first += Crowns<T>::kGroup) {
+        add_group(crowns, std::span(trees).subspan(first, std::min(Crowns<T>::kGroup, trees.size() - first)), tests);
+    }
+    crowns.exits.resize(crowns.exits.size() + Crowns<T>::kMostExits);
+    crowns.weights.resize(crowns.weights.size() + Crowns<T>::kMostExits);
+    return crowns;
+}
+
+template Crowns<float> cut_crowns(const SplitForest<float>&, std::span<const Vote>, size_t);
+template Crowns<double> cut_crowns(const SplitForest<double>&, std::span<const Vote>, size_t);
+
+}  // namespace onnxweld

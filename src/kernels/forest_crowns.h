@@ -1,0 +1,79 @@
+// The form of a forest for many rows. A tree's crown is its top, with up to 256 exits: all of a small tree, and the
+// busiest splits of a large one. Every split of a crown is tried on every row, a byte a row.
+//
+// Exits are numbered from low to high, and a row holds the lowest that it can still reach. Splits are tried parents
+// first, so the rows at a split are exactly those that hold its lowest exit; those that go high move on to the lowest
+// exit of that side. That is two comparisons and a blend for a whole vector of rows, whatever the shape of the tree.
+#pragma once
+
+#include <optional>
+
+#include "kernels/forest_splits.h"
+
+namespace onnxweld {
+
+/// A byte in each of four, since a broadcast of 32 bits is a plain load.
+using RepeatedByte = uint32_t;
+
+/// Ranks are stored less this, for comparisons of signed bytes.
+constexpr int kRankBias = 128;
+
+/// A feature as a byte a row: how many of some thresholds it is above.
+struct RankColumn {
+    static constexpr int kMostLevels = 8;
+
+    uint32_t feature;
+    uint32_t first_threshold;
+    uint8_t levels;  ///< Of the search tree of thresholds. Level `i` starts 2^i after the first.
+    bool nan_is_low;
+};
+
+/// A feature as two columns of bytes: which byte of a CategorySet's bits to look at, and which bit of it.
+struct CategoryColumn {
+    uint32_t feature;
+    int32_t first;
+};
+
+struct CrownTest {
+    uint32_t column;   ///< The rank columns come first.
+    uint32_t operand;  ///< The highest rank that goes low, as a RepeatedByte; or the index of a set.
+    RepeatedByte from;
+    RepeatedByte to;
+};
+
+struct Crown {
+    uint32_t first_exit;
+    uint32_t exit_count;
+
+    /// If the exits are all leaves that vote a float32 for one target: where their weights start, and that target.
+    std::optional<uint32_t> first_weight;
+    uint32_t target;
+};
+
+template <class T>
+struct Crowns {
+    static constexpr size_t kMostExits = 256;
+
+    /// A test waits for the one before it, so the tests of this many crowns alternate.
+    static constexpr size_t kGroup = 4;
+
+    std::vector<RankColumn> rank_columns;          ///< By feature.
+    std::vector<CategoryColumn> category_columns;  ///< By feature.
+    std::vector<T> thresholds;
+    std::vector<Crown> crowns;
+    Ragged<CrownTest> tests;  ///< For each group of crowns.
+    std::vector<Link> exits;
+    std::vector<float> weights;
+
+    /// Estimates for one row, over all the trees: the steps of a walk from the roots, and of one from the exits.
+    double steps_from_roots = 0;
+    double steps_from_exits = 0;
+
+    size_t column_count() const { return rank_columns.size() + 2 * category_columns.size(); }
+};
+
+/// `lanes` is how many rows one test takes. `votes` has one for each leaf, or is empty.
+template <class T>
+Crowns<T> cut_crowns(const SplitForest<T>& forest, std::span<const Vote> votes, size_t lanes);
+
+}  // namespace onnxweld

@@ -1,0 +1,267 @@
+#include "kernels/forest_sweep.h"
+
+#include <tuple>
+
+#include "base/shapes.h"
+#include "kernels/simd.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/forest_sweep.cpp"
+#include <hwy/foreach_target.h>
+
+#include "kernels/simd_shim-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace onnxweld::HWY_NAMESPACE {
+
+#if HWY_TARGET == HWY_SCALAR || HWY_TARGET == HWY_EMU128
+
+void find_crown_sweeps(std::tuple<CrownSweep<float>, CrownSweep<double>>* /*sweeps*/) {}
+
+#else
+
+namespace {
+
+template <class T>
+using Index = hwy::MakeSigned<T>;
+
+/// `table[index]`, by permutations of registers unless the table is too large for that to pay.
+template <size_t kEntries, class T>
+HWY_INLINE Vector<T> look_up(const T* table, Vector<Index<T>> index) {
+    constexpr size_t kMostVectors = 16;
+    const Tag<T> tag;
+    const Tag<Index<T>> index_tag;
+    if constexpr (kEntries == 1) {
+        return hn::Set(tag, *table);
+    } else if constexpr (kEntries <= kLanes<T>) {
+        const auto lane = index & hn::Set(index_tag, kLanes<T> - 1);
+        return hn::TableLookupLanes(hn::LoadU(tag, table), hn::IndicesFromVec(tag, lane));
+    } else if constexpr (kEntries == 2 * kLanes<T>) {
+        return look_up_in_two(hn::LoadU(tag, table), hn::LoadU(tag, table + kLanes<T>), index);
+    } else if constexpr (kEntries <= kMostVectors * kLanes<T>) {
+        constexpr size_t kHalf = kEntries / 2;
+        const auto is_late = hn::RebindMask(tag, hn::TestBit(index, hn::Set(index_tag, kHalf)));
+        return hn::IfThenElse(is_late, look_up<kHalf>(table + kHalf, index), look_up<kHalf>(table, index));
+    } else {
+        return hn::GatherIndex(tag, table, index);
+    }
+}
+
+/// Calls `use(row, entries)` with the entries of the table for each vector of rows. It may read to the next power of 2.
+template <size_t kEntries = kLanes<float>, class Use>
+HWY_INLINE void look_up_exits(const float* table, size_t count, const uint8_t* exits, size_t rows, Use use) {
+    if constexpr (kEntries < Crowns<float>::kMostExits) {
+        if (count > kEntries) return look_up_exits<2 * kEntries>(table, count, exits, rows, use);
+    }
+    const Tag<int32_t> tag;
+    for (size_t row = 0; row < rows; row += kLanes<float>) {
+        use(row,
+            look_up<kEntries>(table, hn::PromoteTo(tag, hn::LoadU(hn::Rebind<uint8_t, Tag<int32_t>>(), exits + row))));
+    }
+}
+
+void add_weights(const float* weights, size_t count, const uint8_t* exits, size_t rows, double* scores) {
+    look_up_exits(weights, count, exits, rows, [scores](size_t row, Vector<float> found) HWY_ATTR {
+        const Tag<double> tag;
+        const hn::Half<Tag<float>> half;
+        double* const first = scores + row;
+        double* const second = first + kLanes<double>;
+        hn::Store(hn::Load(tag, first) + hn::PromoteTo(tag, hn::LowerHalf(half, found)), tag, first);
+        hn::Store(hn::Load(tag, second) + hn::PromoteTo(tag, hn::UpperHalf(half, found)), tag, second);
+    });
+}
+
+void add_cursors(const Link* links, size_t count, const uint8_t* exits, size_t rows, Cursors& cursors) {
+    const Tag<Link> tag;
+    const size_t first = cursors.count;
+    // Only vectors are loaded from the table, and they may alias anything.
+    const auto* table = reinterpret_cast<const float*>(links);
+    look_up_exits(table, count, exits, rows, [&](size_t row, Vector<float> found) HWY_ATTR {
+        hn::StoreU(hn::BitCast(tag, found), tag, cursors.links + first + row);
+        hn::StoreU(hn::Iota(tag, 0) + hn::Set(tag, static_cast<int32_t>(row)), tag, cursors.rows + first + row);
+    });
+    cursors.count += rows;
+}
+
+/// Carries a binary search on from a level of the tree of thresholds.
+template <int kLevel = 0, class T>
+HWY_INLINE Vector<Index<T>> search(const T* thresholds, int levels, Vector<T> x, Vector<Index<T>> rank) {
+    constexpr size_t kEntries = size_t{1} << kLevel;
+    const Tag<Index<T>> tag;
+    const auto is_low = hn::RebindMask(tag, x <= look_up<kEntries>(thresholds + kEntries, rank));
+    rank = hn::IfThenElse(is_low, rank + rank, rank + rank + hn::Set(tag, 1));
+    if constexpr (kLevel + 1 < RankColumn::kMostLevels) {
+        if (kLevel + 1 < levels) return search<kLevel + 1>(thresholds, levels, x, rank);
+    }
+    return rank;
+}
+
+template <class T>
+void fill_ranks(const RankColumn column, const T* thresholds, const T* values, size_t rows, uint8_t* ranks) {
+    const Tag<Index<T>> tag;
+    const hn::Rebind<uint8_t, Tag<T>> byte_tag;
+    for (size_t row = 0; row < rows; row += kLanes<T>) {
+        const auto x = hn::Load(Tag<T>(), values + row);
+        auto rank = search(thresholds + column.first_threshold, column.levels, x, hn::Zero(tag));
+        if (column.nan_is_low) rank = hn::IfThenZeroElse(hn::RebindMask(tag, hn::IsNaN(x)), rank);
+        const auto biased = hn::BitCast(Tag<hwy::MakeUnsigned<T>>(), rank - hn::Set(tag, kRankBias));
+        hn::StoreU(hn::TruncateTo(byte_tag, biased), byte_tag, ranks + row);
+    }
+}
+
+template <class T>
+void fill_categories(int32_t first, const T* values, size_t rows, uint8_t* bytes, uint8_t* bits) {
+    for (size_t row = 0; row < rows; ++row) {
+        const uint32_t at = CategorySet::position(values[row], first);
+        bytes[row] = static_cast<uint8_t>(at % CategorySet::kPageSize / 8);
+        bits[row] = static_cast<uint8_t>(static_cast<uint32_t>(at < CategorySet::kPageSize) << at % 8);
+    }
+}
+
+/// The features of a block, one at a time. What follows the last row is arbitrary.
+template <class T>
+class FeatureReader {
+  public:
+    explicit FeatureReader(const RowBlock<T>& block) : block_(block) {}
+
+    const T* read(uint32_t feature) {
+        if (feature != feature_) {
+            const T* from = block_.data + feature;
+#pragma GCC unroll 4
+            for (size_t row = 0; row < block_.count; ++row, from += block_.width) values_[row] = *from;
+            feature_ = feature;
+        }
+        return values_;
+    }
+
+  private:
+    RowBlock<T> block_;
+    int64_t feature_ = -1;
+    HWY_ALIGN T values_[kBlockRows] = {};
+};
+
+/// Rows past the last are left as they were: any bytes lead to some exit.
+template <class T>
+void fill_columns(const Crowns<T>& crowns, const RowBlock<T>& block, size_t span, uint8_t* columns) {
+    FeatureReader<T> features(block);
+    for (const RankColumn& column : crowns.rank_columns) {
+        fill_ranks(column, crowns.thresholds.data(), features.read(column.feature), block.count, columns);
+        columns += span;
+    }
+    for (const CategoryColumn& column : crowns.category_columns) {
+        fill_categories(column.first, features.read(column.feature), span, columns, columns + span);
+        columns += 2 * span;
+    }
+}
+
+using Bytes = Vector<int8_t>;
+
+HWY_INLINE Bytes load_bytes(const uint8_t* from) {
+    return hn::BitCast(Tag<int8_t>(), hn::Load(Tag<uint8_t>(), from));
+}
+
+HWY_INLINE Bytes broadcast(RepeatedByte byte) {
+    return hn::BitCast(Tag<int8_t>(), hn::Set(Tag<uint32_t>(), byte));
+}
+
+/// What the tests of one group of crowns read.
+struct GroupTests {
+    std::span<const CrownTest> tests;
+    const CategorySet* sets;
+    size_t first_category_column;
+    size_t span;
+};
+
+template <bool kHasSets, size_t kVectors>
+HWY_INLINE void apply_test(const GroupTests& group, const CrownTest& test, const uint8_t* columns,
+                           Bytes (&exits)[kVectors]) {
+    const uint8_t* const column = columns + test.column * group.span;
+    const Bytes from = broadcast(test.from);
+    const Bytes to = broadcast(test.to);
+    if (kHasSets && test.column >= group.first_category_column) {
+        const Bytes set =
+            hn::BitCast(Tag<int8_t>(), hn::LoadDup128(Tag<uint8_t>(), group.sets[test.operand].bits.data()));
+#pragma GCC unroll 4
+        for (size_t v = 0; v < kVectors; ++v) {
+            const uint8_t* const at = column + v * kLanes<int8_t>;
+            const Bytes bit = hn::TableLookupBytes(set, load_bytes(at)) & load_bytes(at + group.span);
+            exits[v] = hn::IfThenElse(hn::And(bit != hn::Zero(Tag<int8_t>()), exits[v] == from), to, exits[v]);
+        }
+    } else {
+        const Bytes rank = broadcast(test.operand);
+#pragma GCC unroll 4
+        for (size_t v = 0; v < kVectors; ++v) {
+            const auto is_high = load_bytes(column + v * kLanes<int8_t>) > rank;
+            exits[v] = hn::IfThenElse(hn::And(is_high, exits[v] == from), to, exits[v]);
+        }
+    }
+}
+
+/// Takes as many runs of kVectors vectors as there are from `row` on, and hands the rest to a shorter run.
+template <bool kHasSets, size_t kVectors>
+HWY_NOINLINE void sweep_from(const GroupTests group, const uint8_t* columns, size_t row, uint8_t* exits) {
+    constexpr size_t kGroup = Crowns<float>::kGroup;
+    constexpr size_t kRun = kVectors * kLanes<int8_t>;
+    const Tag<uint8_t> tag;
+    for (; row + kRun <= group.span; row += kRun) {
+        Bytes held[kGroup][kVectors];
+#pragma GCC unroll 16
+        for (size_t i = 0; i < kGroup * kVectors; ++i) held[i / kVectors][i % kVectors] = hn::Zero(Tag<int8_t>());
+        for (size_t first = 0; first < group.tests.size(); first += kGroup) {
+#pragma GCC unroll 4
+            for (size_t i = 0; i < kGroup; ++i)
+                apply_test<kHasSets>(group, group.tests[first + i], columns + row, held[i]);
+        }
+#pragma GCC unroll 16
+        for (size_t i = 0; i < kGroup * kVectors; ++i) {
+            uint8_t* const to = exits + i / kVectors * group.span + row + i % kVectors * kLanes<int8_t>;
+            hn::Store(hn::BitCast(tag, held[i / kVectors][i % kVectors]), tag, to);
+        }
+    }
+    if constexpr (kVectors > 1) {
+        if (row < group.span) sweep_from<kHasSets, kVectors / 2>(group, columns, row, exits);
+    }
+}
+
+template <class T>
+void find_exits(const Crowns<T>& crowns, const CategorySet* sets, size_t group, const uint8_t* columns, size_t span,
+                uint8_t* exits) {
+    // The exits of a group fill half the registers.
+    constexpr size_t kVectors = HWY_TARGET == HWY_AVX2 ? 2 : 4;
+    const GroupTests tests{crowns.tests[group], sets, crowns.rank_columns.size(), span};
+    if (crowns.category_columns.empty()) return sweep_from<false, kVectors>(tests, columns, 0, exits);
+    sweep_from<true, kVectors>(tests, columns, 0, exits);
+}
+
+template <class T>
+constexpr CrownSweep<T> kSweep{kLanes<uint8_t>, fill_columns<T>, find_exits<T>, add_weights, add_cursors};
+
+}  // namespace
+
+void find_crown_sweeps(std::tuple<CrownSweep<float>, CrownSweep<double>>* sweeps) {
+    *sweeps = {kSweep<float>, kSweep<double>};
+}
+
+#endif
+
+}  // namespace onnxweld::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace onnxweld {
+
+HWY_EXPORT(find_crown_sweeps);
+
+template <class T>
+CrownSweep<T> crown_sweep() {
+    settle_simd_target();
+    std::tuple<CrownSweep<float>, CrownSweep<double>> sweeps;
+    HWY_DYNAMIC_DISPATCH(find_crown_sweeps)(&sweeps);
+    return std::get<CrownSweep<T>>(sweeps);
+}
+
+template CrownSweep<float> crown_sweep();
+template CrownSweep<double> crown_sweep();
+
+}  // namespace onnxweld
+#endif

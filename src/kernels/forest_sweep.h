@@ -1,0 +1,36 @@
+// Takes a block of rows through a forest's crowns.
+#pragma once
+
+#include "kernels/forest_crowns.h"
+#include "kernels/forest_walk.h"
+
+namespace onnxweld {
+
+/// Four of the widest vectors of bytes.
+constexpr size_t kBlockRows = 256;
+
+/// Each function takes whole vectors. `span` is the number of rows rounded up to `lanes`, and is the length of a column
+/// of bytes.
+template <class T>
+struct CrownSweep {
+    /// The bytes in a vector, or 0 on a target where crowns do not pay.
+    size_t lanes = 0;
+
+    void (*fill_columns)(const Crowns<T>& crowns, const RowBlock<T>& block, size_t span, uint8_t* columns);
+
+    /// Gives a column of exits for each crown of the group.
+    void (*find_exits)(const Crowns<T>& crowns, const CategorySet* sets, size_t group, const uint8_t* columns,
+                       size_t span, uint8_t* exits);
+
+    /// Adds to each row's score the weight of its exit, which is one of `count`.
+    void (*add_weights)(const float* weights, size_t count, const uint8_t* exits, size_t rows, double* scores);
+
+    /// Adds a cursor for each row, at the link of its exit.
+    void (*add_cursors)(const Link* links, size_t count, const uint8_t* exits, size_t rows, Cursors& cursors);
+};
+
+/// For the SIMD target in use.
+template <class T>
+CrownSweep<T> crown_sweep();
+
+}  // namespace onnxweld

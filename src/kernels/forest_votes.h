@@ -1,0 +1,56 @@
+// Counting the votes of the leaves that rows reach.
+#pragma once
+
+#include "kernels/forest_walk.h"
+
+namespace onnxweld {
+
+/// The running scores of a block of rows. In float64 a sum of float32 weights is all but exact, so a tied vote stays
+/// tied, whatever the order in which the trees are taken.
+struct Tally {
+    double* scores;
+    size_t rows;
+    size_t row_stride;
+    size_t target_stride;
+
+    double& at(size_t row, size_t target) const { return scores[row * row_stride + target * target_stride]; }
+};
+
+class LeafVotes {
+  public:
+    explicit LeafVotes(const Forest& forest);
+
+    /// A vote for each leaf, if votes are summed and no leaf has two. A tally then holds each target's rows together.
+    std::span<const Vote> single_votes() const { return single_; }
+
+    /// What counting one leaf roughly costs.
+    double cycles() const { return cycles_; }
+
+    size_t tally_bytes(size_t rows) const { return rows * width_ * sizeof(double); }
+    Tally start(double* memory, size_t rows) const;
+    void count(const Cursors& arrived, const Tally& tally) const;
+
+    /// Writes the scores of the first `rows` rows.
+    template <class T>
+    void finish(const Tally& tally, size_t rows, T* scores) const;
+
+  private:
+    enum class Form : uint8_t { Single, Dense, Sparse };
+
+    void count_single(const Cursors& arrived, const Tally& tally) const;
+    void count_dense(const Cursors& arrived, const Tally& tally) const;
+
+    template <class Combine>
+    void count_sparse(const Cursors& arrived, const Tally& tally, Combine combine) const;
+
+    Form form_ = Form::Sparse;
+    Aggregate aggregate_;
+    size_t targets_;
+    size_t width_;  ///< The targets, padded in the dense form.
+    double cycles_ = 0;
+    std::vector<Vote> single_;
+    std::vector<double> dense_;
+    Ragged<Vote> sparse_;
+};
+
+}  // namespace onnxweld
