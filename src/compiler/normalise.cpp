@@ -2,6 +2,7 @@
 
 #include <map>
 
+#include "compiler/widen_scores.h"
 #include "format/read_model.h"
 #include "graph/op.h"
 
@@ -167,7 +168,9 @@ class Normaliser {
 }  // namespace
 
 Graph normalise(const ModelData& model) {
-    return Normaliser(model).run();
+    Graph graph = Normaliser(model).run();
+    widen_scores(graph);
+    return graph;
 }
 
 }  // namespace onnxweld
