@@ -42,6 +42,12 @@ Block fresh_block(size_t bytes) {
     return {std::unique_ptr<void, Free>(data), bytes};
 }
 
+/// One plain allocation for the block and its count. An aligned one misses the C library's per-thread cache.
+std::shared_ptr<void> small_block(size_t bytes) {
+    const auto owner = std::make_shared_for_overwrite<std::byte[]>(bytes + kAlignment);
+    return {owner, owner.get() + (-reinterpret_cast<uintptr_t>(owner.get()) % kAlignment)};
+}
+
 /// Freed blocks, oldest first.
 class Pool {
   public:
@@ -90,7 +96,7 @@ size_t size_class(size_t bytes) {
 }  // namespace
 
 std::shared_ptr<void> allocate(size_t bytes) {
-    if (bytes < kRecycledFrom) return fresh_block(bytes).data;
+    if (bytes < kRecycledFrom) return small_block(bytes);
     bytes = size_class(bytes);
     Block block = pool().take(bytes);
     if (!block.data) block = fresh_block(bytes);

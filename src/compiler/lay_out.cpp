@@ -17,6 +17,16 @@ constexpr double kBytesPerCycle = 16;
 
 using Place = Plan::Place;
 
+/// Where the temporaries of a call live, or those of a block of rows.
+struct Memory {
+    size_t arena_base;
+    size_t strings_base;
+    ArenaPlanner arena;
+    ArenaPlanner strings;
+
+    size_t string_count() const { return strings.size() / sizeof(std::string); }
+};
+
 class Layout {
   public:
     explicit Layout(Plan& plan)
@@ -43,7 +53,8 @@ class Layout {
             error.add_context(to_string(next_sketch().info->origins));
             throw;
         }
-        plan_.arena_bytes = arena_.size();
+        plan_.arena_bytes = memory_.arena.size();
+        plan_.string_count = memory_.string_count();
     }
 
   private:
@@ -69,26 +80,31 @@ class Layout {
                 return absolute(
                     plan_.sizes.emplace_back(from_integers(buffer.type.dtype, shape_of(buffer.type.dims), values)));
             }
-            default:
-                if (buffer.type.dtype != DType::String) return {Place::kArena};
-                plan_.string_temporaries.push_back(shape_of(buffer.type.dims));
-                return {first_output + plan_.outputs.size() + plan_.string_temporaries.size() - 1};
+            default: return {Place::kArena};
         }
     }
 
     bool lives_in(size_t base, BufferId id) const { return id != kAbsent && homes_[id].base == base; }
+    bool writes_temporary(const Access& access) const {
+        return access.writes && lives_in(Place::kArena, access.buffer);
+    }
     size_t bytes_in(const Buffer& buffer) const { return bytes_of(buffer.type.dtype, shape_of(buffer.type.dims)); }
 
-    void allocate(ArenaPlanner& arena, BufferId id, size_t bytes) {
+    /// Strings are not reused within a call, since a kernel that is not cut may count on its results starting empty.
+    void allocate(Memory& memory, BufferId id, size_t bytes) {
+        if (structure_.buffers[id].type.dtype == DType::String) {
+            homes_[id] = {memory.strings_base, memory.strings.take(bytes)};
+            return;
+        }
         held_[id] = bytes;
-        homes_[id].offset = arena.take(bytes);
+        homes_[id] = {memory.arena_base, memory.arena.take(bytes)};
     }
 
     /// Gives a result of the next step the memory of an input that dies there, if that is safe.
-    bool take_over_input(BufferId id) {
+    bool take_over_input(const Memory& memory, BufferId id) {
         for (const auto& [read, written] : next_sketch().in_place) {
             const bool dies = structure_.buffers[read].last_step == plan_.steps.size();
-            if (written != id || !dies || held_[read] == 0 || homes_[read].base != homes_[id].base) continue;
+            if (written != id || !dies || held_[read] == 0 || !lives_in(memory.arena_base, read)) continue;
             homes_[id] = homes_[read];
             held_[id] = std::exchange(held_[read], 0);
             return true;
@@ -96,54 +112,54 @@ class Layout {
         return false;
     }
 
-    /// Frees what dies at a step, of all that lives at `base`.
-    void release(ArenaPlanner& arena, size_t base, size_t step) {
+    /// Frees what dies at a step.
+    void release(Memory& memory, size_t step) {
         for (const Access& access : structure_.steps[step].accesses) {
-            if (!lives_in(base, access.buffer) || structure_.buffers[access.buffer].last_step != step) continue;
-            arena.give_back(homes_[access.buffer].offset, std::exchange(held_[access.buffer], 0));
+            if (!lives_in(memory.arena_base, access.buffer) || structure_.buffers[access.buffer].last_step != step)
+                continue;
+            memory.arena.give_back(homes_[access.buffer].offset, std::exchange(held_[access.buffer], 0));
         }
     }
 
     void add_whole_step() {
         for (const Access& access : next_sketch().accesses) {
-            if (!access.writes || !lives_in(Place::kArena, access.buffer) || take_over_input(access.buffer)) continue;
-            allocate(arena_, access.buffer, bytes_in(structure_.buffers[access.buffer]));
+            if (!writes_temporary(access) || take_over_input(memory_, access.buffer)) continue;
+            allocate(memory_, access.buffer, bytes_in(structure_.buffers[access.buffer]));
         }
         Plan::Step step = place_operands();
         step.task = make_task();
         step.flops = step.task.flops;
         append(std::move(step));
-        release(arena_, Place::kArena, plan_.steps.size() - 1);
+        release(memory_, plan_.steps.size() - 1);
     }
 
     void add_run(const RowRun& run) {
         Plan::RowBlocks blocks{run.first_step, run.end_step, divide_up(run.rows, run.block_rows)};
         const double cycles_before = plan_.cycles;
-        ArenaPlanner block_arena;
+        Memory own{Place::kBlockArena, Place::kBlockStrings};
         for (const size_t axis : run.axes) {
-            allocate_in_run(run, block_arena);
+            allocate_in_run(run, own);
             add_cut_step(run, axis, blocks);
-            release(block_arena, Place::kBlock, plan_.steps.size() - 1);
+            release(own, plan_.steps.size() - 1);
         }
         // To all that is outside it, the run is one step.
-        for (size_t step = run.first_step; step < run.end_step; ++step) release(arena_, Place::kArena, step);
-        blocks.arena_bytes = block_arena.size();
+        for (size_t step = run.first_step; step < run.end_step; ++step) release(memory_, step);
+        blocks.arena_bytes = own.arena.size();
+        blocks.string_count = own.string_count();
         blocks.cycles = (plan_.cycles - cycles_before) / static_cast<double>(blocks.count);
         plan_.row_blocks.push_back(std::move(blocks));
     }
 
-    void allocate_in_run(const RowRun& run, ArenaPlanner& block_arena) {
+    void allocate_in_run(const RowRun& run, Memory& own) {
         for (const Access& access : next_sketch().accesses) {
-            if (!access.writes || !lives_in(Place::kArena, access.buffer)) continue;
+            if (!writes_temporary(access)) continue;
             const Buffer& buffer = structure_.buffers[access.buffer];
             if (!run.encloses(buffer)) {
-                allocate(arena_, access.buffer, bytes_in(buffer));
-                continue;
+                allocate(memory_, access.buffer, bytes_in(buffer));
+            } else if (!take_over_input(own, access.buffer)) {
+                allocate(own, access.buffer,
+                         bytes_in(buffer) / static_cast<size_t>(run.rows) * static_cast<size_t>(run.block_rows));
             }
-            homes_[access.buffer].base = Place::kBlock;
-            if (take_over_input(access.buffer)) continue;
-            allocate(block_arena, access.buffer,
-                     bytes_in(buffer) / static_cast<size_t>(run.rows) * static_cast<size_t>(run.block_rows));
         }
     }
 
@@ -152,7 +168,7 @@ class Layout {
         Plan::Step step = place_operands();
         const int64_t per_row = operands_.back().shape[axis] / run.rows;
         for (size_t i = 0; i < accesses.size(); ++i) {
-            const bool moves = accesses[i].by_row && !lives_in(Place::kBlock, accesses[i].buffer);
+            const bool moves = accesses[i].by_row && !run.encloses(structure_.buffers[accesses[i].buffer]);
             const auto size = static_cast<int64_t>(size_of(operands_[i].dtype));
             blocks.advances.push_back(moves ? operands_[i].strides[axis] * size * per_row * run.block_rows : 0);
         }
@@ -216,7 +232,7 @@ class Layout {
     const Structure& structure_;
     std::vector<Place> homes_;
     std::vector<size_t> held_;  ///< The bytes of an arena that each buffer has now.
-    ArenaPlanner arena_;
+    Memory memory_{Place::kArena, Place::kStrings};
     std::vector<Operand> operands_;
 };
 

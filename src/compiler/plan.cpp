@@ -45,13 +45,16 @@ void run_some_blocks(const Plan& plan, const Plan::RowBlocks& blocks, Addresses 
     const size_t place_count = blocks.advances.size();
     const Scratch scratch(blocks.arena_bytes + place_count * sizeof(void*));
     auto** const own = reinterpret_cast<void**>(scratch.data() + blocks.arena_bytes);
+    std::vector<std::string> strings(blocks.string_count);
     const Plan::Step counted_already;
     for (int64_t block = first; block < end; ++block) {
         for (size_t i = 0; i < place_count; ++i) {
             const Plan::Place& place = plan.places[first_place + i];
-            own[i] = place.base == Plan::Place::kBlock
-                         ? scratch.data() + place.offset
-                         : static_cast<std::byte*>(addresses[first_place + i]) + block * blocks.advances[i];
+            switch (place.base) {
+                case Plan::Place::kBlockArena: own[i] = scratch.data() + place.offset; break;
+                case Plan::Place::kBlockStrings: own[i] = strings.data() + place.offset / sizeof(std::string); break;
+                default: own[i] = static_cast<std::byte*>(addresses[first_place + i]) + block * blocks.advances[i];
+            }
         }
         for (size_t index = blocks.first_step; index < blocks.end_step; ++index) {
             const Plan::Step& step = plan.steps[index];
@@ -106,16 +109,15 @@ bool Plan::fits(std::span<const Datum> given) const {
 void Plan::run(Addresses terminals, void* arena) const {
     const size_t own_bytes = arena == nullptr ? arena_bytes : 0;
     const size_t terminal_count = inputs.size() + outputs.size();
-    const size_t base_count = Place::kFirstTerminal + terminal_count + string_temporaries.size();
+    const size_t base_count = Place::kFirstTerminal + terminal_count;
     const Scratch scratch(own_bytes + (base_count + places.size()) * sizeof(void*));
 
     auto** const bases = reinterpret_cast<void**>(scratch.data() + own_bytes);
-    bases[Place::kAbsolute] = bases[Place::kBlock] = nullptr;
+    const Tensor strings = string_count == 0 ? Tensor() : Tensor(DType::String, {static_cast<int64_t>(string_count)});
+    bases[Place::kAbsolute] = bases[Place::kBlockArena] = bases[Place::kBlockStrings] = nullptr;
     bases[Place::kArena] = arena == nullptr ? scratch.data() : arena;
-    void** next_base = bases + Place::kFirstTerminal;
-    for (size_t i = 0; i < terminal_count; ++i) *next_base++ = terminals[i];
-    std::vector<Tensor> strings;
-    for (const Shape& shape : string_temporaries) *next_base++ = strings.emplace_back(DType::String, shape).data();
+    bases[Place::kStrings] = strings.data();
+    for (size_t i = 0; i < terminal_count; ++i) bases[Place::kFirstTerminal + i] = terminals[i];
 
     void** const addresses = bases + base_count;
     for (size_t i = 0; i < places.size(); ++i) {

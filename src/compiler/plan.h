@@ -17,12 +17,15 @@ struct TensorShape {
 
 struct Plan {
     /// An operand's address is one of a call's base addresses plus an offset. The bases are null, for the addresses
-    /// of constants; the arena; a block of rows' own arena; the inputs; the outputs; and the string temporaries.
+    /// of constants; the arena; the string temporaries, which must be constructed; the same two for a block of
+    /// rows; the inputs; and the outputs.
     struct Place {
         static constexpr size_t kAbsolute = 0;
         static constexpr size_t kArena = 1;
-        static constexpr size_t kBlock = 2;
-        static constexpr size_t kFirstTerminal = 3;
+        static constexpr size_t kStrings = 2;
+        static constexpr size_t kBlockArena = 3;
+        static constexpr size_t kBlockStrings = 4;
+        static constexpr size_t kFirstTerminal = 5;
 
         size_t base = kAbsolute;
         uintptr_t offset = 0;
@@ -43,6 +46,7 @@ struct Plan {
         std::vector<Task> last_tasks;   ///< The last block may be shorter.
         std::vector<int64_t> advances;  ///< In bytes from one block to the next, for each of the steps' places.
         size_t arena_bytes = 0;
+        size_t string_count = 0;
         double cycles = 0;  ///< Of one block.
     };
 
@@ -57,9 +61,9 @@ struct Plan {
     std::vector<Step> steps;
     std::vector<RowBlocks> row_blocks;  ///< In order.
     std::vector<Place> places;
-    std::vector<Tensor> sizes;              ///< The results of shape arithmetic that steps read.
-    std::vector<Shape> string_temporaries;  ///< Strings must be constructed, so they cannot live in the arena.
+    std::vector<Tensor> sizes;  ///< The results of shape arithmetic that steps read.
     size_t arena_bytes = 0;
+    size_t string_count = 0;
     double cycles = 0;  ///< A rough cost of a call.
 
     bool fits(std::span<const Datum> given) const;

@@ -18,8 +18,7 @@ struct RowRun {
 
     /// Whether only one block of the buffer need exist at a time.
     bool encloses(const Buffer& buffer) const {
-        return buffer.kind == Buffer::Kind::Temporary && buffer.type.dtype != DType::String &&
-               buffer.first_step >= first_step && buffer.last_step < end_step;
+        return buffer.kind == Buffer::Kind::Temporary && buffer.first_step >= first_step && buffer.last_step < end_step;
     }
 };
 

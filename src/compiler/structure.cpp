@@ -32,6 +32,12 @@ auto in_context_of(const Origins& origins, Make make) {
     }
 }
 
+bool takes_by_row(const KernelCall& c, size_t input) {
+    const Op& op = *c.node().op;
+    if (!op.element) return op.by_row && op.by_row(c, input);
+    return c.rank(input) > 0 && c.rank(input) == c.output(0).rank() && !c.dims(input).front().is(1);
+}
+
 /// Fills a Structure from a graph that has been cut down to one stage.
 class Lowerer {
   public:
@@ -168,7 +174,7 @@ class Lowerer {
         const Node& node = *region.kernel;
         for (size_t input = 0; input < node.inputs.size(); ++input) {
             bool& by_row = step.accesses[input].by_row;
-            by_row = by_row && node.op->by_row && node.op->by_row(Call(builder_, node), input);
+            by_row = by_row && takes_by_row(call_for(node), input);
             if (by_row) step.row_axes = 1;
         }
     }

@@ -21,6 +21,7 @@ const Register kGatherElements(Op{
             expect_element_indices(c, c.axis(0));
             return Type{c.dtype(0), c.dims(1)};
         },
+    .by_row = [](const Call& c, size_t /*input*/) { return c.axis(0) > 0; },
     .kernel = [](const KernelCall& c) { return gather_kernel(c, element_places(c.axis(0))); },
 });
 

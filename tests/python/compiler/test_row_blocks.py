@@ -47,6 +47,19 @@ def test_random_graphs_on_many_rows_give_the_same_bits_as_node_by_node(first_see
             np.testing.assert_array_equal(got, wanted, strict=True, err_msg=f"seed {seed}")
 
 
+def test_strings_pass_from_step_to_step_within_blocks():
+    model = parse(
+        """g (string[N,2] X) => (string[N,3] Y) <int64[1] one = {1}, string[1] dog = {"dog"}> {
+        pets = Gather<axis=1>(X, one)  is_dog = Equal(pets, dog)  first = Cast<to=8>(is_dog)
+        Y = Concat<axis=1>(first, X) }""",
+        opset=19,
+    )
+    x = np.random.default_rng(0).choice(["cat", "dog", "a name too long to lie within its string"], (20_001, 2))
+    alone = ow.InferenceSession(model, optimize=False).run(None, {"X": x})
+    assert_same(ow.InferenceSession(model).run(None, {"X": x}), alone)
+    assert len(set(alone[0][:, 0])) == 2
+
+
 def test_a_wider_output_may_be_bound_over_its_input():
     session = ow.InferenceSession(pipeline("t = MatMul(h, w) Y = Concat<axis=1>(t, h)"), threads=1)
     memory = normal(50_000 * 6)
