@@ -13,6 +13,8 @@ Row = dict[Any, float]
 class ZipMapResult(Sequence[Row]):
     """A dict from class to probability for each row, made only when it is asked for.
 
+    A dict's keys are sorted, as onnxruntime's are.
+
     Attributes:
         columns: The classes.
         values: The probabilities, with a row for each input row and a column for each class.
@@ -42,10 +44,12 @@ class ZipMapResult(Sequence[Row]):
     def __getitem__(self, index: int | slice) -> Row | ZipMapResult:
         if isinstance(index, slice):
             return ZipMapResult(self.columns, self.values[index])
-        return dict(zip(self.columns, self.values[range(len(self))[index]].tolist(), strict=True))
+        return dict(sorted(zip(self.columns, self.values[range(len(self))[index]].tolist(), strict=True)))
 
     def __iter__(self) -> Iterator[Row]:
-        return (dict(zip(self.columns, row, strict=True)) for row in self.values.tolist())
+        order = sorted(range(len(self.columns)), key=self.columns.__getitem__)
+        keys = sorted(self.columns)
+        return (dict(zip(keys, row, strict=True)) for row in self.values[:, order].tolist())
 
     def __eq__(self, other: object) -> bool:
         return list(self) == list(other) if isinstance(other, list | ZipMapResult) else NotImplemented

@@ -31,6 +31,15 @@ def test_behaves_as_onnxruntimes_list(model):
         ours[5]
 
 
+@pytest.mark.parametrize("labels", [{"classlabels_strings": ["é", "10", "2"]}, {"classlabels_int64s": [7, -3, 5]}])
+def test_keys_are_sorted_but_columns_keep_the_models_order(labels):
+    model, feeds = node_model("ZipMap", [X], domain=ML, **labels)
+    [ours], [theirs] = ow.InferenceSession(model).run(None, feeds), on_onnxruntime(model, feeds)
+    assert json.dumps([ours[0], *ours]) == json.dumps([theirs[0], *theirs])
+    pd.testing.assert_frame_equal(pd.DataFrame(ours), pd.DataFrame(theirs))
+    assert [ours.columns] == list(labels.values())
+
+
 def test_the_matrix_is_at_hand_and_is_its_own(model):
     session = ow.InferenceSession(model)
     [result] = session.run(None, {"x0": X})
