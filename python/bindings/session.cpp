@@ -66,9 +66,14 @@ nb::object interned(const std::string& name) {
     return nb::steal(string);
 }
 
-nb::object as_dict(nb::handle feeds) {
-    return PyDict_Check(feeds.ptr()) ? nb::borrow(feeds)
-                                     : nb::module_::import_("onnxweld._feeds").attr("as_dict")(feeds);
+nb::object as_dict(const PythonSession& session, nb::handle feeds) {
+    return PyDict_Check(feeds.ptr()) ? nb::borrow(feeds) : nb::find(session).attr("_as_dict")(feeds);
+}
+
+/// A frame goes through the session, which knows the names of the input's columns.
+Datum to_input(const PythonSession& session, nb::handle value, const Port& port) {
+    if (PyArray_Check(value.ptr()) || !nb::hasattr(value, "iloc")) return to_datum(value, port);
+    return to_datum(nb::find(session).attr("_frames").attr("value")(value, to_str(port.name)), port);
 }
 
 nb::object run_with_options(PythonSession& session, nb::handle output_names, nb::handle feeds, nb::handle options) {
@@ -119,7 +124,7 @@ std::shared_ptr<const PythonSession::Signature> PythonSession::signature_for(nb:
 }
 
 nb::object PythonSession::run(nb::handle output_names, nb::handle feeds) {
-    if (!PyDict_Check(feeds.ptr())) return run(output_names, as_dict(feeds));
+    if (!PyDict_Check(feeds.ptr())) return run(output_names, as_dict(*this, feeds));
     CallMemory memory;
     const size_t most_inputs = engine_.inputs().size() + engine_.parameters().size();
     auto values = memory.list<nb::object>(most_inputs);
@@ -133,7 +138,7 @@ nb::object PythonSession::run(nb::handle output_names, nb::handle feeds) {
         if (dtype != DType::Undefined) {
             inputs.emplace_back(borrow(values[i], dtype));
         } else {
-            inputs.push_back(to_datum(values[i], request.inputs[i]));
+            inputs.push_back(to_input(*this, values[i], request.inputs[i]));
         }
     }
     std::shared_ptr<const Plan> plan = request.program.find_plan(inputs);
@@ -181,11 +186,11 @@ nb::object PythonSession::run_direct(const Plan& plan, std::span<const Datum> in
 }
 
 Feeds PythonSession::convert(nb::handle feeds) const {
-    const nb::object dict = as_dict(feeds);
+    const nb::object dict = as_dict(*this, feeds);
     Feeds converted;
     for (const Port& port : engine_.request({}, names_in(dict, "the input names"))->inputs) {
         if (PyObject* value = PyDict_GetItem(dict.ptr(), to_str(port.name).ptr())) {
-            converted[port.name] = to_datum(value, port);
+            converted[port.name] = to_input(*this, value, port);
         }
     }
     return converted;

@@ -4,6 +4,8 @@ from typing import Any
 
 from numpy.typing import NDArray
 
+from onnxweld._feeds import Feeds
+
 version: str
 
 def simd_targets() -> list[str]: ...
@@ -53,9 +55,7 @@ class Trace:
 class Session:
     _trace: Trace | None
     def __init__(self, model: Model, threads: int, optimize: bool) -> None: ...
-    def run(
-        self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any], run_options: object = None
-    ) -> list[Any]: ...
+    def run(self, output_names: Sequence[str] | None, input_feed: Feeds, run_options: object = None) -> list[Any]: ...
     @property
     def _model(self) -> Model: ...
     @property

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import sys
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,8 +14,14 @@ from onnxweld._core import NodeArg
 from onnxweld._errors import InputError
 from onnxweld._zip_map import ZipMapResult
 
+if TYPE_CHECKING:
+    import pandas
+
 # What libraries raise for a tensor that they cannot hand over.
 _EXPORT_ERRORS = (BufferError, RuntimeError, TypeError, ValueError)
+
+#: The inputs of a call: a value for each name, or a pandas DataFrame that has them all.
+Feeds: TypeAlias = "Mapping[str, Any] | pandas.DataFrame"
 
 
 def numpy_dtype(name: str) -> np.dtype[Any]:
@@ -34,7 +40,9 @@ def as_dict(feeds: object) -> dict[str, Any]:
     """Turn any mapping of input names to values into a dict."""
     if isinstance(feeds, Mapping):
         return dict(feeds)
-    raise InputError(f"the inputs must be a dict from names to arrays, not {type(feeds).__name__}")
+    raise InputError(
+        f"the inputs must be a dict from names to arrays, or a pandas DataFrame, not {type(feeds).__name__}"
+    )
 
 
 def coerce(value: Any, port: NodeArg) -> Any:

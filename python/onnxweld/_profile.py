@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,6 +9,7 @@ import numpy as np
 
 from onnxweld import _core
 from onnxweld._errors import InputError
+from onnxweld._feeds import Feeds
 from onnxweld._model import ModelLike
 from onnxweld._sample_inputs import sample_inputs
 from onnxweld._session import InferenceSession
@@ -37,7 +37,7 @@ class Profile:
 
 def profile(
     model: ModelLike,
-    feeds: Mapping[str, Any] | None = None,
+    feeds: Feeds | None = None,
     *,
     optimize: bool = True,
     threads: int | None = None,
@@ -58,12 +58,11 @@ def profile(
     return profile_session(session, sample_inputs(session.get_inputs()) if feeds is None else feeds, repeat, number)
 
 
-def profile_session(
-    session: InferenceSession, feeds: Mapping[str, Any], repeat: int | None, number: int | None
-) -> Profile:
+def profile_session(session: InferenceSession, feeds: Feeds, repeat: int | None, number: int | None) -> Profile:
     """Time each step of a model that is already loaded."""
     if number is not None and number < 1:
         raise InputError(f"number must be at least 1, not {number}")
+    feeds = session._as_dict(feeds)
     rows, wall = _core.profile(session, feeds, _DEFAULT_REPEAT if repeat is None else repeat, number or 0)
     shapes = (np.shape(feeds[port.name]) for port in session.get_inputs() if port.type.startswith("tensor"))
     batch_size = next((shape[0] for shape in shapes if shape), 1)

@@ -14,7 +14,8 @@ from numpy.typing import NDArray
 
 from onnxweld import _core
 from onnxweld._errors import InputError
-from onnxweld._feeds import as_dict
+from onnxweld._feeds import Feeds, as_dict
+from onnxweld._frames import FrameReader, is_frame
 from onnxweld._io_binding import IOBinding
 from onnxweld._model import ModelLike, ModelMetadata, load_model, pack_model, unpack_model
 from onnxweld._options import (
@@ -96,17 +97,17 @@ class InferenceSession(_core.Session):
         """Give a copy of the options that are in force."""
         return copy.copy(self._options)
 
-    def bind(
-        self, inputs: Mapping[str, NDArray[Any]], *, outputs: Mapping[str, NDArray[Any]] | None = None
-    ) -> _core.Binding:
+    def bind(self, inputs: Feeds, *, outputs: Mapping[str, NDArray[Any]] | None = None) -> _core.Binding:
         """Fix the arrays that runs read and write, so that `run()` does no look-up and no allocation.
 
         Outputs that are left out are allocated once. An output may be an input's array: results are as if all inputs
-        were read first.
+        were read first. A frame is bound as a copy.
 
         Raises:
             InputError: An array would need a copy, an output is read-only, or two outputs overlap.
         """
+        if is_frame(inputs) or (isinstance(inputs, Mapping) and any(map(is_frame, inputs.values()))):
+            return _FrameBinding(self, inputs, outputs)
         return _core.Binding(self, inputs, outputs)
 
     def io_binding(self) -> IOBinding:
@@ -159,7 +160,7 @@ class InferenceSession(_core.Session):
         # The files that the options name are this session's, so a copy writes neither.
         options = self.get_session_options()
         options.enable_profiling, options.optimized_model_filepath = False, ""
-        rebuilt = ("_write_trace", "_inferred_outputs")
+        rebuilt = ("_write_trace", "_inferred_outputs", "_frames")
         attributes = {name: value for name, value in vars(self).items() if name not in rebuilt}
         return _uninitialised, (type(self),), (pack_model(self._model), attributes | {"_options": options})
 
@@ -171,6 +172,10 @@ class InferenceSession(_core.Session):
     def _start(self, model: _core.Model) -> None:
         _core.Session.__init__(self, model, self._options.intra_op_num_threads, self._optimizes)
 
+    def _as_dict(self, feeds: Feeds) -> dict[str, Any]:
+        """Serve the extension, which calls this for any feed that is not a dict."""
+        return self._frames.feeds(feeds) if is_frame(feeds) else as_dict(feeds)
+
     def _wrap(self, names: Sequence[str], results: list[Any]) -> list[OrtValue]:
         types = self._output_types
         return [OrtValue(result, types.get(name, "undefined")) for name, result in zip(names, results, strict=True)]
@@ -180,12 +185,35 @@ class InferenceSession(_core.Session):
         return self._options.graph_optimization_level != GraphOptimizationLevel.ORT_DISABLE_ALL
 
     @functools.cached_property
+    def _frames(self) -> FrameReader:
+        return FrameReader(self._inputs, self._parameters, self.get_modelmeta().custom_metadata_map)
+
+    @functools.cached_property
     def _inferred_outputs(self) -> list[_core.NodeArg]:
         return self._model.inferred_outputs()
 
     @functools.cached_property
     def _output_types(self) -> dict[str, str]:
         return {port.name: port.type for port in self._outputs}
+
+
+class _FrameBinding(_core.Binding):
+    """A binding that copies the frames that it is given."""
+
+    def __init__(self, session: InferenceSession, inputs: Feeds, outputs: Mapping[str, NDArray[Any]] | None) -> None:
+        self._frames = session._frames
+        super().__init__(session, self._arrays(inputs), outputs)
+
+    def rebind(self, inputs: Feeds | None = None, *, outputs: Mapping[str, NDArray[Any]] | None = None) -> None:
+        super().rebind(None if inputs is None else self._arrays(inputs), outputs=outputs)
+
+    def _arrays(self, inputs: Feeds) -> dict[str, NDArray[Any]]:
+        if is_frame(inputs):
+            return {name: array.copy() for name, array in self._frames.feeds(inputs).items()}
+        return {
+            name: self._frames.value(value, name).copy() if is_frame(value) else value
+            for name, value in as_dict(inputs).items()
+        }
 
 
 def _settle_options(given: SessionOptions | None, threads: int | None, optimize: bool) -> SessionOptions:
