@@ -3,6 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING
 
+from onnxweld._convert import to_onnx
 from onnxweld._core import Binding, NodeArg
 from onnxweld._core import version as __version__
 from onnxweld._errors import Error, InputError, ModelError, UnsupportedError
@@ -38,6 +39,7 @@ __all__ = [
     "get_device",
     "profile",
     "set_default_logger_severity",
+    "to_onnx",
 ]
 
 if TYPE_CHECKING:

@@ -1,0 +1,54 @@
+"""Converting fitted scikit-learn, LightGBM and XGBoost models.
+
+`steps` walks the estimator with a sample of rows, so that each step is written knowing what it really receives. Boosted
+trees, pipelines and the usual preprocessing are written here, since the converters get them wrong without a word;
+skl2onnx writes any other step. `agreement` then compares the whole with the estimator.
+"""
+
+from __future__ import annotations
+
+import os
+from typing import TYPE_CHECKING, Any, overload
+
+from onnxweld._files import write_atomically
+
+if TYPE_CHECKING:
+    import onnx
+
+
+@overload
+def to_onnx(estimator: Any, X: Any, *, path: None = None, check: bool = True) -> onnx.ModelProto: ...
+@overload
+def to_onnx(estimator: Any, X: Any, *, path: str | os.PathLike[str], check: bool = True) -> None: ...
+def to_onnx(
+    estimator: Any, X: Any, *, path: str | os.PathLike[str] | None = None, check: bool = True
+) -> onnx.ModelProto | None:
+    """Convert a fitted scikit-learn, LightGBM or XGBoost model.
+
+    Args:
+        estimator: An estimator, a transformer, a pipeline or a `Booster`.
+        X: Rows like those that it will be given: an array, a DataFrame or a list of texts. They settle the model's
+            inputs, and whether it computes in float32 or float64.
+        path: Write the model here, instead of returning it.
+        check: Run the model on up to 1,000 rows of `X`, and compare it with the estimator. Slight or rare differences
+            give a warning.
+
+    Raises:
+        InputError: The estimator is not fitted, or does not take `X`.
+        UnsupportedError: It cannot be converted, or the model's results are not the estimator's.
+    """
+    from onnxweld._convert import agreement, signature, steps
+    from onnxweld._convert.graph import Graph
+
+    sample = signature.sample_of(X, estimator)
+    expected = agreement.results_of(estimator, sample)
+    graph = Graph(signature.float_type_of(sample))
+    table = signature.declare_inputs(graph, sample, by_column=steps.picks_columns(estimator))
+    results = steps.convert(graph, estimator, table, sample)
+    model = graph.finish(type(estimator).__name__, dict(zip(expected, results, strict=False)))
+    if check:
+        agreement.check(model, sample, expected)
+    if path is None:
+        return model
+    write_atomically(path, model.SerializeToString())
+    return None

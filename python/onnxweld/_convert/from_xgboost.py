@@ -1,0 +1,133 @@
+"""XGBoost's models, read from their JSON. XGBoost computes in float32 whatever it is given, and so do these."""
+
+from __future__ import annotations
+
+import itertools
+import json
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from onnxweld._convert import forest
+from onnxweld._convert.forest import Link, Tree
+from onnxweld._convert.graph import Graph, Table, Value
+from onnxweld._convert.signature import categorical_columns, is_sparse
+
+Json = dict[str, Any]
+
+
+def _step(graph: Graph, scores: Value) -> Value:
+    return graph.cast(graph.test("Greater", scores, 0), scores.dtype)
+
+
+#: For each objective, its link, and the way from its `base_score` back to a sum of leaves.
+_OBJECTIVES: dict[str, tuple[Link, Callable[[NDArray[Any]], NDArray[Any]]]] = {
+    **dict.fromkeys(
+        [
+            *("reg:squarederror", "reg:squaredlogerror", "reg:pseudohubererror", "reg:absoluteerror"),
+            *("reg:quantileerror", "binary:logitraw", "rank:pairwise", "rank:ndcg", "rank:map"),
+        ],
+        (forest.identity, np.asarray),
+    ),
+    **dict.fromkeys(["binary:logistic", "reg:logistic"], (forest.operator("Sigmoid"), lambda p: np.log(p / (1 - p)))),
+    **dict.fromkeys(
+        ["count:poisson", "reg:gamma", "reg:tweedie", "survival:cox", "survival:aft"], (forest.operator("Exp"), np.log)
+    ),
+    **dict.fromkeys(["multi:softprob", "multi:softmax"], (forest.operator("Softmax"), np.asarray)),
+    "binary:hinge": (_step, np.asarray),
+}
+
+
+def convert(graph: Graph, estimator: Any, table: Table, sample: Any) -> list[Value]:
+    """Write a Booster or its scikit-learn wrapper. As in `predict`, only the wrapper stops at the best iteration."""
+    is_wrapper, is_classifier = hasattr(estimator, "get_booster"), hasattr(estimator, "classes_")
+    booster = estimator.get_booster() if is_wrapper else estimator
+    learner = json.loads(booster.save_raw("json"))["learner"]
+    objective, sizes, ensemble = (
+        learner["objective"]["name"],
+        learner["learner_model_param"],
+        learner["gradient_booster"],
+    )
+    if objective not in _OBJECTIVES:
+        raise graph.refuse(estimator, f"its objective, '{objective}', is not supported")
+    if ensemble["name"] == "gblinear":
+        raise graph.refuse(estimator, "booster='gblinear' is not supported")
+    if is_classifier and int(sizes["num_target"]) > 1:
+        raise graph.refuse(estimator, "several labels a row are not supported")
+
+    model = ensemble.get("gbtree", ensemble)["model"]
+    best = booster.attr("best_iteration") if is_wrapper else None
+    count = len(model["trees"]) if best is None else model["iteration_indptr"][int(best) + 1]
+    weights = ensemble.get("weight_drop", [1] * count)
+    trees = [tree for i in range(count) for tree in _read_trees(model["trees"][i], model["tree_info"][i], weights[i])]
+
+    categories = {i: _categories_of(graph, estimator, model, sample, i) for i in categorical_columns(sample)}
+    x = graph.cast(graph.join(forest.with_codes(graph, table, categories), estimator), np.float32)
+    # What a sparse matrix leaves out is missing to XGBoost, not zero.
+    for missing in {getattr(estimator, "missing", np.nan), 0 if is_sparse(sample) else np.nan}:
+        if missing is not None and not np.isnan(missing):
+            x = graph.where(graph.test("Equal", x, missing), np.nan, x)
+    if numbered := forest.categorical_features(trees) - set(categories):
+        x = graph.where(forest.feature_mask(x, numbered), graph.apply("Floor", x), x)
+
+    link, unlink = _OBJECTIVES[objective]
+    targets = max(int(sizes["num_class"]), int(sizes["num_target"]))
+    start = unlink(np.broadcast_to(np.array(json.loads(sizes["base_score"]), float), targets))
+    result = link(graph, forest.sum_of_trees(graph, x, trees, start))
+    if is_classifier:
+        return forest.classify(graph, result, estimator.classes_)
+    if objective == "multi:softmax":
+        return [graph.cast(Value(graph.node("ArgMax", result, axis=1), np.dtype(np.int64), (1,)), graph.dtype)]
+    return [result]
+
+
+def _read_trees(tree: Json, target: int, weight: float) -> Iterator[Tree]:
+    """Give one tree, or one for each target if the leaves are vectors."""
+    left, right = np.array(tree["left_children"]), np.array(tree["right_children"])
+    is_leaf, is_categorical = left < 0, np.array(tree["split_type"]) == 1
+    conditions = np.array(tree["split_conditions"], np.float32)
+    width = int(tree["tree_param"]["size_leaf_vector"])
+    if width <= 1:
+        leaves = conditions[:, None]
+    elif "leaf_weights" in tree:
+        leaves = np.reshape(tree["leaf_weights"], (-1, width))[np.where(is_leaf, right, 0)]
+    else:
+        leaves = np.reshape(tree["base_weights"], (-1, width))
+    sets = zip(tree["categories_nodes"], tree["categories_segments"], tree["categories_sizes"], strict=True)
+    members = {node: tree["categories"][start : start + size] for node, start, size in sets}
+    with np.errstate(over="ignore"):
+        below = np.nextafter(conditions, np.float32(-np.inf))
+    # In XGBoost a row goes left if it is below the condition, or if it is not among the categories.
+    for offset, values in enumerate(leaves.T):
+        nodes = Tree(
+            np.array(tree["split_indices"]),
+            below,
+            np.where(is_categorical, right, left),
+            np.where(is_categorical, left, right),
+            np.array(tree["default_left"], bool) != is_categorical,
+            values * weight,
+            target + offset,
+            members,
+        )
+        yield Tree.of_nodes(nodes, is_leaf)
+
+
+def _categories_of(graph: Graph, estimator: Any, model: Json, sample: Any, column: int) -> list[Any]:
+    """Give a column's categories in training, which models keep since XGBoost 3.1. Before that, the frame's count."""
+    given: list[Any] = sample.dtypes.iloc[column].categories.tolist()
+    kept = model.get("cats", {}).get("enc")
+    if not kept:
+        return given
+    if "offsets" not in kept[column]:
+        return list(kept[column]["values"])
+    offsets, text = kept[column]["offsets"], np.array(kept[column]["values"]).astype(np.uint8).tobytes()
+    if text.isascii():
+        return [text[start:end].decode() for start, end in itertools.pairwise(offsets)]
+    # XGBoost 3.2 cuts UTF-8 at offsets that count characters, so the names can be recognised but not read.
+    if "".join(given).encode().startswith(text) and len(given) == len(offsets) - 1:
+        return given
+    raise graph.refuse(
+        estimator, f"column '{sample.columns[column]}' of X needs the categories that it had in training"
+    )

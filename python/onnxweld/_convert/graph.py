@@ -1,0 +1,254 @@
+"""The model that is being written."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import onnx
+from numpy.typing import ArrayLike, DTypeLike
+from onnx import helper, numpy_helper
+
+from onnxweld import _core
+from onnxweld._errors import UnsupportedError
+from onnxweld._frames import COLUMNS_KEY, MISSING_TEXT, is_missing
+
+OPSET = 21
+IR_VERSION = 10
+ML = "ai.onnx.ml"
+#: The last version of ai.onnx.ml with the tree operators that skl2onnx writes. The next has TreeEnsemble instead.
+OLD_TREES_OPSET = 4
+TEXT = np.dtype(object)
+
+
+@dataclass(frozen=True)
+class Value:
+    """A tensor with a row for each row of the input."""
+
+    name: str
+    dtype: np.dtype[Any]
+    #: The extents after the first, which is the number of rows. None for one that is not known.
+    row_shape: tuple[int | None, ...]
+
+    @property
+    def width(self) -> int:
+        """The columns of a matrix."""
+        return self.row_shape[0] or 0
+
+
+#: Matrices side by side. They are joined only when a step needs that, as some may be text and others numbers.
+Table = list[Value]
+
+
+def element_type(dtype: DTypeLike) -> int:
+    """Give ONNX's code for a dtype."""
+    return helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
+
+
+def describe(value: Value) -> onnx.ValueInfoProto:
+    """Declare a value as an input or an output."""
+    return helper.make_tensor_value_info(value.name, element_type(value.dtype), ["N", *value.row_shape])
+
+
+class Graph:
+    """Nodes and constants, each named after the step that it belongs to.
+
+    Attributes:
+        dtype: The float type of the results.
+        needs_old_trees: Whether the model is tied to `OLD_TREES_OPSET`.
+    """
+
+    def __init__(self, dtype: DTypeLike, prefix: str = "") -> None:
+        self.dtype = np.dtype(dtype)
+        self.needs_old_trees = False
+        self.nodes: list[onnx.NodeProto] = []
+        self.constants: list[onnx.TensorProto] = []
+        self.functions: list[onnx.FunctionProto] = []
+        self._inputs: list[tuple[Value, list[str] | None]] = []
+        self._names: set[str] = set()
+        self._prefix = prefix
+
+    @contextlib.contextmanager
+    def step(self, name: str) -> Iterator[None]:
+        """Put `name` and a slash before the names of all that is written meanwhile."""
+        outer, self._prefix = self._prefix, f"{self._prefix}{name}/"
+        yield
+        self._prefix = outer
+
+    def unique_name(self, wish: str) -> str:
+        """Claim a name that nothing else has."""
+        name, count = self._prefix + wish, 1
+        while not name or name in self._names:
+            name, count = f"{self._prefix}{wish}_{count}", count + 1
+        self._names.add(name)
+        return name
+
+    def refuse(self, estimator: object, reason: str) -> UnsupportedError:
+        """Make the error for a step that cannot be converted."""
+        place = f" (step '{self._prefix[:-1]}')" if self._prefix else ""
+        name = f" {type(estimator).__name__}" if estimator is not None else " the estimator"
+        return UnsupportedError(f"cannot convert{name}{place}: {reason}")
+
+    def add_input(self, wish: Value, columns: list[str] | None) -> Value:
+        """Declare an input, which a frame fills from these columns. It is left out if nothing reads it."""
+        value = replace(wish, name=self.unique_name(wish.name))
+        self._inputs.append((value, columns))
+        return value
+
+    def constant(self, values: ArrayLike, dtype: DTypeLike) -> str:
+        """Add an initializer."""
+        self.constants.append(numpy_helper.from_array(np.asarray(values, dtype), self.unique_name("constant")))
+        return self.constants[-1].name
+
+    def node(self, op_type: str, *inputs: Value | str, domain: str = "", **attributes: Any) -> str:
+        """Add a node of one result, and give the name of that."""
+        name = self.unique_name(op_type)
+        names = [value.name if isinstance(value, Value) else value for value in inputs]
+        self.nodes.append(helper.make_node(op_type, names, [name], name, domain=domain, **attributes))
+        return name
+
+    def apply(self, op_type: str, x: Value, *operands: Value | ArrayLike, **attributes: Any) -> Value:
+        """Add a node whose result is like `x`. Numbers become constants of its dtype."""
+        others = [other if isinstance(other, Value) else self.constant(other, x.dtype) for other in operands]
+        return replace(x, name=self.node(op_type, x, *others, **attributes))
+
+    def test(self, op_type: str, x: Value, *operands: Value | ArrayLike) -> Value:
+        """Add a comparison."""
+        return replace(self.apply(op_type, x, *operands), dtype=np.dtype(bool))
+
+    def where(self, condition: Value | ArrayLike, chosen: Value | ArrayLike, x: Value) -> Value:
+        """Replace some elements of `x`."""
+        mask = condition if isinstance(condition, Value) else self.constant(condition, bool)
+        other = chosen if isinstance(chosen, Value) else self.constant(chosen, x.dtype)
+        return replace(x, name=self.node("Where", mask, other, x))
+
+    def cast(self, x: Value, dtype: DTypeLike) -> Value:
+        """Change the dtype, if it is another."""
+        if x.dtype == dtype:
+            return x
+        return Value(self.node("Cast", x, to=element_type(dtype)), np.dtype(dtype), x.row_shape)
+
+    def pick(self, table: Table, positions: Sequence[int]) -> Table:
+        """Take some columns, in the order given."""
+        owners = [(value, column) for value in table for column in range(value.width)]
+        runs: list[tuple[Value, list[int]]] = []
+        for position in positions:
+            value, column = owners[position]
+            if not runs or runs[-1][0] != value:
+                runs.append((value, []))
+            runs[-1][1].append(column)
+        return [self._gather(value, columns) for value, columns in runs]
+
+    def columns(self, table: Table) -> Table:
+        """Split into single columns."""
+        return [self._gather(value, [column]) for value in table for column in range(value.width)]
+
+    def join(self, table: Table, reader: object) -> Value:
+        """Make one matrix of floats, for the step `reader`. As in numpy, it stays float32 if all its parts are."""
+        if not table or any(value.dtype == TEXT for value in table):
+            raise self.refuse(reader, "it needs numbers, and is given text" if table else "it is given no columns")
+        dtype = np.dtype(np.float32) if all(value.dtype == np.float32 for value in table) else self.dtype
+        return self.concat([self.cast(value, dtype) for value in table])
+
+    def concat(self, table: Table) -> Value:
+        """Make one matrix of several that have the same dtype."""
+        if len(table) == 1:
+            return table[0]
+        return Value(self.node("Concat", *table, axis=1), table[0].dtype, (sum(value.width for value in table),))
+
+    def keys(self, x: Value, categories: Sequence[Any]) -> list[Any]:
+        """Give categories as they will arrive in `x`."""
+        present = [category for category in categories if not is_missing(category)]
+        if any(isinstance(category, str) != (x.dtype == TEXT) for category in present):
+            raise self.refuse(None, f"the categories {present[:3]} are not of the same kind as their column in X")
+        if x.dtype == TEXT:
+            keys = [MISSING_TEXT if is_missing(category) else str(category) for category in categories]
+        else:
+            keys = np.array([np.nan if is_missing(category) else category for category in categories], x.dtype).tolist()
+        if len(set(map(str, keys))) != len(keys):
+            raise self.refuse(
+                None,
+                f"two categories would be one in ONNX, where None, NaN and '{MISSING_TEXT}' are the same, "
+                "and numbers are floats",
+            )
+        return keys
+
+    def look_up(self, x: Value, categories: Sequence[Any], numbers: ArrayLike, otherwise: int) -> Value:
+        """Give the number of each element's category."""
+        if x.dtype != TEXT and x.dtype.kind != "f":
+            x = self.cast(x, np.float64)
+        name = self.node(
+            "LabelEncoder",
+            x,
+            domain=ML,
+            keys_tensor=numpy_helper.from_array(np.array(self.keys(x, categories), x.dtype)),
+            values_tensor=numpy_helper.from_array(np.asarray(numbers, np.int64)),
+            default_tensor=numpy_helper.from_array(np.array([otherwise], np.int64)),
+        )
+        return Value(name, np.dtype(np.int64), x.row_shape)
+
+    def translate(self, x: Value, categories: Sequence[Any], results: ArrayLike) -> Value:
+        """Give each category's result. One more result is for any other value, which is otherwise an error."""
+        index = self.look_up(x, categories, np.arange(len(categories)), len(categories))
+        return Value(self.node("Gather", self.constant(results, self.dtype), index), self.dtype, x.row_shape)
+
+    def finish(self, name: str, results: dict[str, Value]) -> onnx.ModelProto:
+        """Make the model, of only what the results need."""
+        outputs = []
+        for wish, result in results.items():
+            value = self.cast(result, self.dtype) if result.dtype.kind == "f" else result
+            outputs.append(replace(value, name=self.unique_name(wish)))
+            self.nodes.append(helper.make_node("Identity", [value.name], [outputs[-1].name], outputs[-1].name))
+        nodes, needed = [], {output.name for output in outputs}
+        for node in reversed(self.nodes):
+            if needed.intersection(node.output):
+                nodes.append(node)
+                needed.update(read for inner in nested_nodes([node]) for read in inner.input)
+        inputs = [(value, columns) for value, columns in self._inputs if value.name in needed]
+        graph = helper.make_graph(
+            nodes[::-1],
+            name,
+            [describe(value) for value, _ in inputs],
+            [describe(value) for value in outputs],
+            [constant for constant in self.constants if constant.name in needed],
+        )
+        model = helper.make_model(
+            graph,
+            opset_imports=self._opsets(nodes),
+            functions=self.functions,
+            ir_version=IR_VERSION,
+            producer_name="onnxweld",
+            producer_version=_core.version,
+        )
+        if stored := {value.name: columns for value, columns in inputs if columns}:
+            helper.set_model_props(model, {COLUMNS_KEY: json.dumps(stored)})
+        return model
+
+    def _gather(self, x: Value, columns: list[int]) -> Value:
+        if columns == list(range(x.width)):
+            return x
+        return Value(self.node("Gather", x, self.constant(columns, np.int64), axis=1), x.dtype, (len(columns),))
+
+    def _opsets(self, nodes: list[onnx.NodeProto]) -> list[onnx.OperatorSetIdProto]:
+        has_new_trees = any(node.op_type == "TreeEnsemble" for node in nodes)
+        versions = {"": OPSET, ML: OLD_TREES_OPSET + has_new_trees}
+        everything = [*nodes, *(node for function in self.functions for node in function.node)]
+        domains = {""} | {node.domain for node in nested_nodes(everything)}
+        return [helper.make_opsetid(domain, versions.get(domain, 1)) for domain in sorted(domains)]
+
+
+def subgraphs_of(node: onnx.NodeProto) -> list[onnx.GraphProto]:
+    """Give the branches or the body of a node."""
+    return [attribute.g for attribute in node.attribute if attribute.type == onnx.AttributeProto.GRAPH]
+
+
+def nested_nodes(nodes: Sequence[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
+    """Give each node, and those of its subgraphs."""
+    for node in nodes:
+        yield node
+        for graph in subgraphs_of(node):
+            yield from nested_nodes(graph.node)

@@ -1,0 +1,145 @@
+"""Who writes each step, and the estimators that only arrange other steps."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from onnxweld._convert import from_histograms, from_lightgbm, from_xgboost, preprocessing, text, through_skl2onnx
+from onnxweld._convert.agreement import is_transformer, quietly
+from onnxweld._convert.graph import TEXT, Graph, Table, Value
+from onnxweld._convert.signature import is_table
+
+#: Writes an estimator, given its input, both as values of the graph and as it would get the sample rows.
+Converter = Callable[[Graph, Any, Table, Any], list[Value]]
+
+
+def _kind_of(estimator: Any) -> str:
+    """Name the library and the class. A user's subclass may compute anything, so it is not its base's kind."""
+    return f"{type(estimator).__module__.partition('.')[0]}.{type(estimator).__name__}"
+
+
+def _is_skipped(step: Any) -> bool:
+    is_identity = _kind_of(step) == "sklearn.FunctionTransformer" and step.func is None
+    return step is None or is_identity or (isinstance(step, str) and step == "passthrough")
+
+
+def _unwrapped(estimator: Any) -> Any:
+    """See through a search for the best parameters, and a frozen estimator."""
+    if _kind_of(estimator) == "sklearn.FrozenEstimator":
+        return _unwrapped(estimator.estimator)
+    return _unwrapped(estimator.best_estimator_) if hasattr(estimator, "best_estimator_") else estimator
+
+
+def picks_columns(estimator: Any) -> bool:
+    """Tell whether the first thing that the estimator does is to send columns their separate ways."""
+    estimator = _unwrapped(estimator)
+    if _kind_of(estimator) == "sklearn.Pipeline":
+        return picks_columns(estimator.steps[0][1])
+    return _kind_of(estimator) == "sklearn.ColumnTransformer"
+
+
+def convert(graph: Graph, estimator: Any, table: Table, sample: Any) -> list[Value]:
+    """Write the estimator whose results are the model's."""
+    estimator = _unwrapped(estimator)
+    if _kind_of(estimator) == "sklearn.Pipeline" and not is_transformer(estimator):
+        *transformers, (name, last) = estimator.steps
+        table, sample = _chain(graph, transformers, table, sample)
+        with graph.step(name):
+            return convert(graph, last, table, sample)
+    if is_transformer(estimator):
+        table = _transform(graph, estimator, table, sample)
+        return [graph.concat(table) if {value.dtype for value in table} == {TEXT} else graph.join(table, estimator)]
+    if _kind_of(estimator) in ("sklearn.RFE", "sklearn.RFECV"):
+        table, sample = _chain(graph, [("selection", estimator)], table, sample)
+        return convert(graph, estimator.estimator_, table, sample)
+    if converter := _booster_converter(estimator):
+        return converter(graph, estimator, table, sample)
+    return through_skl2onnx.convert(graph, estimator, table, sample, _booster_converter)
+
+
+def _booster_converter(estimator: Any) -> Converter | None:
+    return _BOOSTERS.get(_kind_of(estimator))
+
+
+def _transform(graph: Graph, transformer: Any, table: Table, sample: Any) -> Table:
+    transformer = _unwrapped(transformer)
+    if _is_skipped(transformer):
+        return table
+    kind = _kind_of(transformer)
+    if kind in _TRANSFORMERS and (not kind.endswith("Vectorizer") or text.counts_words(transformer)):
+        return [value for value in _TRANSFORMERS[kind](graph, transformer, table, sample) if value.width]
+    if kind.startswith("sklearn.") and hasattr(transformer, "get_support"):
+        return graph.pick(table, transformer.get_support(indices=True))
+    return [through_skl2onnx.transform(graph, transformer, table, sample, _booster_converter)]
+
+
+def _chain(graph: Graph, steps: list[tuple[str, Any]], table: Table, sample: Any) -> tuple[Table, Any]:
+    for name, step in steps:
+        if not _is_skipped(step):
+            with graph.step(name), quietly():
+                table, sample = _transform(graph, step, table, sample), step.transform(sample)
+    return table, sample
+
+
+def _pipeline(graph: Graph, pipeline: Any, table: Table, sample: Any) -> Table:
+    return _chain(graph, pipeline.steps, table, sample)[0]
+
+
+def _branch(graph: Graph, owner: Any, name: str, step: Any, table: Table, sample: Any) -> Table:
+    if isinstance(step, str) and step == "drop":
+        return []
+    with graph.step(name), quietly():
+        table = _transform(graph, step, table, sample)
+        weight = (owner.transformer_weights or {}).get(name)
+        return table if weight is None else [graph.apply("Mul", graph.join(table, owner), weight)]
+
+
+def _feature_union(graph: Graph, union: Any, table: Table, sample: Any) -> Table:
+    return [part for name, step in union.transformer_list for part in _branch(graph, union, name, step, table, sample)]
+
+
+def _column_transformer(graph: Graph, transformer: Any, table: Table, sample: Any) -> Table:
+    from sklearn.utils import _safe_indexing
+
+    # Indexing a row of positions as scikit-learn indexes the data covers names, masks and slices alike.
+    positions: Any = np.arange(sample.shape[1])[None]
+    if is_table(sample):
+        positions = type(sample)(positions, columns=sample.columns)
+    result = []
+    for name, step, columns in transformer.transformers_:
+        if not isinstance(step, str) or step != "drop":
+            picked = np.ravel(_safe_indexing(positions, columns, axis=1)).tolist() if np.size(columns) else []
+            if picked:
+                part = _safe_indexing(sample, columns, axis=1)
+                result += _branch(graph, transformer, name, step, graph.pick(table, picked), part)
+    return result
+
+
+_BOOSTERS: dict[str, Converter] = {
+    **{
+        f"lightgbm.{name}": from_lightgbm.convert
+        for name in ("Booster", "LGBMClassifier", "LGBMRegressor", "LGBMRanker")
+    },
+    **{f"xgboost.{name}": from_xgboost.convert for name in ("Booster", "XGBClassifier", "XGBRegressor", "XGBRanker")},
+    **{f"xgboost.{name}": from_xgboost.convert for name in ("XGBRFClassifier", "XGBRFRegressor")},
+    **{f"sklearn.HistGradientBoosting{name}": from_histograms.convert for name in ("Classifier", "Regressor")},
+}
+
+_TRANSFORMERS: dict[str, Converter] = {
+    "sklearn.Pipeline": _pipeline,
+    "sklearn.FeatureUnion": _feature_union,
+    "sklearn.ColumnTransformer": _column_transformer,
+    "sklearn.StandardScaler": preprocessing.standard_scaler,
+    "sklearn.RobustScaler": preprocessing.robust_scaler,
+    "sklearn.MinMaxScaler": preprocessing.min_max_scaler,
+    "sklearn.MaxAbsScaler": preprocessing.max_abs_scaler,
+    "sklearn.SimpleImputer": preprocessing.simple_imputer,
+    "sklearn.OneHotEncoder": preprocessing.one_hot_encoder,
+    "sklearn.OrdinalEncoder": preprocessing.ordinal_encoder,
+    "sklearn.CountVectorizer": text.count_vectorizer,
+    "sklearn.TfidfVectorizer": text.tfidf_vectorizer,
+    "sklearn.TfidfTransformer": text.tfidf_transformer,
+}

@@ -1,0 +1,272 @@
+"""Having skl2onnx write one step, and copying that into the graph."""
+
+from __future__ import annotations
+
+import contextlib
+import copy
+import threading
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import onnx
+from onnx import helper
+
+from onnxweld._convert.agreement import quietly
+from onnxweld._convert.graph import ML, OLD_TREES_OPSET, OPSET, TEXT, Graph, Table, Value, nested_nodes, subgraphs_of
+from onnxweld._convert.missing_values import route_missing_values
+
+if TYPE_CHECKING:
+    from onnxweld._convert.steps import Converter
+
+#: Finds our converter for an estimator inside an ensemble, if we have one.
+FindConverter = Callable[[Any], "Converter | None"]
+
+_OLD_TREES = {"TreeEnsembleClassifier", "TreeEnsembleRegressor"}
+#: Their results are float32 whatever they are given, which skl2onnx overlooks in a float64 model.
+_FLOAT32_OPERATORS = _OLD_TREES | {"LinearClassifier", "LinearRegressor", "SVMClassifier", "SVMRegressor"}
+_FLOAT32_OPERATORS |= {"Normalizer", "Scaler", "OneHotEncoder", "Imputer"}
+_LONGEST_REASON = 300
+
+_registry_lock = threading.Lock()
+
+
+def convert(graph: Graph, estimator: Any, table: Table, sample: Any, find: FindConverter) -> list[Value]:
+    """Write a last step, whose first result is that of `predict`."""
+    first, *others = _write(graph, estimator, table, sample, find)
+    with quietly():
+        row_shape = np.shape(estimator.predict(sample))[1:]
+    if (
+        hasattr(estimator, "n_support_")
+        and len(getattr(estimator, "classes_", ())) == 2
+        and not hasattr(estimator, "predict_proba")
+    ):
+        # SVMClassifier gives two classes' scores in libsvm's order, which is the reverse of scikit-learn's.
+        others = graph.pick([replace(others[0], row_shape=(2,))], [1, 0])
+    return [_with_row_shape(graph, first, row_shape or ((1,) if first.dtype.kind == "f" else ())), *others]
+
+
+def transform(graph: Graph, transformer: Any, table: Table, sample: Any, find: FindConverter) -> Value:
+    """Write a step whose result is that of `transform`."""
+    if hasattr(transformer, "predict") and not hasattr(transformer, "cluster_centers_"):
+        raise graph.refuse(transformer, "skl2onnx converts its predict, not its transform")
+    result = _write(graph, transformer, table, sample, find)[-1]
+    with quietly():
+        return _with_row_shape(graph, result, (int(np.prod(transformer.transform(sample).shape[1:])),))
+
+
+def _with_row_shape(graph: Graph, x: Value, row_shape: tuple[int, ...]) -> Value:
+    """Labels, for one, come from skl2onnx as a vector, a column or a row."""
+    if x.row_shape == row_shape:
+        return x
+    return Value(graph.node("Reshape", x, graph.constant([-1, *row_shape], np.int64)), x.dtype, row_shape)
+
+
+def _stand_in_for(estimator: Any) -> Any:
+    """Give an estimator that computes the same, where skl2onnx refuses this one or gets it wrong."""
+    kind, twin = type(estimator).__name__, copy.copy(estimator)
+    if kind == "KBinsDiscretizer" and estimator.encode == "onehot":
+        return twin.set_params(encode="onehot-dense")
+    if kind == "RandomTreesEmbedding":
+        return twin.set_params(sparse_output=False)
+    if kind == "LinearDiscriminantAnalysis" and len(estimator.classes_) == 2:
+        from sklearn.linear_model import LogisticRegression
+
+        twin = LogisticRegression()
+        twin.coef_, twin.intercept_, twin.classes_ = estimator.coef_, estimator.intercept_, estimator.classes_
+        return twin
+    return estimator
+
+
+def _write(graph: Graph, estimator: Any, table: Table, sample: Any, find: FindConverter) -> list[Value]:
+    """Write in float64 if the step is given that and skl2onnx can keep to it, and otherwise in float32."""
+    if {value.dtype for value in table} == {TEXT}:
+        table = [graph.concat(table)]
+    elif any(value.dtype == TEXT for value in table):
+        table = graph.columns(table)
+    else:
+        table = [graph.join(table, estimator)]
+    twin = _stand_in_for(estimator)
+    trees = [part.tree_ for part in _parts_of(twin) if hasattr(part, "tree_")]
+    # scikit-learn's trees take float32 anyway, and in float64 skl2onnx never returns from an infinite threshold.
+    if not trees and any(value.dtype == np.float64 for value in table):
+        with contextlib.suppress(_ConversionError):
+            model = _run_skl2onnx(twin, table, sample, find)
+            if _keeps_to_float64(model):
+                return _copy_into(graph, model, table)
+    table = [value if value.dtype == TEXT else graph.cast(value, np.float32) for value in table]
+    try:
+        model = _run_skl2onnx(twin, table, sample, find)
+    except _ConversionError as error:
+        raise graph.refuse(estimator, str(error)) from error.__cause__
+    route_missing_values(model, trees)
+    return _copy_into(graph, model, table)
+
+
+class _ConversionError(Exception):
+    """skl2onnx failed, which it does with errors of every class."""
+
+
+def _run_skl2onnx(estimator: Any, table: Table, sample: Any, find: FindConverter) -> onnx.ModelProto:
+    try:
+        import skl2onnx
+    except ImportError as error:
+        need = f"converting {type(estimator).__name__} needs skl2onnx: pip install 'onnxweld[sklearn]'"
+        raise ImportError(f"{need} ({error})") from None
+    from skl2onnx.common.data_types import DoubleTensorType, FloatTensorType, StringTensorType
+    from skl2onnx.common.exceptions import MissingConverter, MissingShapeCalculator
+    from sklearn.base import is_classifier
+
+    types = {"object": StringTensorType, "float64": DoubleTensorType, "float32": FloatTensorType}
+    # A ColumnTransformer inside an ensemble finds its columns by these names.
+    labels = list(map(str, getattr(sample, "columns", [])))
+    names = labels if len(labels) == len(table) else [f"input{i}" for i in range(len(table))]
+    inputs = [(name, types[x.dtype.name]([None, x.width])) for name, x in zip(names, table, strict=True)]
+    boosters = {type(part): converter for part in _parts_of(estimator) if (converter := find(part))}
+    try:
+        with quietly(), _known_to_skl2onnx(list(boosters)):
+            takes_zipmap = is_classifier(estimator) and "zipmap" in _options_of(estimator)
+            model: onnx.ModelProto = skl2onnx.convert_sklearn(
+                estimator,
+                initial_types=inputs,
+                target_opset={"": OPSET, ML: OLD_TREES_OPSET - 1},
+                options={id(estimator): {"zipmap": False}} if takes_zipmap else None,
+                custom_conversion_functions={kind: _adapted(converter) for kind, converter in boosters.items()},
+                custom_shape_calculators=dict.fromkeys(boosters, _declare_results),
+            )
+    except (MissingConverter, MissingShapeCalculator) as error:
+        raise _ConversionError(f"skl2onnx has no converter: {str(error).splitlines()[0]}") from error
+    except Exception as error:
+        raise _ConversionError(f"skl2onnx fails with {error!r:.{_LONGEST_REASON}}") from error
+    if any(not output.type.HasField("tensor_type") for output in model.graph.output[:1]):
+        raise _ConversionError("its result is not a tensor")
+    return model
+
+
+def _options_of(estimator: Any) -> dict[str, Any]:
+    from skl2onnx._supported_operators import sklearn_operator_name_map
+    from skl2onnx.common._registration import get_converter
+
+    alias = sklearn_operator_name_map.get(type(estimator))
+    return (alias and get_converter(alias).get_allowed_options()) or {}
+
+
+def _keeps_to_float64(model: onnx.ModelProto) -> bool:
+    if any(node.op_type in _FLOAT32_OPERATORS for node in nested_nodes(model.graph.node)):
+        return False
+    try:
+        _with_true_outputs(model, strict=True)
+    except onnx.shape_inference.InferenceError:
+        return False
+    return True
+
+
+def _with_true_outputs(model: onnx.ModelProto, *, strict: bool) -> list[onnx.ValueInfoProto]:
+    """Infer the types of the outputs, which skl2onnx often declares wrongly."""
+    bare = onnx.ModelProto()
+    bare.CopyFrom(model)
+    bare.graph.ClearField("value_info")
+    bare.graph.ClearField("output")
+    for opset in bare.opset_import:
+        opset.version = {"": OPSET, ML: OLD_TREES_OPSET}.get(opset.domain, opset.version)
+    inferred = onnx.shape_inference.infer_shapes(bare, check_type=strict, strict_mode=strict).graph.value_info
+    found = {info.name: info for info in inferred if info.type.tensor_type.elem_type}
+    return [found.get(output.name, output) for output in model.graph.output]
+
+
+def _copy_into(graph: Graph, model: onnx.ModelProto, table: Table) -> list[Value]:
+    """Give the results that are tensors."""
+    outputs = _with_true_outputs(model, strict=False)
+    names = {declared.name: value.name for declared, value in zip(model.graph.input, table, strict=True)} | {"": ""}
+
+    def renamed(name: str) -> str:
+        if name not in names:
+            names[name] = graph.unique_name(f"_{name}")
+        return names[name]
+
+    for constant in model.graph.initializer:
+        constant.name = renamed(constant.name)
+    for node in nested_nodes(model.graph.node):
+        node.input[:], node.output[:] = list(map(renamed, node.input)), list(map(renamed, node.output))
+        node.name = graph.unique_name(node.op_type)
+        graph.needs_old_trees |= node.op_type in _OLD_TREES
+        for inner in subgraphs_of(node):
+            for named in (*inner.input, *inner.output, *inner.initializer, *inner.value_info):
+                named.name = renamed(named.name)
+    graph.nodes += model.graph.node
+    graph.constants += model.graph.initializer
+    graph.functions += [function for function in model.functions if function not in graph.functions]
+    return [_as_value(renamed(output.name), output) for output in outputs if output.type.HasField("tensor_type")]
+
+
+def _as_value(name: str, info: onnx.ValueInfoProto) -> Value:
+    tensor = info.type.tensor_type
+    row_shape = tuple(dim.dim_value or None for dim in tensor.shape.dim[1:]) if tensor.HasField("shape") else (None,)
+    return Value(name, helper.tensor_dtype_to_np_dtype(tensor.elem_type), row_shape)
+
+
+def _parts_of(holder: Any) -> Iterator[Any]:
+    """Give the estimators inside an ensemble, at any depth."""
+    if isinstance(holder, list | tuple) or (isinstance(holder, np.ndarray) and holder.dtype == object):
+        inside = list(holder.flat if isinstance(holder, np.ndarray) else holder)
+    elif (hasattr(holder, "get_params") and not isinstance(holder, type)) or type(
+        holder
+    ).__name__ == "_CalibratedClassifier":
+        yield holder
+        inside = list(vars(holder).values())
+    else:
+        return
+    for part in inside:
+        yield from _parts_of(part)
+
+
+@contextlib.contextmanager
+def _known_to_skl2onnx(kinds: list[type]) -> Iterator[None]:
+    """Its ensembles look their members up in a global table. Lend these an entry that has the usual options."""
+    from skl2onnx._supported_operators import sklearn_operator_name_map as aliases
+
+    with _registry_lock:
+        lent = [kind for kind in kinds if kind not in aliases]
+        for kind in lent:
+            aliases[kind] = f"SklearnRandomForest{'Classifier' if hasattr(kind, 'predict_proba') else 'Regressor'}"
+        try:
+            yield
+        finally:
+            for kind in lent:
+                del aliases[kind]
+
+
+def _declare_results(operator: Any) -> None:
+    from skl2onnx.common.data_types import FloatTensorType, Int64TensorType, StringTensorType
+
+    classes = getattr(operator.raw_operator, "classes_", None)
+    operator.outputs[-1].type = FloatTensorType([None, 1 if classes is None else len(classes)])
+    if classes is not None:
+        operator.outputs[0].type = (StringTensorType if isinstance(classes[0], str) else Int64TensorType)([None])
+
+
+def _adapted(converter: Converter) -> Callable[[Any, Any, Any], None]:
+    """Let skl2onnx call one of our converters."""
+
+    def write(scope: Any, operator: Any, container: Any) -> None:
+        from skl2onnx.common.data_types import guess_numpy_type
+
+        estimator, [x] = operator.raw_operator, operator.inputs
+        if container.get_options(estimator, {"raw_scores": False})["raw_scores"]:
+            raise NotImplementedError(f"the raw scores of {type(estimator).__name__}")
+        graph = Graph(np.float32, prefix=f"{scope.get_unique_variable_name('booster')}/")
+        graph.needs_old_trees = True
+        given = Value(x.full_name, np.dtype(guess_numpy_type(x.type)), (estimator.n_features_in_,))
+        for result, output in zip(converter(graph, estimator, [given], None), operator.outputs, strict=True):
+            graph.nodes.append(helper.make_node("Identity", [result.name], [output.full_name]))
+        for constant in graph.constants:
+            container.add_initializer(
+                constant.name, constant.data_type, list(constant.dims), onnx.numpy_helper.to_array(constant).ravel()
+            )
+        for node in graph.nodes:
+            attributes = {attribute.name: helper.get_attribute_value(attribute) for attribute in node.attribute}
+            version = 1 if node.domain else OPSET
+            container.add_node(node.op_type, list(node.input), list(node.output), node.domain, version, **attributes)
+
+    return write

@@ -1,0 +1,134 @@
+"""One estimator for each kind of graph that skl2onnx writes."""
+
+import numpy as np
+import pytest
+import skl2onnx
+from sklearn import (
+    calibration,
+    clone,
+    cluster,
+    decomposition,
+    discriminant_analysis,
+    ensemble,
+    feature_selection,
+    impute,
+    linear_model,
+    mixture,
+    multiclass,
+    multioutput,
+    naive_bayes,
+    neighbors,
+    neural_network,
+    preprocessing,
+    svm,
+    tree,
+)
+from sklearn.pipeline import make_pipeline
+
+import onnxweld as ow
+from tabular import assert_agrees, convert, numbers, predictions, targets
+
+pytestmark = pytest.mark.filterwarnings("error:the model of", "ignore::sklearn.exceptions.ConvergenceWarning")
+
+X, UNSEEN = numbers(150, np.float64, missing=0), numbers(50, np.float64, seed=1, missing=0)
+X[:, 3:], UNSEEN[:, 3:] = numbers(150, float, seed=2, missing=0)[:, :2], numbers(50, float, seed=3, missing=0)[:, :2]
+TOLERANCE = 1e-4
+
+both_dtypes = pytest.mark.parametrize("dtype", [np.float32, np.float64])
+
+
+def name_of(value):
+    return value if isinstance(value, str) else type(value).__name__
+
+
+@both_dtypes
+@pytest.mark.parametrize(
+    ("estimator", "task"),
+    [
+        (linear_model.LogisticRegression(), "multiclass"),
+        (linear_model.BayesianRidge(), "regression"),
+        (linear_model.PoissonRegressor(), "regression"),
+        (discriminant_analysis.LinearDiscriminantAnalysis(), "binary"),
+        (discriminant_analysis.QuadraticDiscriminantAnalysis(), "multiclass"),
+        (naive_bayes.GaussianNB(), "multiclass"),
+        (neighbors.KNeighborsClassifier(), "multiclass"),
+        (neural_network.MLPRegressor(hidden_layer_sizes=(8,), max_iter=10, random_state=0), "regression"),
+        (svm.SVR(), "regression"),
+        (tree.DecisionTreeRegressor(random_state=0), "regression"),
+        (ensemble.ExtraTreesClassifier(3, max_depth=4, random_state=0), "binary"),
+        (ensemble.GradientBoostingClassifier(n_estimators=3, random_state=0), "multiclass"),
+        (ensemble.AdaBoostClassifier(n_estimators=3, random_state=0), "binary"),
+        (ensemble.BaggingRegressor(n_estimators=3, random_state=0), "regression"),
+        (calibration.CalibratedClassifierCV(cv=2), "binary"),
+        (multiclass.OneVsRestClassifier(linear_model.LogisticRegression()), "multiclass"),
+        (feature_selection.RFE(linear_model.LogisticRegression()), "binary"),
+        (mixture.GaussianMixture(2, random_state=0), "binary"),
+        (decomposition.PCA(2), "binary"),
+        (preprocessing.PolynomialFeatures(), "binary"),
+        (preprocessing.PowerTransformer(), "binary"),
+        (preprocessing.KBinsDiscretizer(3, strategy="uniform"), "binary"),
+        (ensemble.RandomTreesEmbedding(2, max_depth=2, random_state=0), "binary"),
+        (make_pipeline(cluster.KMeans(3, random_state=0), preprocessing.Normalizer(), linear_model.Ridge()), "binary"),
+    ],
+    ids=name_of,
+)
+def test_agrees_with_scikit_learn(estimator, task, dtype):
+    x, unseen = X.astype(dtype), UNSEEN.astype(dtype)
+    estimator = clone(estimator).fit(x, targets(X, task))
+    assert_agrees(convert(estimator, x), unseen, predictions(estimator, unseen), TOLERANCE, also_onnxruntime=False)
+
+
+@both_dtypes
+@pytest.mark.parametrize(
+    "estimator", [svm.SVC(), svm.LinearSVC(), ensemble.IsolationForest(n_estimators=3)], ids=name_of
+)
+def test_the_last_score_is_the_decision_function(estimator, dtype):
+    x = X.astype(dtype)
+    estimator = clone(estimator).fit(x, targets(X, "binary"))
+    label, scores = ow.InferenceSession(convert(estimator, x)).run(["label", "scores"], {"X": x})
+    np.testing.assert_array_equal(label, estimator.predict(x), strict=True)
+    np.testing.assert_allclose(scores[:, -1], estimator.decision_function(x), TOLERANCE, TOLERANCE)
+
+
+@both_dtypes
+@pytest.mark.parametrize(
+    ("estimator", "task"),
+    [
+        (tree.DecisionTreeClassifier(random_state=0), "multiclass"),
+        (ensemble.RandomForestClassifier(5, random_state=0), "binary"),
+        (ensemble.RandomForestRegressor(30, max_depth=1, random_state=0), "regression"),
+        (ensemble.ExtraTreesRegressor(3, random_state=0), "regression"),
+        (ensemble.BaggingRegressor(tree.DecisionTreeRegressor(max_depth=2), 8, random_state=0), "regression"),
+    ],
+    ids=name_of,
+)
+def test_trees_send_missing_values_the_way_that_they_learned(estimator, task, dtype):
+    x, unseen = numbers(300, dtype), numbers(100, dtype, seed=1)
+    estimator = clone(estimator).fit(x, targets(x, task))
+    assert_agrees(convert(estimator, x), unseen, predictions(estimator, unseen), TOLERANCE)
+
+
+@both_dtypes
+def test_several_targets_and_missing_values(dtype):
+    x, y = numbers(100, dtype), np.c_[X[:100, 0] > 0, X[:100, 1] > 0].astype(int)
+    labels = make_pipeline(impute.KNNImputer(), multioutput.MultiOutputClassifier(linear_model.LogisticRegression()))
+    for estimator in (labels.fit(x, y), ensemble.RandomForestRegressor(3, random_state=0).fit(x, y)):
+        assert_agrees(convert(estimator, x), x, [estimator.predict(x)], TOLERANCE, also_onnxruntime=False)
+
+
+@pytest.mark.parametrize(
+    "estimator",
+    [
+        make_pipeline(
+            preprocessing.Normalizer(),
+            neural_network.MLPRegressor(hidden_layer_sizes=(8,), max_iter=10, random_state=0),
+        ),
+        make_pipeline(preprocessing.StandardScaler(), svm.SVR()),
+        ensemble.VotingRegressor([("a", linear_model.Ridge()), ("b", tree.DecisionTreeRegressor(max_depth=3))]),
+        ensemble.AdaBoostRegressor(n_estimators=3, random_state=0),
+    ],
+    ids=name_of,
+)
+def test_skl2onnxs_own_float64_models_run(estimator):
+    model = skl2onnx.to_onnx(estimator.fit(X, targets(X, "regression")), X)
+    assert_agrees(model, UNSEEN, [estimator.predict(UNSEEN)], TOLERANCE, also_onnxruntime=False)
