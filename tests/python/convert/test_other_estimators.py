@@ -26,6 +26,7 @@ from sklearn import (
 from sklearn.pipeline import make_pipeline
 
 import onnxweld as ow
+from onnxweld import _core
 from tabular import assert_agrees, convert, numbers, predictions, targets
 
 pytestmark = pytest.mark.filterwarnings("error:the model of", "ignore::sklearn.exceptions.ConvergenceWarning")
@@ -132,3 +133,22 @@ def test_several_targets_and_missing_values(dtype):
 def test_skl2onnxs_own_float64_models_run(estimator):
     model = skl2onnx.to_onnx(estimator.fit(X, targets(X, "regression")), X)
     assert_agrees(model, UNSEEN, [estimator.predict(UNSEEN)], TOLERANCE, also_onnxruntime=False)
+
+
+@pytest.mark.parametrize(
+    "estimator",
+    [
+        make_pipeline(preprocessing.KBinsDiscretizer(encode="onehot-dense"), linear_model.LogisticRegression()),
+        make_pipeline(preprocessing.PolynomialFeatures(), linear_model.LogisticRegression()),
+        ensemble.AdaBoostClassifier(n_estimators=3, random_state=0),
+    ],
+    ids=name_of,
+)
+def test_skl2onnxs_stray_float32_values_are_promoted(estimator):
+    model = skl2onnx.to_onnx(estimator.fit(X, targets(X, "multiclass")), X, options={"zipmap": False})
+    exported = _core.Model.from_bytes(model.SerializeToString()).exported().to_bytes()
+    for form in (model, exported):
+        assert_agrees(form, UNSEEN, predictions(estimator, UNSEEN), TOLERANCE, also_onnxruntime=False)
+    model.producer_name = "another"
+    with pytest.raises(ow.ModelError, match="must have one dtype"):
+        ow.InferenceSession(model)
