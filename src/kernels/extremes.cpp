@@ -94,20 +94,40 @@ HWY_INLINE int64_t find_in_row(const T* row, size_t columns, bool largest) {
     }
 }
 
+/// For rows that fit one vector. Gives how many it has done, which leaves fewer than a group.
+template <class T>
+size_t find_in_groups(int64_t* places, const T* elements, size_t rows, size_t columns, bool largest) {
+    constexpr size_t kGroup = std::min<size_t>(kLanes<T>, 8);
+    const Tag<T> tag;
+    const auto row_at = [&](size_t row) HWY_ATTR { return Line<T>(elements + row * columns, columns, largest).at(0); };
+    const auto least = [](Vector<T> a, Vector<T> b) HWY_ATTR { return hn::Min(a, b); };
+    size_t row = 0;
+    for (; row + kGroup <= rows; row += kGroup) {
+        T best[kLanes<T>];
+        hn::StoreU(combine_lanes<kGroup>(row, row_at, least), tag, best);
+        for (size_t i = 0; i < kGroup; ++i) {
+            const Vector<T> x = row_at(row + i);
+            const auto is_nan = hn::IsNaN(x);
+            const auto found = hn::AllFalse(tag, is_nan) ? x == hn::Set(tag, best[i]) : is_nan;
+            places[row + i] = hn::FindFirstTrue(tag, found);
+        }
+    }
+    return row;
+}
+
 template <class T>
 void find_first(int64_t* places, const void* given, size_t rows, size_t columns, bool largest) {
     const auto* elements = static_cast<const T*>(given);
     if (columns == 2) return find_in_short_rows<2>(places, elements, rows, largest);
     if (columns == 3) return find_in_short_rows<3>(places, elements, rows, largest);
     if (columns == 4) return find_in_short_rows<4>(places, elements, rows, largest);
-    for (size_t row = 0; row < rows; ++row) places[row] = find_in_row(elements + row * columns, columns, largest);
+    size_t row = columns <= kLanes<T> ? find_in_groups(places, elements, rows, columns, largest) : 0;
+    for (; row < rows; ++row) places[row] = find_in_row(elements + row * columns, columns, largest);
 }
 
-// The elements are dealt into this many heaps. With twice as many as are wanted, few heaps hold two of the best.
-constexpr size_t kHeaps = 2 * ExtremeSearches::kMostWanted;
-
-/// A value that at least `wanted` elements reach: the best of the heap that comes in that place.
-template <class T>
+/// A value that at least `wanted` elements reach. They are dealt into heaps, and it is the best of the heap that comes
+/// in that place. With twice as many heaps as are wanted, few hold two of the best.
+template <size_t kHeaps, class T>
 HWY_INLINE Vector<T> find_bar(const Line<T>& line, size_t count, size_t wanted) {
     constexpr size_t kVectors = kHeaps / kLanes<T>;
     const Tag<T> tag;
@@ -135,7 +155,9 @@ template <class T>
 size_t list_contenders(uint16_t* places, const void* stretch, size_t count, size_t wanted, bool largest) {
     const Tag<T> tag;
     const Line<T> line(static_cast<const T*>(stretch), count, largest);
-    const Vector<T> bar = find_bar(line, count, wanted);
+    constexpr size_t kFew = 16;
+    const Vector<T> bar = wanted <= kFew ? find_bar<2 * kFew>(line, count, wanted)
+                                         : find_bar<2 * ExtremeSearches::kMostWanted>(line, count, wanted);
     // Which vectors hold a contender cannot be predicted, so they are listed without a branch.
     uint16_t hopefuls[ExtremeSearches::kLongestStretch / kLanes<T>];
     size_t hopeful_count = 0;

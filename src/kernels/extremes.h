@@ -9,7 +9,7 @@
 namespace onnxweld {
 
 struct ExtremeSearches {
-    static constexpr size_t kMostWanted = 16;
+    static constexpr size_t kMostWanted = 64;
     static constexpr size_t kLongestStretch = 4096;
 
     /// The place of the first extreme in each dense row. As in numpy, NaN is both the largest and the least.

@@ -10,7 +10,7 @@
 #define HWY_TARGET_INCLUDE "kernels/matmul_micro.cpp"
 #include <hwy/foreach_target.h>
 
-#include "kernels/simd_shim-inl.h"
+#include "kernels/short_rows-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace onnxweld::HWY_NAMESPACE {
@@ -101,34 +101,36 @@ HWY_INLINE void multiply_column(const MatmulBlock& block, int64_t first_row, int
     const T* a = static_cast<const T*>(block.a) + first_row * stride;
     const T* b = static_cast<const T*>(block.b) + column * block.b_stride;
     Vector<T> sums[kRows];
-#pragma GCC unroll 4
+#pragma GCC unroll 8
     for (int row = 0; row < kRows; ++row) sums[row] = hn::Zero(tag);
     size_t k = 0;
     for (; k + kLanes<T> <= depth; k += kLanes<T>) {
         const Vector<T> right = hn::LoadU(tag, b + k);
-#pragma GCC unroll 4
+#pragma GCC unroll 8
         for (int row = 0; row < kRows; ++row) {
             sums[row] = add_pair<kPairing>(hn::LoadU(tag, a + row * stride + k), right, sums[row]);
         }
     }
     if (k < depth) {
         const Vector<T> right = load_first(b + k, depth - k);
-#pragma GCC unroll 4
+#pragma GCC unroll 8
         for (int row = 0; row < kRows; ++row) {
             sums[row] = add_pair<kPairing>(load_first(a + row * stride + k, depth - k), right, sums[row]);
         }
     }
-#pragma GCC unroll 4
+    T totals[kLanes<T>];
+    const auto sum_of = [&sums](size_t row) HWY_ATTR { return sums[row]; };
+    hn::StoreU(combine_lanes<kRows>(0, sum_of, [](Vector<T> x, Vector<T> y) HWY_ATTR { return x + y; }), tag, totals);
+#pragma GCC unroll 8
     for (int row = 0; row < kRows; ++row) {
         T& result = static_cast<T*>(block.c)[(first_row + row) * block.c_stride + column];
-        const T sum = hn::GetLane(hn::SumOfLanes(tag, sums[row]));
-        result = block.accumulate ? result + sum : sum;
+        result = block.accumulate ? result + totals[row] : totals[row];
     }
 }
 
 template <class T, Pairing kPairing>
 void multiply_narrow(const MatmulBlock& given) {
-    constexpr int kRows = 4;  // Enough sums in flight to hide the latency of each.
+    constexpr int kRows = std::min<int>(kLanes<T>, 8);
     const MatmulBlock block = given;
     for (int64_t row = 0; row < block.rows;) {
         const bool is_full = row + kRows <= block.rows;

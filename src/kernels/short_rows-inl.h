@@ -1,4 +1,5 @@
-// Rows of 2 to 4 elements are worked on across the rows, a vector for each column. Included once per target.
+// Ways to work across the rows of a matrix whose rows are too short to repay combining the lanes of each by itself.
+// Included once per target.
 #if defined(ONNXWELD_SHORT_ROWS_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef ONNXWELD_SHORT_ROWS_INL_H
 #undef ONNXWELD_SHORT_ROWS_INL_H
@@ -11,7 +12,35 @@
 HWY_BEFORE_NAMESPACE();
 namespace onnxweld::HWY_NAMESPACE {
 
-/// Calls `body(first_row, row_count, columns)` for each vector's worth of dense rows. Lanes past the last row are zero.
+/// Combines neighbouring lanes: those of `low` give the lower half of the result.
+template <class V, class Combine>
+HWY_INLINE V combine_pairs(V low, V high, Combine combine) {
+#if HWY_TARGET == HWY_SCALAR
+    return combine(low, high);
+#else
+    const hn::DFromV<V> tag;
+    return combine(hn::ConcatEven(tag, high, low), hn::ConcatOdd(tag, high, low));
+#endif
+}
+
+/// Lane i of the result combines all the lanes of `vector_of(first + i)`, for kRows rows: a power of two, up to the
+/// count of lanes. The order within a row is the same whatever kRows is. On the way, each row is left with kLeft lanes.
+template <size_t kRows, size_t kLeft = 1, class VectorOf, class Combine>
+HWY_INLINE auto combine_lanes(size_t first, VectorOf vector_of, Combine combine) {
+    using V = decltype(vector_of(first));
+    if constexpr (kLeft == kLanes<Lane<V>>) {
+        return vector_of(first);
+    } else if constexpr (kRows * kLeft * 2 <= kLanes<Lane<V>>) {
+        const V both = combine_lanes<kRows, 2 * kLeft>(first, vector_of, combine);
+        return combine_pairs(both, both, combine);
+    } else {
+        return combine_pairs(combine_lanes<kRows / 2, 2 * kLeft>(first, vector_of, combine),
+                             combine_lanes<kRows / 2, 2 * kLeft>(first + kRows / 2, vector_of, combine), combine);
+    }
+}
+
+/// For rows of 2 to 4 elements. Calls `body(first_row, row_count, columns)` for each vector's worth of dense rows.
+/// Lanes past the last row are zero.
 template <size_t kColumns, class T, class Body>
 HWY_INLINE void for_each_column_set(const T* elements, size_t rows, Body body) {
     const Tag<T> tag;

@@ -43,10 +43,14 @@ void fold_narrow(T* out, const T* tile, size_t rows) {
 }
 
 template <Opcode kOpcode, class T>
-HWY_INLINE T fold_vectors(const T* row, size_t columns) {
+HWY_INLINE Vector<T> fold_vectors(const T* row, size_t columns) {
     constexpr size_t kStep = kLanes<T>;
     const Tag<T> tag;
     const Vector<T> identity = hn::Set(tag, element::identity<kOpcode, T>());
+    const auto rest_from = [&](size_t i) HWY_ATTR {
+        return hn::IfThenElse(hn::FirstN(tag, columns - i), load_first(row + i, columns - i), identity);
+    };
+    if (columns < kStep) return rest_from(0);
     Vector<T> result = identity;
     size_t i = 0;
     for (; i + 4 * kStep <= columns; i += 4 * kStep) {
@@ -55,13 +59,25 @@ HWY_INLINE T fold_vectors(const T* row, size_t columns) {
         result = combine<kOpcode>(result, combine<kOpcode>(low, high));
     }
     for (; i + kStep <= columns; i += kStep) result = combine<kOpcode>(result, hn::LoadU(tag, row + i));
-    if (i < columns) {
-        const auto last = hn::IfThenElse(hn::FirstN(tag, columns - i), load_first(row + i, columns - i), identity);
-        result = combine<kOpcode>(result, last);
+    return i < columns ? combine<kOpcode>(result, rest_from(i)) : result;
+}
+
+/// Each row is folded to one vector, and then a group of those to one lane each.
+template <Opcode kOpcode, class T>
+void fold_wide(T* out, const T* tile, size_t rows, size_t columns) {
+    constexpr size_t kGroup = std::min<size_t>(kLanes<T>, 8);
+    const auto both = [](Vector<T> a, Vector<T> b) HWY_ATTR { return combine<kOpcode>(a, b); };
+    Vector<T> folded[kGroup];
+    const auto folded_row = [&folded](size_t row) HWY_ATTR { return folded[row]; };
+    size_t row = 0;
+    for (; row + kGroup <= rows; row += kGroup) {
+        for (size_t i = 0; i < kGroup; ++i) folded[i] = fold_vectors<kOpcode>(tile + (row + i) * columns, columns);
+        store_first(combine_lanes<kGroup>(0, folded_row, both), out + row, kGroup);
     }
-    if constexpr (kOpcode == Add) return hn::GetLane(hn::SumOfLanes(tag, result));
-    if (!hn::AllFalse(tag, hn::IsNaN(result))) return std::numeric_limits<T>::quiet_NaN();
-    return hn::GetLane(kOpcode == Max ? hn::MaxOfLanes(tag, result) : hn::MinOfLanes(tag, result));
+    for (; row < rows; ++row) {
+        folded[0] = fold_vectors<kOpcode>(tile + row * columns, columns);
+        out[row] = hn::GetLane(combine_lanes<1>(0, folded_row, both));
+    }
 }
 
 template <Opcode kOpcode, class T>
@@ -72,7 +88,7 @@ void fold(void* results, const void* elements, size_t rows, size_t columns) {
         if (columns == 2) return fold_narrow<kOpcode, 2>(out, tile, rows);
         if (columns == 3) return fold_narrow<kOpcode, 3>(out, tile, rows);
         if (columns == 4) return fold_narrow<kOpcode, 4>(out, tile, rows);
-        for (size_t row = 0; row < rows; ++row) out[row] = fold_vectors<kOpcode>(tile + row * columns, columns);
+        fold_wide<kOpcode>(out, tile, rows, columns);
     } else {
         for (size_t row = 0; row < rows; ++row) out[row] = fold_in_order<kOpcode>(tile + row * columns, columns);
     }

@@ -1,3 +1,5 @@
+#include "base/memory.h"
+#include "base/tensors.h"
 #include "base/thread_pool.h"
 #include "graph/batch.h"
 #include "ops/rules.h"
@@ -23,17 +25,22 @@ Type infer_gather(const Call& c) {
     return {c.dtype(0), dims, gathered_contents(c)};
 }
 
-/// One constant index is a view.
+/// Constant indices that count up by one are a view. That is how pipelines pick their columns.
 Exprs as_view(const Call& c) {
-    const std::optional<Dims>& index = c.type(1).contents;
-    if (c.rank(1) != 0 || !index || !index->front().is_constant() || !c.type(0).is_complete() || c.type(0).contents) {
-        return {};
-    }
+    const Tensor* constant = c.constant(1);
+    if (constant == nullptr || constant->count() == 0 || c.rank(1) > 1) return {};
+    if (!c.type(0).is_complete() || c.type(0).contents) return {};
+    const std::vector<int64_t> indices = to_integers(*constant);
     const auto axis = static_cast<int64_t>(c.axis(0));
     const Dim extent = c.dims(0)[axis];
-    const int64_t at = index->front().settle();
-    if (!holds(at < extent && at >= 0 - extent)) return {};
-    return {squeeze(slice(c.in(0), axis, at, at == -1 ? dim(c.in(0), axis) : Expr(at + 1)), {axis})};
+    const auto skips = [](int64_t a, int64_t b) { return b <= a || b - 1 != a || b == 0; };
+    const int64_t last = indices.back();
+    if (std::ranges::adjacent_find(indices, skips) != indices.end() ||
+        !holds(last < extent && indices.front() >= 0 - extent)) {
+        return {};
+    }
+    const Expr part = slice(c.in(0), axis, indices.front(), last == -1 ? dim(c.in(0), axis) : Expr(last + 1));
+    return {c.rank(1) == 0 ? squeeze(part, {axis}) : part};
 }
 
 Exprs batch_gather(const BatchCall& b) {
@@ -58,22 +65,45 @@ void copy_rows(const T* table, int64_t rows, int64_t columns, std::span<const In
     }
 }
 
+/// The same few elements of many rows. The indices are checked only once.
+template <class T>
+void gather_columns(const T* table, int64_t rows, int64_t extent, const Array& indices, T* results) {
+    const int64_t count = indices.shape.count();
+    const Scratch scratch(static_cast<size_t>(count) * sizeof(int64_t));
+    auto* const columns = scratch.data<int64_t>();
+    for (int64_t i = 0; i < count; ++i) columns[i] = resolve_index(indices.integer(i), extent);
+    parallel_for(rows, static_cast<double>(count), [=](int64_t first, int64_t last) {
+        constexpr int64_t kRowsAtOnce = 32;  // Down a column is the longer loop, while these stay in cache.
+        for (; first < last; first += kRowsAtOnce) {
+            const int64_t end = std::min(first + kRowsAtOnce, last);
+            for (int64_t i = 0; i < count; ++i) {
+                const T* column = table + columns[i];
+                for (int64_t row = first; row < end; ++row) results[row * count + i] = column[row * extent];
+            }
+        }
+    });
+}
+
 template <class T, class Index>
 void gather_slices(const Array& table, const Array& indices, T* results, size_t axis) {
     const int64_t extent = table.shape[axis];
     const int64_t inner = table.shape.count(axis + 1, table.shape.size());
     const int64_t count = indices.shape.count();
+    const int64_t tables = table.shape.count(0, axis);
+    constexpr int64_t kFewColumns = 16;
+    if (inner == 1 && count <= kFewColumns && tables > count) {
+        return gather_columns(table.data<T>(), tables, extent, indices, results);
+    }
     const Index* index = indices.data<Index>();
-    parallel_for(table.shape.count(0, axis) * count, 2 + static_cast<double>(inner) / 8,
-                 [&](int64_t first, int64_t last) {
-                     for (int64_t outer = first / count; outer * count < last; ++outer) {
-                         const T* from = table.data<T>() + outer * extent * inner;
-                         T* to = results + outer * count * inner;
-                         const int64_t end = std::min(count, last - outer * count);
-                         const int64_t start = std::max<int64_t>(first - outer * count, 0);
-                         copy_rows(from, extent, inner, std::span(index + start, index + end), to + start * inner);
-                     }
-                 });
+    parallel_for(tables * count, 2 + static_cast<double>(inner) / 8, [&](int64_t first, int64_t last) {
+        for (int64_t outer = first / count; outer * count < last; ++outer) {
+            const T* from = table.data<T>() + outer * extent * inner;
+            T* to = results + outer * count * inner;
+            const int64_t end = std::min(count, last - outer * count);
+            const int64_t start = std::max<int64_t>(first - outer * count, 0);
+            copy_rows(from, extent, inner, std::span(index + start, index + end), to + start * inner);
+        }
+    });
 }
 
 const Register kGather(Op{

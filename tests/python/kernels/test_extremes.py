@@ -29,7 +29,9 @@ def test_the_first_extreme_is_found(columns, dtype):
 
 
 @pytest.mark.parametrize("largest", [0, 1])
-@pytest.mark.parametrize(("columns", "k"), [(3, 1), (11, 5), (33, 16), (1000, 5), (1000, 17), (4099, 7), (9000, 16)])
+@pytest.mark.parametrize(
+    ("columns", "k"), [(3, 1), (11, 5), (33, 16), (1000, 5), (1000, 17), (1000, 64), (1000, 65), (4099, 7), (9000, 16)]
+)
 def test_the_best_few_are_found_and_ties_go_to_the_first(columns, k, largest, dtype):
     x = awkward(40, columns, dtype)
     model, feeds = node_model("TopK", [x, Const([k])], outputs=2, largest=largest)

@@ -190,3 +190,8 @@ def test_empty_matrices_stay_empty(shape):
 def test_bad_inputs_are_refused(op_type, inputs, attributes, message):
     with pytest.raises((ow.InputError, ow.ModelError), match=message):
         run_node(op_type, inputs, opset=24, **attributes)
+
+
+@pytest.mark.parametrize("indices", [[1, 2, 3], [-3, -2, -1], [-1, 0, 1], [2], [0, 2], [3, 2]])
+def test_gather_of_constant_columns(indices):
+    check_node("Gather", [normal(3, 5), Const(indices)], axis=1)
