@@ -1,8 +1,9 @@
-// Rows are scored a block at a time. A block of a few rows is walked from the roots, through many trees at once. A
-// larger one is swept through the crowns, and walked only from those exits that are not leaves.
+// Rows are scored a block at a time. They start from the roots, or from the exits of the crowns, whichever should cost
+// less for a block of that size, and are walked from there to the leaves.
 #include "kernels/forest.h"
 
 #include <algorithm>
+#include <cfenv>
 
 #include "base/dtypes.h"
 #include "base/memory.h"
@@ -14,13 +15,47 @@
 namespace onnxweld {
 namespace {
 
-// Rough costs in cycles, of a test on a vector of rows, of a row of a column, and of finding that a value is not NaN.
-constexpr double kTestCycles = 2;
-constexpr double kColumnCycles = 2;
-constexpr double kNanCheckCycles = 0.25;
+/// Enough that a tree is used many times once it is in cache.
+constexpr size_t kBlockRows = 512;
+static_assert(kBlockRows <= Cursors::kMost);
+
+/// Rows that are walked together take at most this, to stay in the first-level cache.
+constexpr size_t kWalkedBytes = 16 << 10;
+
+// Rough costs in cycles.
+constexpr double kTestCycles = 1.75;     // A test on a vector of rows.
+constexpr double kColumnCycles = 1;      // A row of a column.
+constexpr double kReadCycles = 0.25;     // A feature of a row, to transpose or to check for NaN.
+constexpr double kBundleStepCycles = 4;  // Without its shuffles, which cost one each.
+constexpr double kRankCycles = 16;       // A column of one row alone.
 
 /// A plan takes this many of a task's flops as a cycle.
 constexpr double kFlopsPerCycle = 16;
+
+/// `x < 0` is tested as `x <= -denorm_min`, so subnormal numbers must count even on a thread that is set to flush them.
+class HonourSubnormals {
+  public:
+    HonourSubnormals() {
+        if (const volatile float least = std::numeric_limits<float>::denorm_min(); least > 0) return;
+        std::fegetenv(&previous_.emplace());
+        std::fesetenv(FE_DFL_ENV);
+    }
+    ~HonourSubnormals() {
+        if (previous_) std::fesetenv(&*previous_);
+    }
+    HonourSubnormals(const HonourSubnormals&) = delete;
+    HonourSubnormals& operator=(const HonourSubnormals&) = delete;
+
+  private:
+    std::optional<std::fenv_t> previous_;
+};
+
+enum class Start : uint8_t { AtRoots, SweepingRows, SweepingBundles };
+
+struct Choice {
+    Start start;
+    double cycles;
+};
 
 template <class T>
 class Scorer final : public ForestScorer {
@@ -54,6 +89,16 @@ class Scorer final : public ForestScorer {
             return walking_;
         }
 
+        /// A cursor for each of some rows, at each link.
+        void add(std::span<const Link> links, size_t first_row, size_t rows) {
+            Cursors& cursors = with_room(links.size() * rows);
+            for (size_t row = first_row; row < first_row + rows; ++row) {
+                std::ranges::copy(links, cursors.links + cursors.count);
+                std::fill_n(cursors.rows + cursors.count, links.size(), row);
+                cursors.count += links.size();
+            }
+        }
+
         void finish() {
             if (walking_.count == 0) return;
             if (!may_have_nan_) may_have_nan_ = scorer_.may_have_nan(block_);
@@ -72,29 +117,44 @@ class Scorer final : public ForestScorer {
 
     template <class Score>
     Task task(size_t rows, size_t width, size_t targets) const {
-        const auto blocks = static_cast<int64_t>(divide_up(rows, kBlockRows));
-        const size_t block_rows = std::min(rows, kBlockRows);
-        const double cycles = std::min(walk_cycles(block_rows), sweep_cycles(block_rows));
+        const size_t blocks = divide_up(rows, kBlockRows);
+        const Choice full = choose(kBlockRows, width);
+        const Choice tail = choose(rows - (blocks - 1) * kBlockRows, width);
         const auto run = [=, this](Addresses addresses) {
-            parallel_for(blocks, cycles, [&](int64_t first, int64_t last) {
-                for (size_t row = first * kBlockRows; row < last * kBlockRows; row += kBlockRows) {
-                    const RowBlock<T> block{static_cast<const T*>(addresses[0]) + row * width,
-                                            std::min(kBlockRows, rows - row), width};
-                    score(block, static_cast<Score*>(addresses[1]) + row * targets);
+            const RowBlock<T> matrix{static_cast<const T*>(addresses[0]), rows, width};
+            parallel_for(static_cast<int64_t>(blocks), full.cycles, [&](size_t first, size_t last) {
+                const HonourSubnormals honour;
+                for (size_t i = first; i < last; ++i) {
+                    score(matrix.part(i * kBlockRows, kBlockRows), i + 1 < blocks ? full.start : tail.start,
+                          static_cast<Score*>(addresses[1]) + i * kBlockRows * targets);
                 }
             });
         };
-        return {run, static_cast<double>(blocks) * cycles * kFlopsPerCycle};
+        return {run, (static_cast<double>(blocks - 1) * full.cycles + tail.cycles) * kFlopsPerCycle};
     }
 
-    double walk_cycles(size_t rows) const { return path_cycles(rows, crowns_.steps_from_roots, forest_.roots.size()); }
+    Choice choose(size_t rows, size_t width) const {
+        Choice best{Start::AtRoots, path_cycles(rows, crowns_.steps_from_roots, forest_.roots.size())};
+        const auto consider = [&](Choice other) { best = other.cycles < best.cycles ? other : best; };
+        if (sweep_.lanes > 0) consider({Start::SweepingRows, row_sweep_cycles(rows, width)});
+        if (crowns_.bundles.size() > 0) consider({Start::SweepingBundles, bundle_sweep_cycles(rows)});
+        return best;
+    }
 
-    double sweep_cycles(size_t rows) const {
-        if (sweep_.lanes == 0) return std::numeric_limits<double>::infinity();
-        const size_t vectors = divide_up(rows, sweep_.lanes);
-        return kTestCycles * static_cast<double>(vectors * crowns_.tests.items.size()) +
-               kColumnCycles * static_cast<double>(std::max(rows, sweep_.lanes / 2) * crowns_.column_count()) +
+    double row_sweep_cycles(size_t rows, size_t width) const {
+        const auto columns = static_cast<double>(crowns_.column_count());
+        const auto read = static_cast<double>(std::min(width, crowns_.column_count() * sweep_.lanes / sizeof(T)));
+        return kTestCycles * static_cast<double>(divide_up(rows, sweep_.lanes) * crowns_.tests.items.size()) +
+               static_cast<double>(std::max(rows, sweep_.lanes / 2)) * (kColumnCycles * columns + kReadCycles * read) +
                path_cycles(rows, crowns_.steps_from_exits, walked_crowns_);
+    }
+
+    double bundle_sweep_cycles(size_t rows) const {
+        const auto columns = static_cast<double>(crowns_.column_count());
+        const size_t steps = crowns_.bundles.items.size() / (kBundleFields * sweep_.lanes);
+        const double step_cycles = kBundleStepCycles + columns / Crowns<T>::kColumnsPerShuffle;
+        return static_cast<double>(rows) * (static_cast<double>(steps) * step_cycles + kRankCycles * columns) +
+               path_cycles(rows, crowns_.steps_from_exits, forest_.roots.size());
     }
 
     double path_cycles(size_t rows, double steps, size_t trees) const {
@@ -104,41 +164,49 @@ class Scorer final : public ForestScorer {
 
     /// Steps are faster where no value is NaN, but very wide rows are not worth searching.
     bool may_have_nan(const RowBlock<T>& block) const {
-        return static_cast<double>(block.width) * kNanCheckCycles > crowns_.steps_from_roots ||
+        return static_cast<double>(block.width) * kReadCycles > crowns_.steps_from_roots ||
                walk_.has_nan(block.data, block.count * block.width);
     }
 
     template <class Score>
-    void score(const RowBlock<T>& block, Score* scores) const {
-        const bool sweeps = sweep_cycles(block.count) < walk_cycles(block.count);
-        const size_t span = sweeps ? round_up(block.count, sweep_.lanes) : block.count;
+    void score(const RowBlock<T>& block, Start start, Score* scores) const {
+        const size_t span = start == Start::SweepingRows ? round_up(block.count, sweep_.lanes) : block.count;
         const Scratch memory(votes_.tally_bytes(span));
         const Tally tally = votes_.start(memory.data<double>(), span);
         Walker walker(*this, block, tally);
-        if (sweeps) {
-            sweep(block, tally, walker);
-        } else {
-            start_at_roots(block.count, walker);
+        switch (start) {
+            case Start::AtRoots: start_at_roots(block, walker); break;
+            case Start::SweepingRows: sweep_rows(block, tally, walker); break;
+            case Start::SweepingBundles: sweep_bundles(block, walker); break;
         }
         walker.finish();
         votes_.finish(tally, block.count, scores);
     }
 
-    void start_at_roots(size_t rows, Walker& walker) const {
+    void start_at_roots(const RowBlock<T>& block, Walker& walker) const {
         const std::span<const Link> roots = forest_.roots;
-        const size_t trees_at_once = Cursors::kMost / rows;
-        for (size_t first = 0; first < roots.size(); first += trees_at_once) {
-            const auto trees = roots.subspan(first, std::min(trees_at_once, roots.size() - first));
-            Cursors& cursors = walker.with_room(trees.size() * rows);
-            for (size_t row = 0; row < rows; ++row) {
-                std::ranges::copy(trees, cursors.links + cursors.count);
-                std::fill_n(cursors.rows + cursors.count, trees.size(), row);
-                cursors.count += trees.size();
+        const size_t rows_at_once = std::clamp<size_t>(kWalkedBytes / (block.width * sizeof(T) + 1), 1, block.count);
+        const size_t trees_at_once = Cursors::kMost / rows_at_once;
+        for (size_t first_row = 0; first_row < block.count; first_row += rows_at_once) {
+            for (size_t first = 0; first < roots.size(); first += trees_at_once) {
+                walker.add(roots.subspan(first, std::min(trees_at_once, roots.size() - first)), first_row,
+                           std::min(rows_at_once, block.count - first_row));
             }
         }
     }
 
-    void sweep(const RowBlock<T>& block, const Tally& tally, Walker& walker) const {
+    void sweep_bundles(const RowBlock<T>& block, Walker& walker) const {
+        uint8_t ranks[Crowns<T>::kMostBundledColumns] = {};
+        for (size_t row = 0; row < block.count; ++row) {
+            sweep_.rank_row(crowns_, block.data + row * block.width, ranks);
+            for (size_t bundle = 0; bundle < crowns_.bundles.size(); ++bundle) {
+                sweep_.find_bundle_exits(crowns_, bundle, ranks, static_cast<int32_t>(row),
+                                         walker.with_room(sweep_.lanes));
+            }
+        }
+    }
+
+    void sweep_rows(const RowBlock<T>& block, const Tally& tally, Walker& walker) const {
         constexpr size_t kGroup = Crowns<T>::kGroup;
         const size_t span = tally.rows;
         const Scratch memory((kGroup + crowns_.column_count()) * span);
@@ -171,6 +239,7 @@ class Scorer final : public ForestScorer {
 }  // namespace
 
 std::unique_ptr<const ForestScorer> ForestScorer::compile(const Forest& forest, DType dtype) {
+    const HonourSubnormals honour;
     return with_float_type(
         dtype, [&]<class T>() -> std::unique_ptr<const ForestScorer> { return std::make_unique<Scorer<T>>(forest); });
 }

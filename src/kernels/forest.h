@@ -48,6 +48,12 @@ struct Vote {
     uint32_t target;
 };
 
+/// All that a leaf says, in the usual forest.
+struct SingleVote {
+    float weight;
+    uint32_t target;
+};
+
 enum class Aggregate : uint8_t { Sum, Min, Max };
 
 /// Every index in it must be in range. Branches may share children.

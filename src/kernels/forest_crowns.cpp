@@ -4,7 +4,6 @@
 #include <bit>
 #include <limits>
 #include <numeric>
-#include <tuple>
 
 #include "kernels/order_key.h"
 
@@ -210,31 +209,28 @@ class ColumnMaker {
     std::vector<T> open_;  ///< The thresholds of the last rank column.
 };
 
-/// The one target of the exits, if they are all leaves whose weights are float32.
-std::optional<uint32_t> sole_target(std::span<const Link> exits, std::span<const Vote> votes) {
+/// The one target of the exits, if they are all leaves with single votes.
+std::optional<uint32_t> sole_target(std::span<const Link> exits, std::span<const SingleVote> votes) {
     std::optional<uint32_t> target;
     for (const Link exit : exits) {
         if (!is_leaf(exit) || votes.empty()) return std::nullopt;
-        const Vote& vote = votes[~exit];
+        const SingleVote& vote = votes[~exit];
         if (vote.weight == 0) continue;
-        if (static_cast<float>(vote.weight) != vote.weight || target.value_or(vote.target) != vote.target) {
-            return std::nullopt;
-        }
+        if (target.value_or(vote.target) != vote.target) return std::nullopt;
         target = vote.target;
     }
     return target.value_or(0);
 }
 
 template <class T>
-void add_crown(Crowns<T>& crowns, std::span<const Link> exits, std::span<const Vote> votes) {
+void add_crown(Crowns<T>& crowns, std::span<const Link> exits, std::span<const SingleVote> votes) {
     Crown crown{static_cast<uint32_t>(crowns.exits.size()), static_cast<uint32_t>(exits.size())};
     if (const std::optional<uint32_t> target = sole_target(exits, votes)) {
         crown.first_weight = crowns.weights.size();
         crown.target = *target;
-        for (const Link exit : exits) crowns.weights.push_back(static_cast<float>(votes[~exit].weight));
-    } else {
-        crowns.exits.insert(crowns.exits.end(), exits.begin(), exits.end());
+        for (const Link exit : exits) crowns.weights.push_back(votes[~exit].weight);
     }
+    crowns.exits.insert(crowns.exits.end(), exits.begin(), exits.end());
     crowns.crowns.push_back(crown);
 }
 
@@ -250,6 +246,30 @@ void add_group(Crowns<T>& crowns, std::span<const size_t> trees, const Ragged<Cr
     crowns.tests.close_list();
 }
 
+template <class T>
+void add_bundle(Crowns<T>& crowns, std::span<const size_t> trees, const Ragged<CrownTest>& tests, size_t lanes) {
+    std::vector<uint8_t>& bytes = crowns.bundles.items;
+    const size_t first = bytes.size();
+    bytes.resize(first + tests[trees.front()].size() * kBundleFields * lanes);
+    for (size_t lane = 0; lane < trees.size(); ++lane) {
+        size_t at = first + lane;
+        for (const CrownTest& test : tests[trees[lane]]) {
+            for (const uint32_t field : {test.column, test.operand, test.from, test.to}) {
+                bytes[at] = static_cast<uint8_t>(field);
+                at += lanes;
+            }
+        }
+    }
+    crowns.bundles.close_list();
+}
+
+template <class Body>
+void for_each_run(std::span<const size_t> trees, size_t length, Body body) {
+    for (size_t first = 0; first < trees.size(); first += length) {
+        body(trees.subspan(first, std::min(length, trees.size() - first)));
+    }
+}
+
 double mean_steps(std::span<const Link> exits, const Traffic& traffic) {
     double leaves = 0;
     double steps = 0;
@@ -263,7 +283,7 @@ double mean_steps(std::span<const Link> exits, const Traffic& traffic) {
 }  // namespace
 
 template <class T>
-Crowns<T> cut_crowns(const SplitForest<T>& forest, std::span<const Vote> votes, size_t lanes) {
+Crowns<T> cut_crowns(const SplitForest<T>& forest, std::span<const SingleVote> votes, size_t lanes) {
     Crowns<T> crowns;
     const Traffic traffic(forest);
     Cutter<T> cutter(forest, traffic);
@@ -285,15 +305,16 @@ Crowns<T> cut_crowns(const SplitForest<T>& forest, std::span<const Vote> votes, 
     std::iota(trees.begin(), trees.end(), 0);
     std::ranges::stable_sort(trees, std::greater(), [&](size_t tree) { return tests[tree].size(); });
     for (const size_t tree : trees) add_crown(crowns, exits[tree], votes);
-    for (size_t first = 0; first < trees.size(); first += Crowns<T>::kGroup) {
-        add_group(crowns, std::span(trees).subspan(first, std::min(Crowns<T>::kGroup, trees.size() - first)), tests);
+    for_each_run(trees, Crowns<T>::kGroup, [&](auto group) { add_group(crowns, group, tests); });
+    if (lanes > 0 && crowns.category_columns.empty() && crowns.rank_columns.size() <= Crowns<T>::kMostBundledColumns) {
+        for_each_run(trees, lanes, [&](auto bundle) { add_bundle(crowns, bundle, tests, lanes); });
     }
     crowns.exits.resize(crowns.exits.size() + Crowns<T>::kMostExits);
     crowns.weights.resize(crowns.weights.size() + Crowns<T>::kMostExits);
     return crowns;
 }
 
-template Crowns<float> cut_crowns(const SplitForest<float>&, std::span<const Vote>, size_t);
-template Crowns<double> cut_crowns(const SplitForest<double>&, std::span<const Vote>, size_t);
+template Crowns<float> cut_crowns(const SplitForest<float>&, std::span<const SingleVote>, size_t);
+template Crowns<double> cut_crowns(const SplitForest<double>&, std::span<const SingleVote>, size_t);
 
 }  // namespace onnxweld

@@ -1,9 +1,9 @@
-// The form of a forest for many rows. A tree's crown is its top, with up to 256 exits: all of a small tree, and the
-// busiest splits of a large one. Every split of a crown is tried on every row, a byte a row.
+// A tree's crown is its top, with up to 256 exits: all of a small tree, and the busiest splits of a large one. Every
+// split of a crown is tried on every row, in lanes of one byte.
 //
 // Exits are numbered from low to high, and a row holds the lowest that it can still reach. Splits are tried parents
 // first, so the rows at a split are exactly those that hold its lowest exit; those that go high move on to the lowest
-// exit of that side. That is two comparisons and a blend for a whole vector of rows, whatever the shape of the tree.
+// exit of that side. That is two comparisons and a blend for a whole vector, whatever the shape of the tree.
 #pragma once
 
 #include <optional>
@@ -41,6 +41,9 @@ struct CrownTest {
     RepeatedByte to;
 };
 
+/// A step of a bundle of crowns is these, each with a byte for every crown.
+enum BundleField : uint8_t { kColumnField, kRankField, kFromField, kToField, kBundleFields };
+
 struct Crown {
     uint32_t first_exit;
     uint32_t exit_count;
@@ -57,11 +60,19 @@ struct Crowns {
     /// A test waits for the one before it, so the tests of this many crowns alternate.
     static constexpr size_t kGroup = 4;
 
+    /// A bundle finds its ranks by byte shuffles, of this many columns each.
+    static constexpr size_t kColumnsPerShuffle = 16;
+    static constexpr size_t kMostBundledColumns = 128;
+
     std::vector<RankColumn> rank_columns;          ///< By feature.
     std::vector<CategoryColumn> category_columns;  ///< By feature.
     std::vector<T> thresholds;
     std::vector<Crown> crowns;
     Ragged<CrownTest> tests;  ///< For each group of crowns.
+
+    /// The same tests for one row at a time, with a crown in each lane. Empty if the columns do not allow it.
+    Ragged<uint8_t> bundles;
+
     std::vector<Link> exits;
     std::vector<float> weights;
 
@@ -72,8 +83,8 @@ struct Crowns {
     size_t column_count() const { return rank_columns.size() + 2 * category_columns.size(); }
 };
 
-/// `lanes` is how many rows one test takes. `votes` has one for each leaf, or is empty.
+/// `lanes` is the bytes in a vector. `votes` has one for each leaf, or is empty.
 template <class T>
-Crowns<T> cut_crowns(const SplitForest<T>& forest, std::span<const Vote> votes, size_t lanes);
+Crowns<T> cut_crowns(const SplitForest<T>& forest, std::span<const SingleVote> votes, size_t lanes);
 
 }  // namespace onnxweld

@@ -20,7 +20,7 @@ struct CategorySet {
     template <class T>
     static uint32_t position(T x, int32_t first) {
         const auto whole = static_cast<int32_t>(std::abs(x) < kLimit ? x : 0);
-        return static_cast<uint32_t>(whole - first) | (static_cast<T>(whole) == x ? 0 : kPageSize);
+        return static_cast<uint32_t>(whole - first) | uint32_t{static_cast<T>(whole) != x} * kPageSize;
     }
 
     template <class T>

@@ -118,50 +118,114 @@ void fill_categories(int32_t first, const T* values, size_t rows, uint8_t* bytes
     }
 }
 
-/// The features of a block, one at a time. What follows the last row is arbitrary.
+template <class T>
+HWY_INLINE void transpose(Vector<T> (&square)[kLanes<T>]) {
+    constexpr size_t kHalf = kLanes<T> / 2;
+#pragma GCC unroll 4
+    for (size_t stage = 1; stage < kLanes<T>; stage *= 2) {
+        Vector<T> next[kLanes<T>];
+#pragma GCC unroll 8
+        for (size_t i = 0; i < kHalf; ++i) {
+            next[i] = hn::ConcatEven(Tag<T>(), square[2 * i + 1], square[2 * i]);
+            next[kHalf + i] = hn::ConcatOdd(Tag<T>(), square[2 * i + 1], square[2 * i]);
+        }
+#pragma GCC unroll 16
+        for (size_t i = 0; i < kLanes<T>; ++i) square[i] = next[i];
+    }
+}
+
+/// The features of some rows, transposed a band at a time. The last row is repeated to fill its vector.
 template <class T>
 class FeatureReader {
   public:
+    /// A band then takes a third of the first-level cache.
+    static constexpr size_t kMostRows = 256;
+
     explicit FeatureReader(const RowBlock<T>& block) : block_(block) {}
 
-    const T* read(uint32_t feature) {
-        if (feature != feature_) {
-            const T* from = block_.data + feature;
-#pragma GCC unroll 4
-            for (size_t row = 0; row < block_.count; ++row, from += block_.width) values_[row] = *from;
-            feature_ = feature;
-        }
-        return values_;
+    const T* read(size_t feature) {
+        const size_t first = feature - feature % kLanes<T>;
+        if (first != first_) load_band(first);
+        return band_[feature - first];
     }
 
   private:
+    void load_band(size_t first) {
+        const auto [data, rows, width] = block_;
+        const size_t features = std::min(kLanes<T>, width - first);
+        for (size_t row = 0; row < rows; row += kLanes<T>) {
+            Vector<T> square[kLanes<T>];
+#pragma GCC unroll 16
+            for (size_t i = 0; i < kLanes<T>; ++i) {
+                square[i] = load_first(data + std::min(row + i, rows - 1) * width + first, features);
+            }
+            transpose<T>(square);
+#pragma GCC unroll 16
+            for (size_t i = 0; i < kLanes<T>; ++i) hn::Store(square[i], Tag<T>(), band_[i] + row);
+        }
+        first_ = first;
+    }
+
     RowBlock<T> block_;
-    int64_t feature_ = -1;
-    HWY_ALIGN T values_[kBlockRows] = {};
+    std::optional<size_t> first_;
+    HWY_ALIGN T band_[kLanes<T>][kMostRows];
 };
 
 /// Rows past the last are left as they were: any bytes lead to some exit.
 template <class T>
 void fill_columns(const Crowns<T>& crowns, const RowBlock<T>& block, size_t span, uint8_t* columns) {
-    FeatureReader<T> features(block);
-    for (const RankColumn& column : crowns.rank_columns) {
-        fill_ranks(column, crowns.thresholds.data(), features.read(column.feature), block.count, columns);
-        columns += span;
+    for (size_t first = 0; first < block.count; first += FeatureReader<T>::kMostRows) {
+        const RowBlock<T> part = block.part(first, FeatureReader<T>::kMostRows);
+        FeatureReader<T> features(part);
+        uint8_t* to = columns + first;
+        for (const RankColumn& column : crowns.rank_columns) {
+            fill_ranks(column, crowns.thresholds.data(), features.read(column.feature), part.count, to);
+            to += span;
+        }
+        for (const CategoryColumn& column : crowns.category_columns) {
+            fill_categories(column.first, features.read(column.feature), round_up(part.count, kLanes<T>), to,
+                            to + span);
+            to += 2 * span;
+        }
     }
-    for (const CategoryColumn& column : crowns.category_columns) {
-        fill_categories(column.first, features.read(column.feature), span, columns, columns + span);
-        columns += 2 * span;
+}
+
+template <class T>
+void rank_row(const Crowns<T>& crowns, const T* row, uint8_t* ranks) {
+    for (const RankColumn& column : crowns.rank_columns) {
+        const T* const thresholds = crowns.thresholds.data() + column.first_threshold;
+        const T x = row[column.feature];
+        const size_t end = size_t{1} << column.levels;
+        size_t at = 1;
+        for (int level = column.levels; level > 0; --level) at = 2 * at + static_cast<size_t>(!(x <= thresholds[at]));
+        *ranks++ = static_cast<uint8_t>((at - end) * !(std::isnan(x) & column.nan_is_low) - kRankBias);
     }
 }
 
 using Bytes = Vector<int8_t>;
 
 HWY_INLINE Bytes load_bytes(const uint8_t* from) {
-    return hn::BitCast(Tag<int8_t>(), hn::Load(Tag<uint8_t>(), from));
+    return hn::BitCast(Tag<int8_t>(), hn::LoadU(Tag<uint8_t>(), from));
 }
 
 HWY_INLINE Bytes broadcast(RepeatedByte byte) {
     return hn::BitCast(Tag<int8_t>(), hn::Set(Tag<uint32_t>(), byte));
+}
+
+/// Sixteen bytes, as the table of a shuffle.
+HWY_INLINE Bytes load_table(const uint8_t* from) {
+    return hn::BitCast(Tag<int8_t>(), hn::LoadDup128(Tag<uint8_t>(), from));
+}
+
+/// The one step of a sweep.
+HWY_INLINE Bytes move_on(Bytes exits, hn::Mask<Tag<int8_t>> is_high, Bytes from, Bytes to) {
+#if HWY_TARGET == HWY_AVX3
+    // The compiler would combine the two masks by an instruction of its own.
+    return Bytes{
+        _mm512_mask_mov_epi8(exits.raw, _mm512_mask_cmpeq_epi8_mask(is_high.raw, exits.raw, from.raw), to.raw)};
+#else
+    return hn::IfThenElse(hn::And(is_high, exits == from), to, exits);
+#endif
 }
 
 /// What the tests of one group of crowns read.
@@ -179,20 +243,18 @@ HWY_INLINE void apply_test(const GroupTests& group, const CrownTest& test, const
     const Bytes from = broadcast(test.from);
     const Bytes to = broadcast(test.to);
     if (kHasSets && test.column >= group.first_category_column) {
-        const Bytes set =
-            hn::BitCast(Tag<int8_t>(), hn::LoadDup128(Tag<uint8_t>(), group.sets[test.operand].bits.data()));
+        const Bytes set = load_table(group.sets[test.operand].bits.data());
 #pragma GCC unroll 4
         for (size_t v = 0; v < kVectors; ++v) {
             const uint8_t* const at = column + v * kLanes<int8_t>;
-            const Bytes bit = hn::TableLookupBytes(set, load_bytes(at)) & load_bytes(at + group.span);
-            exits[v] = hn::IfThenElse(hn::And(bit != hn::Zero(Tag<int8_t>()), exits[v] == from), to, exits[v]);
+            const Bytes byte = hn::TableLookupBytes(set, load_bytes(at));
+            exits[v] = move_on(exits[v], (byte & load_bytes(at + group.span)) != hn::Zero(Tag<int8_t>()), from, to);
         }
     } else {
         const Bytes rank = broadcast(test.operand);
 #pragma GCC unroll 4
         for (size_t v = 0; v < kVectors; ++v) {
-            const auto is_high = load_bytes(column + v * kLanes<int8_t>) > rank;
-            exits[v] = hn::IfThenElse(hn::And(is_high, exits[v] == from), to, exits[v]);
+            exits[v] = move_on(exits[v], load_bytes(column + v * kLanes<int8_t>) > rank, from, to);
         }
     }
 }
@@ -233,8 +295,51 @@ void find_exits(const Crowns<T>& crowns, const CategorySet* sets, size_t group, 
     sweep_from<true, kVectors>(tests, columns, 0, exits);
 }
 
+/// `ranks[columns]`, where there are at most kColumns.
+template <size_t kColumns>
+HWY_INLINE Bytes look_up_ranks(const uint8_t* ranks, Bytes columns) {
+    const Tag<int8_t> tag;
+    if constexpr (kColumns == Crowns<float>::kColumnsPerShuffle) {
+        return hn::TableLookupBytes(load_table(ranks), columns & hn::Set(tag, kColumns - 1));
+    } else {
+        constexpr size_t kHalf = kColumns / 2;
+        return hn::IfThenElse(hn::TestBit(columns, hn::Set(tag, kHalf)), look_up_ranks<kHalf>(ranks + kHalf, columns),
+                              look_up_ranks<kHalf>(ranks, columns));
+    }
+}
+
+template <size_t kColumns = Crowns<float>::kColumnsPerShuffle>
+Bytes sweep_bundle(std::span<const uint8_t> steps, const uint8_t* ranks, size_t columns) {
+    if constexpr (kColumns < Crowns<float>::kMostBundledColumns) {
+        if (columns > kColumns) return sweep_bundle<2 * kColumns>(steps, ranks, columns);
+    }
+    Bytes exits = hn::Zero(Tag<int8_t>());
+    for (size_t at = 0; at < steps.size(); at += kBundleFields * kLanes<int8_t>) {
+        const auto field = [&](BundleField which) HWY_ATTR { return load_bytes(&steps[at + which * kLanes<int8_t>]); };
+        const auto is_high = look_up_ranks<kColumns>(ranks, field(kColumnField)) > field(kRankField);
+        exits = move_on(exits, is_high, field(kFromField), field(kToField));
+    }
+    return exits;
+}
+
 template <class T>
-constexpr CrownSweep<T> kSweep{kLanes<uint8_t>, fill_columns<T>, find_exits<T>, add_weights, add_cursors};
+void find_bundle_exits(const Crowns<T>& crowns, size_t bundle, const uint8_t* ranks, int32_t row, Cursors& cursors) {
+    const Tag<uint8_t> tag;
+    HWY_ALIGN uint8_t exits[kLanes<uint8_t>];
+    hn::Store(hn::BitCast(tag, sweep_bundle(crowns.bundles[bundle], ranks, crowns.rank_columns.size())), tag, exits);
+    const auto bundled = std::span(crowns.crowns).subspan(bundle * kLanes<uint8_t>);
+    const size_t count = std::min(bundled.size(), kLanes<uint8_t>);
+    const Link* const links = crowns.exits.data();
+    Link* const to = cursors.links + cursors.count;
+#pragma GCC unroll 4
+    for (size_t i = 0; i < count; ++i) to[i] = links[bundled[i].first_exit + exits[i]];
+    std::fill_n(cursors.rows + cursors.count, count, row);
+    cursors.count += count;
+}
+
+template <class T>
+constexpr CrownSweep<T> kSweep{kLanes<uint8_t>,      fill_columns<T>, find_exits<T>, rank_row<T>,
+                               find_bundle_exits<T>, add_weights,     add_cursors};
 
 }  // namespace
 

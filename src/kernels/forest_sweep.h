@@ -1,13 +1,10 @@
-// Takes a block of rows through a forest's crowns.
+// Takes rows through a forest's crowns: a vector of rows through one crown, or one row through a vector of crowns.
 #pragma once
 
 #include "kernels/forest_crowns.h"
 #include "kernels/forest_walk.h"
 
 namespace onnxweld {
-
-/// Four of the widest vectors of bytes.
-constexpr size_t kBlockRows = 256;
 
 /// Each function takes whole vectors. `span` is the number of rows rounded up to `lanes`, and is the length of a column
 /// of bytes.
@@ -21,6 +18,13 @@ struct CrownSweep {
     /// Gives a column of exits for each crown of the group.
     void (*find_exits)(const Crowns<T>& crowns, const CategorySet* sets, size_t group, const uint8_t* columns,
                        size_t span, uint8_t* exits);
+
+    /// For one row. `ranks` has room for the most columns that bundles allow.
+    void (*rank_row)(const Crowns<T>& crowns, const T* row, uint8_t* ranks);
+
+    /// Adds a cursor for each crown of the bundle, at the exit of one row.
+    void (*find_bundle_exits)(const Crowns<T>& crowns, size_t bundle, const uint8_t* ranks, int32_t row,
+                              Cursors& cursors);
 
     /// Adds to each row's score the weight of its exit, which is one of `count`.
     void (*add_weights)(const float* weights, size_t count, const uint8_t* exits, size_t rows, double* scores);

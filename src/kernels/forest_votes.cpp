@@ -28,7 +28,9 @@ Ragged<Vote> without_zeros(const Ragged<Vote>& leaves) {
 
 bool has_single_votes(const Ragged<Vote>& leaves) {
     const auto has_several = [](uint32_t start, uint32_t end) { return end - start > 1; };
-    return std::ranges::adjacent_find(leaves.starts, has_several) == leaves.starts.end();
+    const auto is_float32 = [](Vote vote) { return static_cast<float>(vote.weight) == vote.weight; };
+    return std::ranges::adjacent_find(leaves.starts, has_several) == leaves.starts.end() &&
+           std::ranges::all_of(leaves.items, is_float32);
 }
 
 }  // namespace
@@ -41,8 +43,10 @@ LeafVotes::LeafVotes(const Forest& forest)
     if (sums && has_single_votes(leaves)) {
         form_ = Form::Single;
         cycles_ = 2;
-        single_.reserve(count);
-        for (size_t leaf = 0; leaf < count; ++leaf) single_.push_back(leaves[leaf].empty() ? Vote{} : leaves[leaf][0]);
+        single_.resize(count);
+        for (size_t leaf = 0; leaf < count; ++leaf) {
+            for (const Vote& vote : leaves[leaf]) single_[leaf] = {static_cast<float>(vote.weight), vote.target};
+        }
     } else if (sums && count * targets_ <= kMostDenseWaste * (leaves.items.size() + 3 * count)) {
         form_ = Form::Dense;
         width_ = round_up(targets_, kDenseStep);
@@ -75,7 +79,7 @@ void LeafVotes::count(const Cursors& arrived, const Tally& tally) const {
 }
 
 void LeafVotes::count_single(const Cursors& arrived, const Tally& tally) const {
-    const Vote* const votes = single_.data();
+    const SingleVote* const votes = single_.data();
     size_t i = 0;
     if (tally.rows == 1 && targets_ == 1) {
         // With only one score, each addition would wait for the last.
@@ -86,8 +90,9 @@ void LeafVotes::count_single(const Cursors& arrived, const Tally& tally) const {
         }
         for (const double sum : sums) tally.scores[0] += sum;
     }
+#pragma GCC unroll 4
     for (; i < arrived.count; ++i) {
-        const Vote& vote = votes[~arrived.links[i]];
+        const SingleVote& vote = votes[~arrived.links[i]];
         tally.scores[arrived.rows[i] + vote.target * tally.target_stride] += vote.weight;
     }
 }

@@ -20,8 +20,9 @@ class LeafVotes {
   public:
     explicit LeafVotes(const Forest& forest);
 
-    /// A vote for each leaf, if votes are summed and no leaf has two. A tally then holds each target's rows together.
-    std::span<const Vote> single_votes() const { return single_; }
+    /// A vote for each leaf, if votes are summed and are all of that kind. A tally then holds each target's rows
+    /// together.
+    std::span<const SingleVote> single_votes() const { return single_; }
 
     /// What counting one leaf roughly costs.
     double cycles() const { return cycles_; }
@@ -48,7 +49,7 @@ class LeafVotes {
     size_t targets_;
     size_t width_;  ///< The targets, padded in the dense form.
     double cycles_ = 0;
-    std::vector<Vote> single_;
+    std::vector<SingleVote> single_;
     std::vector<double> dense_;
     Ragged<Vote> sparse_;
 };

@@ -1,6 +1,8 @@
 // The walk through a forest's compact form.
 #pragma once
 
+#include <algorithm>
+
 #include "kernels/forest_splits.h"
 
 namespace onnxweld {
@@ -11,6 +13,11 @@ struct RowBlock {
     const T* data;
     size_t count;
     size_t width;
+
+    /// Up to `most` rows, from `first` on.
+    RowBlock part(size_t first, size_t most) const {
+        return {data + first * width, std::min(most, count - first), width};
+    }
 };
 
 /// Places in trees, each with the row of a block that is there.

@@ -15,8 +15,8 @@ HUGE = float(np.finfo(np.float32).max)
 EDGES = [0.0, -0.0, TINY, -TINY, HUGE, -HUGE, np.inf, -np.inf, np.nan, 1.0, -1.0, 0.5]
 CATEGORIES = [*range(-3, 12), 127, 128, 129, -128, -129, 1000, 2**24 - 1, 2**24, 2**31, 0.5, -0.0, np.inf]
 
-#: A few rows are walked from the roots and more are swept, in one to four vectors and in several blocks.
-ROW_COUNTS = (1, 2, 3, 17, 64, 65, 129, 193, 256, 257, 600)
+#: A few rows are walked from the roots or swept alone. More are swept in one to four vectors, and in several blocks.
+ROW_COUNTS = (1, 2, 3, 17, 64, 65, 129, 193, 256, 257, 513, 600)
 
 
 class Grower:
@@ -153,6 +153,26 @@ def test_every_number_of_rows(simd_target):
 def test_wide_rows(simd_target, features, sizes, dtype):
     grower = Grower(features=features)
     check_regressor(grower.trees(sizes), grower.rows(dtype), row_counts=[1, 30, 300])
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("features", [1, 8, 9, 20, 40, 64, 65])
+def test_single_rows_through_many_small_trees(simd_target, features, dtype):
+    grower = Grower(np.float32([*EDGES, *range(2, 60)]), features=features)
+    trees, x = grower.trees([1, 12, 14, 16] * 170 + [300]), grower.rows(dtype)[:100]
+    session = ow.InferenceSession(forest_model("TreeEnsembleRegressor", x, **by_ids(trees))[0])
+    scores = [session.run(None, {"x0": rows})[0] for rows in np.array_split(x, 70)]
+    np.testing.assert_array_equal(np.concatenate(scores), walk(trees, x))
+
+
+def test_zero_is_not_below_zero_on_a_thread_that_flushes_subnormals():
+    torch = pytest.importorskip("torch")
+    trees, x = [Branch("LT", 0, 0.0, leaf(1), leaf(2))], np.float32([[0], [-0.0], [-1]])
+    torch.set_flush_denormal(True)
+    try:
+        check("TreeEnsembleRegressor", by_ids(trees), x, np.float32([[2], [2], [1]]), row_counts=[3])
+    finally:
+        torch.set_flush_denormal(False)
 
 
 def test_float64_weights_keep_their_precision(simd_target):
