@@ -68,6 +68,9 @@ def _stand_in_for(estimator: Any) -> Any:
     kind, twin = type(estimator).__name__, copy.copy(estimator)
     if kind == "KBinsDiscretizer" and estimator.encode == "onehot":
         return twin.set_params(encode="onehot-dense")
+    if kind == "VotingClassifier":
+        twin.flatten_transform = False
+        return twin
     if kind == "RandomTreesEmbedding":
         return twin.set_params(sparse_output=False)
     if kind == "LinearDiscriminantAnalysis" and len(estimator.classes_) == 2:
@@ -246,6 +249,15 @@ def _declare_results(operator: Any) -> None:
         operator.outputs[0].type = (StringTensorType if isinstance(classes[0], str) else Int64TensorType)([None])
 
 
+def _raw_scores(graph: Graph, probabilities: Value) -> Value:
+    """Give what went into the link, which is what a calibrator was fitted on."""
+    [link] = [node for node in graph.nodes if node.op_type in ("Sigmoid", "Softmax")]
+    if probabilities.width > 2:
+        return replace(probabilities, name=link.input[0])
+    second = Value(link.input[0], probabilities.dtype, (1,))
+    return graph.concat([graph.apply("Neg", second), second])
+
+
 def _adapted(converter: Converter) -> Callable[[Any, Any, Any], None]:
     """Let skl2onnx call one of our converters."""
 
@@ -253,12 +265,13 @@ def _adapted(converter: Converter) -> Callable[[Any, Any, Any], None]:
         from skl2onnx.common.data_types import guess_numpy_type
 
         estimator, [x] = operator.raw_operator, operator.inputs
-        if container.get_options(estimator, {"raw_scores": False})["raw_scores"]:
-            raise NotImplementedError(f"the raw scores of {type(estimator).__name__}")
         graph = Graph(np.float32, prefix=f"{scope.get_unique_variable_name('booster')}/")
         graph.needs_old_trees = True
         given = Value(x.full_name, np.dtype(guess_numpy_type(x.type)), (estimator.n_features_in_,))
-        for result, output in zip(converter(graph, estimator, [given], None), operator.outputs, strict=True):
+        results = converter(graph, estimator, [given], None)
+        if hasattr(estimator, "decision_function") and container.get_options(estimator).get("raw_scores"):
+            results[-1] = _raw_scores(graph, results[-1])
+        for result, output in zip(results, operator.outputs, strict=True):
             graph.nodes.append(helper.make_node("Identity", [result.name], [output.full_name]))
         for constant in graph.constants:
             container.add_initializer(

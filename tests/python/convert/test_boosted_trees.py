@@ -4,8 +4,10 @@ import pytest
 import scipy.sparse
 import xgboost
 from sklearn import ensemble
+from sklearn.calibration import CalibratedClassifierCV
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression
+from sklearn.multioutput import MultiOutputRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import MinMaxScaler, RobustScaler, StandardScaler
 
@@ -191,12 +193,25 @@ def test_boosters_can_sit_beside_scikit_learns_trees(kind):
         ("forest", ensemble.RandomForestClassifier(3, max_depth=4, random_state=0)),
     ]
     if kind == "voting":
-        estimator = ensemble.VotingClassifier(members, voting="soft", flatten_transform=False)
+        estimator = ensemble.VotingClassifier(members, voting="soft")
     else:
         estimator = ensemble.StackingClassifier(members, LogisticRegression(), cv=2)
     x = X.astype(np.float32)
     check(estimator.fit(x, targets(X, "multiclass")), FLOAT32, x, UNSEEN.astype(np.float32))
     assert sklearn_operator_name_map == known
+
+
+@pytest.mark.parametrize("task", ["binary", "multiclass"])
+@pytest.mark.parametrize("library", [light, extreme, histogram])
+def test_a_booster_can_be_calibrated(library, task):
+    x = X.astype(np.float32)
+    check(CalibratedClassifierCV(library(task), cv=2).fit(x, targets(X, task)), FLOAT32, x, UNSEEN.astype(np.float32))
+
+
+def test_several_targets_come_from_one_booster_or_from_one_each():
+    x, y = X.astype(np.float32), np.nan_to_num(X[:, :2])
+    for estimator in (extreme(), MultiOutputRegressor(extreme()), MultiOutputRegressor(light())):
+        check(estimator.fit(x, y), FLOAT32, x, UNSEEN.astype(np.float32))
 
 
 @pytest.mark.parametrize(
