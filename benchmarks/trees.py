@@ -1,8 +1,8 @@
 """Time boosted trees on one thread: onnxweld against onnxruntime, the libraries' own predictors, and lleaves.
 
 The LightGBM model is the `lightgbm` workload, and the XGBoost model is trained on the same data. Each peer is checked
-to agree with onnxweld, and then races it as in run.py. lleaves compiles a model to machine code, which takes minutes,
-so its results are kept under build/.
+to agree with onnxweld, and then races it as in run.py. lleaves compiles a model to machine code, which is slow,
+so its result is kept under build/.
 """
 
 from __future__ import annotations
@@ -56,10 +56,10 @@ def predicting(peer: Peer, batches: list[workloads.Feeds]) -> Caller:
     return call
 
 
-def compile_with_lleaves(booster: lightgbm.Booster, name: str, **options: int) -> Peer:
+def compile_with_lleaves(booster: lightgbm.Booster) -> Peer:
     """Compile a model, or load what an earlier run compiled, and print how long compiling took."""
     text = booster.model_to_string()
-    key = f"{text} {options} {llvmlite.__version__} {llvmlite.binding.get_host_cpu_features().flatten()}"
+    key = f"{text} {llvmlite.__version__} {llvmlite.binding.get_host_cpu_features().flatten()}"
     stem = CACHE / hashlib.sha256(key.encode()).hexdigest()[:16]
     source, code, seconds = (stem.with_suffix(suffix) for suffix in (".txt", ".o", ".seconds"))
     CACHE.mkdir(parents=True, exist_ok=True)
@@ -68,11 +68,11 @@ def compile_with_lleaves(booster: lightgbm.Booster, name: str, **options: int) -
     if not was_compiled:
         code.unlink(missing_ok=True)
     model, start = lleaves.Model(source), time.perf_counter()
-    model.compile(cache=code, **options)
+    model.compile(cache=code)
     if not was_compiled:
         seconds.write_text(str(time.perf_counter() - start))
-    print(f"{name}: compiled in {duration(float(seconds.read_text()))}{', in an earlier run' * was_compiled}")
-    return Peer(name, functools.partial(model.predict, n_jobs=1), np.float64)
+    print(f"lleaves: compiled in {duration(float(seconds.read_text()))}{', in an earlier run' * was_compiled}")
+    return Peer("lleaves", functools.partial(model.predict, n_jobs=1), np.float64)
 
 
 def compare(workload: workloads.Workload, model: onnx.ModelProto, peers: list[Peer]) -> Iterator[list[str]]:
@@ -116,9 +116,7 @@ def main() -> None:
     print(f"\nLightGBM, {TREES} trees of {LEAVES} leaves, 1 thread\n")
     peers = [
         Peer(f"LightGBM {lightgbm.__version__}", functools.partial(light.predict, num_threads=1)),
-        compile_with_lleaves(light, "lleaves"),
-        # Its manual advises this for single rows.
-        compile_with_lleaves(light, "lleaves, one block", fblocksize=TREES),
+        compile_with_lleaves(light),
     ]
     report(workload, workload.model, peers)
 
