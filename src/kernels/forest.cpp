@@ -27,7 +27,7 @@ constexpr double kTestCycles = 1.75;     // A test on a vector of rows.
 constexpr double kColumnCycles = 1;      // A row of a column.
 constexpr double kReadCycles = 0.25;     // A feature of a row, to transpose or to check for NaN.
 constexpr double kBundleStepCycles = 4;  // Without its shuffles, which cost one each.
-constexpr double kRankCycles = 16;       // A column of one row alone.
+constexpr double kRankCycles = 8;        // A column of one row alone.
 
 /// A plan takes this many of a task's flops as a cycle.
 constexpr double kFlopsPerCycle = 16;
@@ -64,7 +64,8 @@ class Scorer final : public ForestScorer {
         : forest_(split_forest<T>(forest)),
           votes_(forest),
           crowns_(cut_crowns(forest_, votes_.single_votes(), sweep_.lanes)),
-          walked_crowns_(std::ranges::count(crowns_.crowns, std::optional<uint32_t>(), &Crown::first_weight)) {}
+          walked_crowns_(std::ranges::count(crowns_.crowns, std::optional<uint32_t>(), &Crown::first_weight)),
+          crowns_give_the_score_(walked_crowns_ == 0 && forest.targets == 1) {}
 
     Task lay_out(const Operand& rows, const Operand& scores) const override {
         if (rows.shape[1] < forest_.features) {
@@ -177,7 +178,7 @@ class Scorer final : public ForestScorer {
         switch (start) {
             case Start::AtRoots: start_at_roots(block, walker); break;
             case Start::SweepingRows: sweep_rows(block, tally, walker); break;
-            case Start::SweepingBundles: sweep_bundles(block, walker); break;
+            case Start::SweepingBundles: sweep_bundles(block, tally, walker); break;
         }
         walker.finish();
         votes_.finish(tally, block.count, scores);
@@ -195,13 +196,23 @@ class Scorer final : public ForestScorer {
         }
     }
 
-    void sweep_bundles(const RowBlock<T>& block, Walker& walker) const {
+    void sweep_bundles(const RowBlock<T>& block, const Tally& tally, Walker& walker) const {
         uint8_t ranks[Crowns<T>::kMostBundledColumns] = {};
+        uint8_t exits[kAlignment];
         for (size_t row = 0; row < block.count; ++row) {
             sweep_.rank_row(crowns_, block.data + row * block.width, ranks);
             for (size_t bundle = 0; bundle < crowns_.bundles.size(); ++bundle) {
-                sweep_.find_bundle_exits(crowns_, bundle, ranks, static_cast<int32_t>(row),
-                                         walker.with_room(sweep_.lanes));
+                sweep_.find_bundle_exits(crowns_, bundle, ranks, exits);
+                const auto crowns = std::span(crowns_.crowns).subspan(bundle * sweep_.lanes);
+                const size_t count = std::min(crowns.size(), sweep_.lanes);
+                if (crowns_give_the_score_) {
+                    tally.at(row, 0) +=
+                        sum_terms(count, [&](size_t i) { return crowns_.weights[*crowns[i].first_weight + exits[i]]; });
+                } else {
+                    Link links[kAlignment];
+                    for (size_t i = 0; i < count; ++i) links[i] = crowns_.exits[crowns[i].first_exit + exits[i]];
+                    walker.add({links, count}, row, 1);
+                }
             }
         }
     }
@@ -234,6 +245,7 @@ class Scorer final : public ForestScorer {
     LeafVotes votes_;
     Crowns<T> crowns_;
     size_t walked_crowns_;
+    bool crowns_give_the_score_;
 };
 
 }  // namespace

@@ -201,7 +201,18 @@ class ColumnMaker {
         for (size_t stride = open_.size(); stride > 1; stride /= 2) {
             for (size_t i = stride / 2 - 1; i < open_.size(); i += stride) crowns_.thresholds.push_back(open_[i]);
         }
+        if (crowns_.rank_columns.size() <= Crowns<T>::kMostBundledColumns) add_runs();
         open_.clear();
+    }
+
+    void add_runs() {
+        constexpr size_t kLength = ThresholdRuns<T>::kLength;
+        open_.resize(kLength * kLength, std::numeric_limits<T>::infinity());
+        ThresholdRuns<T>& table = crowns_.threshold_runs.emplace_back();
+        for (size_t run = 0; run < kLength; ++run) {
+            std::copy_n(&open_[run * kLength], kLength, table.runs[run]);
+            table.last_of_run[run] = table.runs[run][kLength - 1];
+        }
     }
 
     const SplitForest<T>& forest_;

@@ -28,6 +28,15 @@ struct RankColumn {
     bool nan_is_low;
 };
 
+/// A RankColumn's thresholds for ranking one value: in order, in runs that are each compared with it at once.
+template <class T>
+struct ThresholdRuns {
+    static constexpr size_t kLength = 1 << RankColumn::kMostLevels / 2;
+
+    alignas(64) T last_of_run[kLength];
+    T runs[kLength][kLength];
+};
+
 /// A feature as two columns of bytes: which byte of a CategorySet's bits to look at, and which bit of it.
 struct CategoryColumn {
     uint32_t feature;
@@ -72,6 +81,7 @@ struct Crowns {
 
     /// The same tests for one row at a time, with a crown in each lane. Empty if the columns do not allow it.
     Ragged<uint8_t> bundles;
+    std::vector<ThresholdRuns<T>> threshold_runs;
 
     std::vector<Link> exits;
     std::vector<float> weights;

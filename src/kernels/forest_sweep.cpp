@@ -190,15 +190,26 @@ void fill_columns(const Crowns<T>& crowns, const RowBlock<T>& block, size_t span
     }
 }
 
+template <class T, size_t kLength>
+HWY_INLINE size_t count_below(const T (&thresholds)[kLength], T x) {
+    const Tag<T> tag;
+    size_t count = kLength;
+    for (size_t i = 0; i < kLength; i += kLanes<T>) {
+        count -= hn::CountTrue(tag, hn::Set(tag, x) <= hn::Load(tag, thresholds + i));
+    }
+    return count;
+}
+
 template <class T>
 void rank_row(const Crowns<T>& crowns, const T* row, uint8_t* ranks) {
+    constexpr size_t kLength = ThresholdRuns<T>::kLength;
+    const ThresholdRuns<T>* table = crowns.threshold_runs.data();
     for (const RankColumn& column : crowns.rank_columns) {
-        const T* const thresholds = crowns.thresholds.data() + column.first_threshold;
+        // The last threshold is infinite, so only NaN is above it. Its rank comes to 256, which wraps round to 0.
         const T x = row[column.feature];
-        const size_t end = size_t{1} << column.levels;
-        size_t at = 1;
-        for (int level = column.levels; level > 0; --level) at = 2 * at + static_cast<size_t>(!(x <= thresholds[at]));
-        *ranks++ = static_cast<uint8_t>((at - end) * !(std::isnan(x) & column.nan_is_low) - kRankBias);
+        const size_t run = std::min(count_below(table->last_of_run, x), kLength - 1);
+        const size_t rank = run * kLength + count_below(table++->runs[run], x);
+        *ranks++ = static_cast<uint8_t>(rank - (std::isnan(x) & !column.nan_is_low) - kRankBias);
     }
 }
 
@@ -323,18 +334,9 @@ Bytes sweep_bundle(std::span<const uint8_t> steps, const uint8_t* ranks, size_t 
 }
 
 template <class T>
-void find_bundle_exits(const Crowns<T>& crowns, size_t bundle, const uint8_t* ranks, int32_t row, Cursors& cursors) {
+void find_bundle_exits(const Crowns<T>& crowns, size_t bundle, const uint8_t* ranks, uint8_t* exits) {
     const Tag<uint8_t> tag;
-    HWY_ALIGN uint8_t exits[kLanes<uint8_t>];
-    hn::Store(hn::BitCast(tag, sweep_bundle(crowns.bundles[bundle], ranks, crowns.rank_columns.size())), tag, exits);
-    const auto bundled = std::span(crowns.crowns).subspan(bundle * kLanes<uint8_t>);
-    const size_t count = std::min(bundled.size(), kLanes<uint8_t>);
-    const Link* const links = crowns.exits.data();
-    Link* const to = cursors.links + cursors.count;
-#pragma GCC unroll 4
-    for (size_t i = 0; i < count; ++i) to[i] = links[bundled[i].first_exit + exits[i]];
-    std::fill_n(cursors.rows + cursors.count, count, row);
-    cursors.count += count;
+    hn::StoreU(hn::BitCast(tag, sweep_bundle(crowns.bundles[bundle], ranks, crowns.rank_columns.size())), tag, exits);
 }
 
 template <class T>

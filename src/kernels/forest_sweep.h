@@ -22,9 +22,8 @@ struct CrownSweep {
     /// For one row. `ranks` has room for the most columns that bundles allow.
     void (*rank_row)(const Crowns<T>& crowns, const T* row, uint8_t* ranks);
 
-    /// Adds a cursor for each crown of the bundle, at the exit of one row.
-    void (*find_bundle_exits)(const Crowns<T>& crowns, size_t bundle, const uint8_t* ranks, int32_t row,
-                              Cursors& cursors);
+    /// Gives one row's exit from each crown of the bundle.
+    void (*find_bundle_exits)(const Crowns<T>& crowns, size_t bundle, const uint8_t* ranks, uint8_t* exits);
 
     /// Adds to each row's score the weight of its exit, which is one of `count`.
     void (*add_weights)(const float* weights, size_t count, const uint8_t* exits, size_t rows, double* scores);

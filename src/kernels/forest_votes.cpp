@@ -80,18 +80,12 @@ void LeafVotes::count(const Cursors& arrived, const Tally& tally) const {
 
 void LeafVotes::count_single(const Cursors& arrived, const Tally& tally) const {
     const SingleVote* const votes = single_.data();
-    size_t i = 0;
     if (tally.rows == 1 && targets_ == 1) {
-        // With only one score, each addition would wait for the last.
-        constexpr size_t kSums = 4;
-        double sums[kSums] = {};
-        for (; i + kSums <= arrived.count; i += kSums) {
-            for (size_t k = 0; k < kSums; ++k) sums[k] += votes[~arrived.links[i + k]].weight;
-        }
-        for (const double sum : sums) tally.scores[0] += sum;
+        tally.at(0, 0) += sum_terms(arrived.count, [&](size_t i) { return votes[~arrived.links[i]].weight; });
+        return;
     }
 #pragma GCC unroll 4
-    for (; i < arrived.count; ++i) {
+    for (size_t i = 0; i < arrived.count; ++i) {
         const SingleVote& vote = votes[~arrived.links[i]];
         tally.scores[arrived.rows[i] + vote.target * tally.target_stride] += vote.weight;
     }

@@ -16,6 +16,21 @@ struct Tally {
     double& at(size_t row, size_t target) const { return scores[row * row_stride + target * target_stride]; }
 };
 
+/// The sum of `term(i)` for each `i` below `count`, in partial sums that do not wait for each other.
+template <class Term>
+double sum_terms(size_t count, Term term) {
+    constexpr size_t kPartials = 4;
+    double partials[kPartials] = {};
+    size_t i = 0;
+    for (; i + kPartials <= count; i += kPartials) {
+        for (size_t k = 0; k < kPartials; ++k) partials[k] += term(i + k);
+    }
+    double sum = 0;
+    for (; i < count; ++i) sum += term(i);
+    for (const double partial : partials) sum += partial;
+    return sum;
+}
+
 class LeafVotes {
   public:
     explicit LeafVotes(const Forest& forest);

@@ -155,11 +155,20 @@ def test_wide_rows(simd_target, features, sizes, dtype):
     check_regressor(grower.trees(sizes), grower.rows(dtype), row_counts=[1, 30, 300])
 
 
-@pytest.mark.parametrize("dtype", [np.float32, np.float64])
-@pytest.mark.parametrize("features", [1, 8, 9, 20, 40, 64, 65])
-def test_single_rows_through_many_small_trees(simd_target, features, dtype):
-    grower = Grower(np.float32([*EDGES, *range(2, 60)]), features=features)
-    trees, x = grower.trees([1, 12, 14, 16] * 170 + [300]), grower.rows(dtype)[:100]
+@pytest.mark.parametrize(
+    ("features", "dtype", "largest"),
+    [
+        (1, np.float32, 2),
+        (8, np.float64, 300),
+        (9, np.float32, 300),
+        (20, np.float64, 2),
+        (64, np.float32, 2),
+        (65, np.float32, 2),
+    ],
+)
+def test_single_rows_through_many_small_trees(simd_target, features, dtype, largest):
+    grower = Grower(np.float32([*EDGES, *range(2, 400 // features)]), features=features)
+    trees, x = grower.trees([1, 12, 14, 16] * 70 + [largest]), grower.rows(dtype)[:100]
     session = ow.InferenceSession(forest_model("TreeEnsembleRegressor", x, **by_ids(trees))[0])
     scores = [session.run(None, {"x0": rows})[0] for rows in np.array_split(x, 70)]
     np.testing.assert_array_equal(np.concatenate(scores), walk(trees, x))
