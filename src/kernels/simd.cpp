@@ -7,8 +7,24 @@
 
 #include "base/errors.h"
 
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/simd.cpp"
+#include <hwy/foreach_target.h>
+#include <hwy/highway.h>
+
+namespace onnxweld::HWY_NAMESPACE {
+
+int64_t dispatched_target() {
+    return HWY_TARGET;
+}
+
+}  // namespace onnxweld::HWY_NAMESPACE
+
+#if HWY_ONCE
 namespace onnxweld {
 namespace {
+
+HWY_EXPORT(dispatched_target);
 
 struct Target {
     std::string_view name;
@@ -18,10 +34,6 @@ struct Target {
 constexpr std::array<Target, 4> kTargets{
     {{"avx512", HWY_AVX3}, {"avx2", HWY_AVX2}, {"neon", HWY_NEON}, {"portable", HWY_EMU128 | HWY_SCALAR}}};
 
-int64_t enabled_targets() {
-    return hwy::SupportedTargets() & HWY_TARGETS;
-}
-
 void restrict_to(std::string_view name) {
     const std::vector<std::string> available = simd_targets();
     if (std::ranges::find(available, name) == available.end()) {
@@ -30,13 +42,14 @@ void restrict_to(std::string_view name) {
     // Highway gives better targets lower bits.
     const int64_t bits = std::ranges::find(kTargets, name, &Target::name)->bits;
     hwy::DisableTargets((bits & -bits) - 1);
+    // In Highway 1.0.3, SupportedTargets chooses the best target again, even a disabled one. Nothing may call it later.
     hwy::GetChosenTarget().Update(hwy::SupportedTargets());
 }
 
 }  // namespace
 
 std::vector<std::string> simd_targets() {
-    static const int64_t supported = enabled_targets();
+    static const int64_t supported = hwy::SupportedTargets() & HWY_TARGETS;
     std::vector<std::string> names;
     for (const Target& target : kTargets) {
         if ((target.bits & supported) != 0) names.emplace_back(target.name);
@@ -46,8 +59,8 @@ std::vector<std::string> simd_targets() {
 
 std::string simd_target() {
     settle_simd_target();
-    const int64_t enabled = enabled_targets();
-    return std::string(std::ranges::find_if(kTargets, [&](const Target& t) { return (t.bits & enabled) != 0; })->name);
+    const int64_t used = HWY_DYNAMIC_DISPATCH(dispatched_target)();
+    return std::string(std::ranges::find_if(kTargets, [&](const Target& t) { return (t.bits & used) != 0; })->name);
 }
 
 void use_simd_target(std::string_view name) {
@@ -64,3 +77,4 @@ void settle_simd_target() {
 }
 
 }  // namespace onnxweld
+#endif
