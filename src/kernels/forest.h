@@ -58,8 +58,8 @@ enum class Aggregate : uint8_t { Sum, Min, Max };
 
 /// Every index in it must be in range. Branches may share children.
 struct Forest {
-    /// Of features, targets, branches or votes. It leaves two bits of an index free.
-    static constexpr int64_t kLimit = int64_t{1} << 29;
+    /// Of features, targets, trees, branches or votes. Whatever is made from that many can be indexed in 32 bits.
+    static constexpr int64_t kLimit = int64_t{1} << 26;
 
     std::vector<Link> roots;
     std::vector<Branch> branches;

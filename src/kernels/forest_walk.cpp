@@ -3,6 +3,7 @@
 // hardware gathers are no faster on some processors, and much slower on others.
 #include "kernels/forest_walk.h"
 
+#include <array>
 #include <tuple>
 
 #include "kernels/simd.h"
@@ -53,6 +54,34 @@ HWY_INLINE void step(const SplitForest<T>& forest, const RowBlock<T> block, Curs
     }
 }
 
+#if HWY_TARGET == HWY_AVX2
+/// For each mask, the lanes that it chooses.
+constexpr auto kChosenLanes = [] {
+    std::array<std::array<uint8_t, kLanes<Link>>, 1 << kLanes<Link>> table{};
+    for (size_t mask = 0; mask < table.size(); ++mask) {
+        size_t count = 0;
+        for (size_t lane = 0; lane < kLanes<Link>; ++lane) {
+            if ((mask >> lane & 1) != 0) table[mask][count++] = static_cast<uint8_t>(lane);
+        }
+    }
+    return table;
+}();
+#endif
+
+/// The chosen lanes first, and anything after them.
+HWY_INLINE Vector<Link> compress(Vector<Link> lanes, hn::Mask<Tag<Link>> chosen) {
+#if HWY_TARGET == HWY_AVX2
+    // Highway 1.0.3's own copies its table to the stack at each call.
+    const Tag<Link> tag;
+    uint8_t mask[8];
+    hn::StoreMaskBits(tag, chosen, mask);
+    const auto order = hn::LoadU(hn::Rebind<uint8_t, Tag<Link>>(), kChosenLanes[mask[0]].data());
+    return hn::TableLookupLanes(lanes, hn::IndicesFromVec(tag, hn::PromoteTo(tag, order)));
+#else
+    return hn::Compress(lanes, chosen);
+#endif
+}
+
 template <bool kOneRow>
 HWY_INLINE void move_arrivals(Cursors& walking, Cursors& arrived) {
     const Tag<Link> tag;
@@ -64,14 +93,14 @@ HWY_INLINE void move_arrivals(Cursors& walking, Cursors& arrived) {
         const auto present = hn::FirstN(tag, std::min(count - i, kLanes<Link>));
         const auto done = hn::And(links < hn::Zero(tag), present);
         const auto going = hn::AndNot(done, present);
-        hn::StoreU(hn::Compress(links, going), tag, walking.links + kept);
-        hn::StoreU(hn::Compress(links, done), tag, arrived.links + moved);
+        hn::StoreU(compress(links, going), tag, walking.links + kept);
+        hn::StoreU(compress(links, done), tag, arrived.links + moved);
         if constexpr (kOneRow) {
             hn::StoreU(hn::Zero(tag), tag, arrived.rows + moved);
         } else {
             const auto rows = hn::Load(tag, walking.rows + i);
-            hn::StoreU(hn::Compress(rows, going), tag, walking.rows + kept);
-            hn::StoreU(hn::Compress(rows, done), tag, arrived.rows + moved);
+            hn::StoreU(compress(rows, going), tag, walking.rows + kept);
+            hn::StoreU(compress(rows, done), tag, arrived.rows + moved);
         }
         kept += hn::CountTrue(tag, going);
         moved += hn::CountTrue(tag, done);

@@ -278,6 +278,7 @@ Forest read_forest_by_positions(const Attributes& attributes) {
         if (mode == BranchMode::Member) branch.set = checked_index(sets_used++, std::ssize(forest.sets), "set");
         forest.branches.push_back(branch);
     }
+    check_limit(attributes.integers("tree_roots").size(), "tree_roots");
     for (const int64_t root : attributes.integers("tree_roots")) forest.roots.push_back(link(root, false));
     return forest;
 }
