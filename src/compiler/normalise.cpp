@@ -2,8 +2,7 @@
 
 #include <map>
 
-#include "compiler/promote_floats.h"
-#include "compiler/widen_scores.h"
+#include "compiler/mend_float64.h"
 #include "format/read_model.h"
 #include "graph/op.h"
 
@@ -170,8 +169,7 @@ class Normaliser {
 
 Graph normalise(const ModelData& model) {
     Graph graph = Normaliser(model).run();
-    widen_scores(graph);
-    if (model.producer_name == "skl2onnx") promote_floats(graph);
+    mend_float64(graph, model.producer_name);
     return graph;
 }
 

@@ -1,11 +1,48 @@
-#include "compiler/promote_floats.h"
+// By the standard, most of ai.onnx.ml's operators give float32 whatever they are given. Converters overlook that in a
+// float64 model, and skl2onnx also leaves float32 constants in it. Trees are mended first, since they can compute their
+// scores in float64, whereas a cast comes after the digits are lost.
+#include "compiler/mend_float64.h"
 
 #include <algorithm>
+#include <limits>
 
 #include "compiler/rewriter.h"
 
 namespace onnxweld {
 namespace {
+
+bool has_float32_scores(const Node& node) {
+    return node.domain == kMlDomain &&
+           (node.op_type == "TreeEnsembleClassifier" || node.op_type == "TreeEnsembleRegressor");
+}
+
+bool declares_float64(const std::vector<Terminal>& terminals) {
+    return std::ranges::any_of(terminals, [](const Terminal& end) { return end.port.type.dtype == DType::Float64; });
+}
+
+/// How many outputs are not of their declared dtype. More than any count if a node refuses its inputs.
+size_t misfits(Graph graph) {
+    graph.trust_declared_inputs();
+    try {
+        const Graph typed = simplify(graph, false);
+        return std::ranges::count_if(typed.outputs, [&](const Terminal& output) {
+            const Type& type = typed[output.value].type;
+            return type.is_tensor() && type.dtype != output.port.type.dtype;
+        });
+    } catch (const Error&) {
+        return std::numeric_limits<size_t>::max();
+    }
+}
+
+/// Has the trees give float64 scores, if the graph's types fit together better that way.
+void widen_scores(Graph& graph) {
+    if (std::ranges::none_of(graph.nodes, has_float32_scores)) return;
+    Graph wide = graph;
+    for (Node& node : wide.nodes) {
+        if (has_float32_scores(node)) node.attributes.set("_float64_scores", 1);
+    }
+    if (misfits(wide) < misfits(graph)) graph = std::move(wide);
+}
 
 /// Copies a graph's nodes, and follows their types in a scratch graph.
 class Promoter {
@@ -67,16 +104,21 @@ class Promoter {
     std::deque<Node> nodes_;
 };
 
-}  // namespace
-
+/// Casts float32 inputs to float64, for each node that refuses the mixture.
 void promote_floats(Graph& graph) {
-    const auto is_float64 = [](const Terminal& input) { return input.port.type.dtype == DType::Float64; };
-    if (std::ranges::none_of(graph.inputs, is_float64)) return;
     try {
         graph.nodes = Promoter(graph).run();
     } catch (const Error&) {
         return;  // Compiling the graph as it is reports the fault, with the node's name.
     }
+}
+
+}  // namespace
+
+void mend_float64(Graph& graph, std::string_view producer) {
+    const bool takes_float64 = declares_float64(graph.inputs);
+    if (takes_float64 || declares_float64(graph.outputs)) widen_scores(graph);
+    if (takes_float64 && producer == "skl2onnx") promote_floats(graph);
 }
 
 }  // namespace onnxweld
