@@ -7,10 +7,28 @@
 namespace onnxweld {
 namespace {
 
+// A loop keeps one item of each value, and its author may count on that. What a kernel reads or writes cannot be fused
+// away, so a stack of more elements than this is not made,
+constexpr int64_t kMostStacked = 1 << 24;
+// unless its items are too small to repay an iteration each.
+constexpr int64_t kSmallItem = 1 << 10;
+
+bool is_too_large(Expr stack) {
+    const std::span<const Dim> dims = type_of(stack).dims;
+    return holds(product(dims) > kMostStacked && product(dims.subspan(1)) > kSmallItem);
+}
+
 Expr repeated(Expr x, Expr count) {
     Exprs extents(x.rank() + 1, 1);
     extents.front() = count;
     return expand(x, extents);
+}
+
+bool fits_in_memory(const BatchCall& kernel, const Exprs& results) {
+    for (size_t i = 0; i < kernel.input_count(); ++i) {
+        if (kernel.varies(i) && is_too_large(kernel.outer(i))) return false;
+    }
+    return std::ranges::none_of(results, is_too_large);
 }
 
 /// Takes the nodes of one iteration, and adds their batched forms to the outer graph. Raises Undetermined if it cannot.
@@ -54,7 +72,7 @@ class Batcher final : public Builder {
         const Types types = infer(node);
         if (node.deferred || (!op.batch && !op.element)) throw Undetermined();
         const Exprs results = op.batch ? op.batch(call).items : batch_by_broadcasting(call);
-        if (results.empty()) throw Undetermined();
+        if (results.empty() || (op.kernel && !op.element && !fits_in_memory(call, results))) throw Undetermined();
         return items_of(results, types);
     }
 

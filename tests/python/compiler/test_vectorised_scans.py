@@ -71,6 +71,20 @@ def test_other_bodies_stay_loops(nodes):
     assert not is_vectorised(model, feeds)
 
 
+@pytest.mark.parametrize(
+    "nodes",
+    [
+        "t = Transpose(x) p = MatMul(x, t) y = ReduceMax(p)",
+        "t = Transpose(x) p = Mul(x, t) y = MatMul(t, p)",
+    ],
+)
+def test_a_loop_that_saves_much_memory_is_kept(nodes):
+    body = onnx.parser.parse_graph(f"body (x) => (y) {{ {nodes} }}")
+    for count in (4, 80):
+        model, feeds = node_model("Scan", [normal(count, 512, 1)], body=body, num_scan_inputs=1)
+        assert is_vectorised(model, feeds) == (count == 4)
+
+
 def test_states_that_change_places_are_not_taken_for_unchanged():
     body = onnx.parser.parse_graph(
         "body (float[3] a, float[3] b, float[3] x) => (float[3] c, float[3] d, float[3] y)"
