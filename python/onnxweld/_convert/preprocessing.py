@@ -46,9 +46,12 @@ def max_abs_scaler(graph: Graph, scaler: Any, table: Table, _: Any) -> Table:
     return [graph.apply("Clip", x, -1, 1) if getattr(scaler, "clip", False) else x]
 
 
-def simple_imputer(graph: Graph, imputer: Any, table: Table, _: Any) -> Table:
+def simple_imputer(graph: Graph, imputer: Any, table: Table, sample: Any) -> Table:
     """Write a SimpleImputer, of numbers, text or both."""
     has_text = any(value.dtype == TEXT for value in table)
+    if has_text and _leaves_none(imputer, sample):
+        reason = "it fills NaN but leaves None, and in ONNX they are the same. missing_values=pandas.NA fills both"
+        raise graph.refuse(imputer, reason)
     filled, gaps, start = [], [], 0
     for x in graph.columns(table) if has_text else [graph.join(table, imputer)]:
         fills = graph.keys(x, imputer.statistics_[start : start + 1]) if has_text else imputer.statistics_
@@ -61,6 +64,12 @@ def simple_imputer(graph: Graph, imputer: Any, table: Table, _: Any) -> Table:
         flags = [graph.cast(gap, filled[0].dtype if not has_text else graph.dtype) for gap in gaps]
         result += graph.pick(flags, imputer.indicator_.features_)
     return result
+
+
+def _leaves_none(imputer: Any, sample: Any) -> bool:
+    return is_missing(imputer.missing_values) and any(
+        item is None for item in np.asarray(imputer.transform(sample), object).flat
+    )
 
 
 def _find_gaps(graph: Graph, x: Value, marker: Any) -> Value:

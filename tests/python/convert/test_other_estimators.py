@@ -53,6 +53,8 @@ def name_of(value):
         (discriminant_analysis.QuadraticDiscriminantAnalysis(), "multiclass"),
         (naive_bayes.GaussianNB(), "multiclass"),
         (neighbors.KNeighborsClassifier(), "multiclass"),
+        (neighbors.KNeighborsClassifier(weights="distance"), "multiclass"),
+        (ensemble.VotingRegressor([("near", neighbors.KNeighborsRegressor(weights="distance", p=1))]), "regression"),
         (neural_network.MLPRegressor(hidden_layer_sizes=(8,), max_iter=10, random_state=0), "regression"),
         (svm.SVR(), "regression"),
         (tree.DecisionTreeRegressor(random_state=0), "regression"),

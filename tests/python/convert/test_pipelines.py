@@ -225,6 +225,13 @@ def test_a_step_that_cannot_be_converted_is_named():
         ow.to_onnx(OneHotEncoder().fit(frame), frame)
 
 
+def test_an_imputer_that_tells_none_from_nan_is_refused():
+    frame = pd.DataFrame({"word": ["a", "b", "a", np.nan, None]}, dtype=object)
+    with pytest.raises(ow.UnsupportedError, match="fills NaN but leaves None"):
+        ow.to_onnx(SimpleImputer(strategy="constant").fit(frame), frame)
+    check(SimpleImputer(strategy="constant", missing_values=pd.NA).fit(frame), frame, frame)
+
+
 def test_only_the_steps_that_need_skl2onnx_ask_for_it(monkeypatch):
     monkeypatch.setitem(sys.modules, "skl2onnx", None)
     check(lightgbm.LGBMRegressor(n_estimators=2, verbose=-1, n_jobs=1).fit(X, X[:, 0] > 0), X, UNSEEN)
