@@ -38,6 +38,7 @@ void bind_all(nb::module_& module) {
     module.def("simd_target", &simd_target);
     module.def("use_simd_target", &use_simd_target);
     bind_model(module);
+    bind_inputs(module);
     bind_session(module);
     bind_binding(module);
     bind_profile(module);

@@ -55,7 +55,7 @@ def profile(
         number: The calls in a round. By default, as many as take about 10 ms.
     """
     session = InferenceSession(model, threads=threads, optimize=optimize)
-    return profile_session(session, sample_inputs(session.get_inputs()) if feeds is None else feeds, repeat, number)
+    return profile_session(session, sample_inputs(session._model) if feeds is None else feeds, repeat, number)
 
 
 def profile_session(session: InferenceSession, feeds: Feeds, repeat: int | None, number: int | None) -> Profile:

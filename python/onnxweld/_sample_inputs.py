@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from onnxweld._core import NodeArg
+from onnxweld._core import Model, NodeArg
 from onnxweld._errors import InputError
 from onnxweld._feeds import numpy_dtype
 
@@ -25,9 +25,9 @@ def open_dims(port: NodeArg) -> dict[int, str]:
     }
 
 
-def sample_inputs(ports: list[NodeArg], sizes: Mapping[str, int] | None = None) -> dict[str, NDArray[Any]]:
+def sample_inputs(model: Model, sizes: Mapping[str, int] | None = None) -> dict[str, Any]:
     """Make a seeded array for each input. An open axis has size 1 unless `sizes` names it."""
-    sizes = sizes or {}
+    ports, sizes = model.inputs(), sizes or {}
     known = {name for port in ports for name in open_dims(port).values()}
     if unknown := sorted(set(sizes) - known):
         raise InputError(

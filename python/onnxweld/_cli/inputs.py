@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from onnxweld import InferenceSession, InputError
+from onnxweld._core import Model
 from onnxweld._sample_inputs import sample_inputs
 
 Arrays = dict[str, NDArray[Any]]
@@ -31,7 +32,7 @@ def _dim(text: str) -> tuple[str, int]:
 
 
 def add_model_arguments(parser: argparse.ArgumentParser) -> None:
-    """Add the arguments that `open_model` reads."""
+    """Add the arguments that `open_model` and `read_model` read."""
     parser.add_argument("model", type=Path, help="an .onnx file")
     parser.add_argument(
         "--input",
@@ -48,13 +49,20 @@ def add_model_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def open_model(options: argparse.Namespace) -> tuple[InferenceSession, Arrays]:
-    """Load the model, and read or make up its inputs."""
-    session = InferenceSession(options.model, threads=options.threads, optimize=not options.no_optimize)
+    """Start a session, and read or make up its inputs."""
+    model, feeds = read_model(options)
+    session = InferenceSession(model, threads=options.threads, optimize=not options.no_optimize)  # type: ignore[arg-type]
+    return session, sample_inputs(model) if feeds is None else feeds
+
+
+def read_model(options: argparse.Namespace) -> tuple[Model, Arrays | None]:
+    """Load the model, which the engine need not be able to run. The inputs are None without --input or --dim."""
+    model = Model.load(options.model)
     if not options.input:
-        return session, sample_inputs(session.get_inputs(), dict(options.dim))
+        return model, sample_inputs(model, dict(options.dim)) if options.dim else None
     if options.dim:
         raise InputError("--dim sizes made-up inputs, so it cannot be used with --input")
-    names = [port.name for port in session.get_inputs()]
+    names = [port.name for port in model.inputs()]
     feeds: Arrays = {}
     for argument in options.input:
         given, _, path = ("", "", argument) if Path(argument).exists() else argument.rpartition("=")
@@ -66,7 +74,7 @@ def open_model(options: argparse.Namespace) -> tuple[InferenceSession, Arrays]:
             if not name or name in feeds:
                 raise InputError(f"'{path}' is one input too many" + (f": '{name}' is given twice" if name else ""))
             feeds[name] = array
-    return session, feeds
+    return model, feeds
 
 
 def _read(path: Path) -> Arrays:
