@@ -32,6 +32,12 @@ class Model {
     /// or 17, whichever is later. An earlier one than that is an InputError.
     Model exported(std::optional<int64_t> opset = std::nullopt) const;
 
+    /// The nodes that compute `outputs` from `inputs`, as they are written. Both may name any values of the main graph;
+    /// by default the inputs are those of the model's that are needed. Raises InputError for an unknown name, or if
+    /// `inputs` leave out one that is needed and has no default.
+    Model extract(const std::vector<std::string>& outputs,
+                  const std::optional<std::vector<std::string>>& inputs = std::nullopt) const;
+
   private:
     friend struct ModelAccess;
 

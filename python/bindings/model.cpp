@@ -74,6 +74,27 @@ nb::dict metadata_of(const Model& model) {
     return fields;
 }
 
+nb::list nodes_of(const Model& model) {
+    const Graph& graph = ModelAccess::data(model).graph;
+    const auto names_of = [&](const std::vector<ValueId>& ids) {
+        nb::list names;
+        for (const ValueId id : ids) {
+            if (id != kAbsent && !graph[id].name.empty()) names.append(to_str(graph[id].name));
+        }
+        return names;
+    };
+    nb::list nodes;
+    for (const Node& node : graph.nodes) {
+        nb::dict fields;
+        fields["name"] = to_str(node.origins.empty() ? node.op_type : node.origins.front()->name);
+        fields["op_type"] = to_str(node.op_type);
+        fields["inputs"] = names_of(node.inputs);
+        fields["outputs"] = names_of(node.outputs);
+        nodes.append(fields);
+    }
+    return nodes;
+}
+
 nb::list element_types() {
     nb::list table;
     for (int code = 1; code <= static_cast<int>(kLastDType); ++code) {
@@ -133,6 +154,8 @@ void bind_model(nb::module_& module) {
              })
         .def("save", &Model::save, unlocked)
         .def("exported", &Model::exported, "opset"_a = nb::none(), unlocked)
+        .def("extract", &Model::extract, "outputs"_a, "inputs"_a = nb::none(), unlocked)
+        .def("nodes", &nodes_of)
         .def("decomposed", &decomposed, unlocked)
         .def("simplified", &simplified, unlocked)
         .def("with_sizes", &with_sizes)

@@ -7,18 +7,11 @@
 #include "format/read_model.h"
 #include "format/write_model.h"
 #include "graph/builder.h"
+#include "graph/known_types.h"
 #include "runtime/access.h"
 
 namespace onnxweld {
 namespace {
-
-DeclaredType declare(const Type& type) {
-    DeclaredType declared{DeclaredType::Kind::Tensor, type.dtype, std::vector<DeclaredDim>()};
-    for (const Dim dim : type.dims) {
-        declared.shape->push_back(dim.is_constant() ? DeclaredDim(dim.settle()) : DeclaredDim());
-    }
-    return declared;
-}
 
 void check_name_is_free(const std::string& name, const Graph& graph) {
     const auto has_name = [&](const Terminal& terminal) { return terminal.port.name == name; };
@@ -79,7 +72,7 @@ Expr ModelBuilder::input(const std::string& name, DType dtype, std::vector<Decla
 Expr ModelBuilder::parameter(const std::string& name, const Tensor& value) {
     const Type type{value.dtype(), dims_of(value.shape())};
     return state_->add_input({Value::Kind::Parameter, name, type, std::make_shared<Tensor>(value.clone())},
-                             declare(type));
+                             as_declared(type));
 }
 
 Expr ModelBuilder::constant(const Tensor& value) {
@@ -89,7 +82,7 @@ Expr ModelBuilder::constant(const Tensor& value) {
 void ModelBuilder::output(const std::string& name, Expr value) {
     check_name_is_free(name, state_->graph);
     if (!state_->builder.owns(value)) fail<InputError>("output '{}' is not a value of this graph", name);
-    state_->graph.outputs.push_back({state_->builder.id_of(value), {name, declare(type_of(value))}});
+    state_->graph.outputs.push_back({state_->builder.id_of(value), {name, as_declared(type_of(value))}});
 }
 
 Model ModelBuilder::build(int64_t opset) const {

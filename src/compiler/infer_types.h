@@ -1,0 +1,15 @@
+#pragma once
+
+#include "graph/known_types.h"
+#include "graph/model_data.h"
+
+namespace onnxweld {
+
+/// What follows from the declared inputs of a normalised graph, with its parameters at their defaults. It raises no
+/// error: the results of a node that could never run are only left as they were declared.
+KnownTypes infer_types(const Graph& graph);
+
+/// The same for a model as it is written, whose operators need not be known.
+KnownTypes infer_types(const ModelData& model);
+
+}  // namespace onnxweld

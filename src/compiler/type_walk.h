@@ -1,0 +1,26 @@
+#pragma once
+
+#include <map>
+#include <vector>
+
+#include "graph/graph.h"
+
+namespace onnxweld {
+
+/// What is known of a value: a tensor's Type, or else the type of a sequence, a map, or a tensor of unknown rank.
+struct Fact {
+    Type type;
+    DeclaredType other;
+
+    static Fact trusting(const DeclaredType& declared);
+};
+
+using Facts = std::vector<Fact>;
+
+/// The fact of every value, by ValueId, of a normalised graph and each of its subgraphs, given those of its inputs.
+///
+/// The compiler itself never needs the types that come out of control flow or sequences, since it waits for the values.
+/// So the rules for those are here, and serve only to show and to cut models.
+std::map<const Graph*, Facts> walk_types(const Graph& graph, const Facts& inputs);
+
+}  // namespace onnxweld
