@@ -7,7 +7,7 @@ export PATH := $(CURDIR)/.venv/bin:$(PATH)
 
 CPP_FILES = $(shell find include src python/bindings tests/cpp examples -name '*.cpp' -o -name '*.h')
 
-.PHONY: demo test test-downloads bench bench-shapes bench-trees operators lint format sanitize build packages clean
+.PHONY: demo test test-downloads bench bench-shapes bench-profiles bench-trees operators lint format sanitize build packages clean
 .NOTPARALLEL:
 
 demo: build
@@ -27,6 +27,9 @@ bench: build .venv/test.installed
 
 bench-shapes: build .venv/test.installed .venv/downloads.installed
 	.venv/bin/python benchmarks/shapes.py
+
+bench-profiles: build .venv/test.installed
+	.venv/bin/python benchmarks/profiles.py
 
 bench-trees: build .venv/test.installed .venv/trees.installed
 	.venv/bin/python benchmarks/trees.py

@@ -20,7 +20,8 @@ import onnxruntime
 
 import onnxweld
 import workloads
-from onnxweld._cli.terminal import duration, print_table
+from onnxweld._cli.terminal import print_table
+from onnxweld._text import duration
 
 ROUNDS = 15
 ROUND_SECONDS = 0.02
@@ -143,27 +144,30 @@ def time_bound(workload: workloads.Workload, threads: int) -> Result:
     return Result(f"{workload.name}, bound", 1, *race(ours, theirs, threads))
 
 
+def time_zip_map(zipped: workloads.Workload, plain: workloads.Workload, threads: int) -> str:
+    """Time a model that ends in ZipMap against our own run of the same model without it."""
+    size = plain.sizes[-1]
+    sessions = (onnxweld.InferenceSession(workload.model, threads=threads) for workload in (zipped, plain))
+    with_it, without = (running(session, [plain.feeds(size)]) for session in sessions)
+    slower, faster = race(with_it, without, threads)
+    return f"{zipped.name} takes {slower / faster:.2f}x the time of our own {plain.name}, at {size:,} rows"
+
+
 def run_suite(suite: str, only: list[str], threads: int) -> None:
     """Time a suite, and print its table."""
-    results, bound, refused = list[Result](), list[Result](), []
-    for workload in workloads.SUITES[suite]():
-        if only and workload.name not in only:
-            continue
-        try:
-            results += time_runs(suite, workload, threads)
-        except onnxweld.UnsupportedError as error:
-            refused.append(f"{workload.name}: {error}")
-        if workload.name == "axpy":
-            bound.append(time_bound(workload, threads))
+    chosen = {workload.name: workload for workload in workloads.SUITES[suite]() if not only or workload.name in only}
+    results = [result for workload in chosen.values() for result in time_runs(suite, workload, threads)]
+    bound = [time_bound(chosen["axpy"], threads)] if "axpy" in chosen else []
     print(f"\n{suite}, {threads} thread{'s' * (threads > 1)}, onnxruntime {onnxruntime.__version__}\n")
     columns = ["workload", "size", "onnxweld", "onnxruntime", "ratio"]
     rows = [[r.name, f"{r.size:,}", duration(r.ours), duration(r.theirs), f"{r.ratio:.2f}x"] for r in results + bound]
     print_table(columns, rows, right=columns[1:])
-    if ratios := [result.ratio for result in results]:
+    # onnxruntime builds a dict for each row of a ZipMap and we do not, which would flatter the mean.
+    if ratios := [result.ratio for result in results if result.name != "logistic_zipmap"]:
         mean = statistics.geometric_mean(ratios)
-        print(f"\n{len(ratios)} cases of `run`: geometric mean {mean:.2f}x, least {min(ratios):.2f}x")
-    for line in refused:
-        print(f"not run: {line}")
+        print(f"\n{len(ratios)} cases of `run` without ZipMap: geometric mean {mean:.2f}x, least {min(ratios):.2f}x")
+    if chosen.keys() >= {"logistic_zipmap", "logistic"}:
+        print(time_zip_map(chosen["logistic_zipmap"], chosen["logistic"], threads))
 
 
 def main() -> None:

@@ -16,7 +16,7 @@ import onnxweld
 import published
 import workloads
 from onnxweld import _core
-from onnxweld._cli.terminal import duration
+from onnxweld._text import duration
 
 TOKENS_DECODED = 100
 SHAPES = 10_000

@@ -28,7 +28,8 @@ from sklearn import datasets
 
 import onnxweld
 import workloads
-from onnxweld._cli.terminal import duration, print_table
+from onnxweld._cli.terminal import print_table
+from onnxweld._text import duration
 from run import Caller, batches_of, check_agreement, open_peer, race, running
 
 CACHE = Path(__file__).parents[1] / "build" / "lleaves"

@@ -42,6 +42,7 @@ void bind_all(nb::module_& module) {
     bind_session(module);
     bind_binding(module);
     bind_profile(module);
+    bind_call_tree(module);
 }
 
 }  // namespace

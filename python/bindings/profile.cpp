@@ -1,12 +1,16 @@
 #include "onnxweld/profile.h"
 
+#include <nanobind/stl/vector.h>
+
 #include "convert.h"
+#include "measure/timing.h"
 #include "python_session.h"
 
 namespace onnxweld::python {
 namespace {
 
-void add_timing(nb::dict& fields, const Timing& timing) {
+nb::dict to_dict(const Timing& timing) {
+    nb::dict fields;
     fields["median"] = timing.median;
     fields["mean"] = timing.mean;
     fields["std"] = timing.std;
@@ -15,19 +19,21 @@ void add_timing(nb::dict& fields, const Timing& timing) {
     fields["repeat"] = timing.repeat;
     fields["number"] = timing.number;
     fields["total"] = timing.total;
+    return fields;
 }
 
-nb::dict to_dict(const ProfileRow& row, size_t index) {
-    nb::list nodes;
-    for (const std::string& node : row.nodes) nodes.append(to_str(node));
-    nb::dict fields;
-    fields["index"] = index;
+nb::list to_list(const std::vector<std::string>& names) {
+    nb::list listed;
+    for (const std::string& name : names) listed.append(to_str(name));
+    return listed;
+}
+
+nb::dict to_dict(const ProfileRow& row) {
+    nb::dict fields = to_dict(row.timing);
     fields["name"] = to_str(row.name);
     fields["op_type"] = to_str(row.op_type);
-    fields["nodes"] = nodes;
+    fields["nodes"] = to_list(row.nodes);
     fields["depth"] = row.depth;
-    add_timing(fields, row.timing);
-    fields["share"] = row.share;
     fields["flops"] = row.flops;
     fields["bytes"] = row.bytes;
     return fields;
@@ -40,10 +46,20 @@ nb::tuple profile_steps(const PythonSession& session, nb::handle given, int repe
         return profile(session.session(), feeds, {repeat, number});
     }();
     nb::list rows;
-    for (const ProfileRow& row : result.rows) rows.append(to_dict(row, rows.size()));
-    nb::dict wall;
-    add_timing(wall, result.wall);
-    return nb::make_tuple(rows, wall);
+    for (const ProfileRow& row : result.rows) rows.append(to_dict(row));
+    return nb::make_tuple(rows, to_dict(result.wall), to_list(result.folded), result.arena_bytes, result.plan_seconds);
+}
+
+nb::dict time_function(nb::handle function, int repeat, int number) {
+    const auto call = [function] {
+        if (!nb::steal(PyObject_CallNoArgs(function.ptr()))) throw nb::python_error();
+    };
+    return to_dict(measure_time(call, {repeat, number}));
+}
+
+nb::dict summarise_rounds(std::vector<double> rounds, int number) {
+    if (rounds.empty() || number < 1) fail<InputError>("a timing needs at least one round of one call");
+    return to_dict(summarise(std::move(rounds), number));
 }
 
 /// All that a call does before it runs its first stage, so that a benchmark can time that alone.
@@ -56,6 +72,8 @@ void plan(const PythonSession& session, nb::handle given) {
 }  // namespace
 
 void bind_profile(nb::module_& module) {
+    module.def("measure_time", &time_function);
+    module.def("summarise", &summarise_rounds);
     module.def("plan", &plan);
     module.def("profile", &profile_steps);
 }

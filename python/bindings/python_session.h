@@ -53,5 +53,6 @@ void bind_binding(nb::module_& module);
 void bind_inputs(nb::module_& module);
 void bind_model(nb::module_& module);
 void bind_profile(nb::module_& module);
+void bind_call_tree(nb::module_& module);
 
 }  // namespace onnxweld::python

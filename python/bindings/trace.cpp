@@ -30,7 +30,7 @@ TracedCall::TracedCall(std::shared_ptr<Trace> trace)
     : trace_(std::move(trace)),
       thread_(PyThread_get_thread_native_id()),
       room_(Trace::kMostEvents - trace_->events.size()) {
-    enter(nullptr, 0, 0);
+    enter(nullptr);
 }
 
 TracedCall::~TracedCall() {
@@ -41,7 +41,7 @@ TracedCall::~TracedCall() {
     std::ranges::move(events_, std::back_inserter(trace_->events));
 }
 
-void TracedCall::enter(const std::shared_ptr<const StepInfo>& step, double /*flops*/, double /*bytes*/) {
+void TracedCall::enter(const Step& step) {
     open_.push_back(entered_++);
     if (events_.size() < room_) events_.push_back({step, thread_, now()});
 }

@@ -33,7 +33,7 @@ class TracedCall final : public StepObserver {
     explicit TracedCall(std::shared_ptr<Trace> trace);
     ~TracedCall() override;
 
-    void enter(const std::shared_ptr<const StepInfo>& step, double flops, double bytes) override;
+    void enter(const Step& step) override;
     void leave() override;
 
   private:

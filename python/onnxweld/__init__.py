@@ -3,6 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING
 
+from onnxweld._call_tree import CallTree, profile_calls
 from onnxweld._convert import to_onnx
 from onnxweld._core import Binding, NodeArg
 from onnxweld._core import version as __version__
@@ -11,13 +12,16 @@ from onnxweld._io_binding import IOBinding
 from onnxweld._model import ModelMetadata
 from onnxweld._options import ExecutionMode, ExecutionOrder, GraphOptimizationLevel, RunOptions, SessionOptions
 from onnxweld._ort_value import OrtValue
-from onnxweld._profile import Profile, profile
+from onnxweld._profile import profile
+from onnxweld._profile_result import Profile
 from onnxweld._providers import get_available_providers, get_device, set_default_logger_severity
 from onnxweld._session import InferenceSession
+from onnxweld._timing import measure_time, time_by_batch
 from onnxweld._zip_map import ZipMapResult
 
 __all__ = [
     "Binding",
+    "CallTree",
     "Error",
     "ExecutionMode",
     "ExecutionOrder",
@@ -37,8 +41,11 @@ __all__ = [
     "__version__",
     "get_available_providers",
     "get_device",
+    "measure_time",
     "profile",
+    "profile_calls",
     "set_default_logger_severity",
+    "time_by_batch",
     "to_onnx",
 ]
 

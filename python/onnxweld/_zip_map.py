@@ -7,6 +7,8 @@ from typing import Any, overload
 
 from numpy.typing import NDArray
 
+from onnxweld._extras import import_extra
+
 Row = dict[Any, float]
 
 
@@ -28,11 +30,7 @@ class ZipMapResult(Sequence[Row]):
 
     def to_pandas(self) -> Any:
         """Give a DataFrame with a column for each class."""
-        try:
-            import pandas
-        except ImportError:
-            raise ImportError("to_pandas() needs pandas: pip install pandas") from None
-        return pandas.DataFrame(self.values, columns=self.columns)
+        return import_extra("pandas", "to_pandas()").DataFrame(self.values, columns=self.columns)
 
     def __len__(self) -> int:
         return len(self.values)

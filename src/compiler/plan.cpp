@@ -22,10 +22,18 @@ std::string describe_step(const Plan& plan, size_t index) {
     return text("{} on ({})", step.info->origins, join(inputs, ", "));
 }
 
-/// `work` is what an observer is told that this adds to the step's totals.
-void run_step(const Plan& plan, size_t index, const Task& task, Addresses addresses, const Plan::Step& work) try {
+void report_work(const Plan& plan, StepObserver& observer) {
+    size_t block_bytes = 0;
+    for (const Plan::RowBlocks& blocks : plan.row_blocks) block_bytes = std::max(block_bytes, blocks.arena_bytes);
+    observer.count_arena(plan.arena_bytes + block_bytes);
+    for (size_t index = 0; index < plan.steps.size(); ++index) {
+        observer.count_work(plan.structure->steps[index].info, plan.steps[index].flops, plan.steps[index].bytes);
+    }
+}
+
+void run_step(const Plan& plan, size_t index, const Task& task, Addresses addresses) try {
     StepObserver* const observer = StepObserver::current();
-    if (observer != nullptr) observer->enter(plan.structure->steps[index].info, work.flops, work.bytes);
+    if (observer != nullptr) observer->enter(plan.structure->steps[index].info);
     task.run(addresses);
     if (observer != nullptr) observer->leave();
 } catch (Error& error) {
@@ -36,7 +44,7 @@ void run_step(const Plan& plan, size_t index, const Task& task, Addresses addres
 void run_whole(const Plan& plan, size_t first_step, size_t end_step, Addresses addresses) {
     for (size_t index = first_step; index < end_step; ++index) {
         const Plan::Step& step = plan.steps[index];
-        run_step(plan, index, step.task, addresses + step.first_place, step);
+        run_step(plan, index, step.task, addresses + step.first_place);
     }
 }
 
@@ -46,7 +54,6 @@ void run_some_blocks(const Plan& plan, const Plan::RowBlocks& blocks, Addresses 
     const Scratch scratch(blocks.arena_bytes + place_count * sizeof(void*));
     auto** const own = reinterpret_cast<void**>(scratch.data() + blocks.arena_bytes);
     std::vector<std::string> strings(blocks.string_count);
-    const Plan::Step counted_already;
     for (int64_t block = first; block < end; ++block) {
         for (size_t i = 0; i < place_count; ++i) {
             const Plan::Place& place = plan.places[first_place + i];
@@ -59,19 +66,12 @@ void run_some_blocks(const Plan& plan, const Plan::RowBlocks& blocks, Addresses 
         for (size_t index = blocks.first_step; index < blocks.end_step; ++index) {
             const Plan::Step& step = plan.steps[index];
             const Task& task = block + 1 < blocks.count ? step.task : blocks.last_tasks[index - blocks.first_step];
-            run_step(plan, index, task, own + (step.first_place - first_place), counted_already);
+            run_step(plan, index, task, own + (step.first_place - first_place));
         }
     }
 }
 
 void run_in_blocks(const Plan& plan, const Plan::RowBlocks& blocks, Addresses addresses) {
-    // An observer sees only the blocks that its own thread takes, so it is told of all the work first.
-    if (StepObserver* const observer = StepObserver::current()) {
-        for (size_t index = blocks.first_step; index < blocks.end_step; ++index) {
-            observer->enter(plan.structure->steps[index].info, plan.steps[index].flops, plan.steps[index].bytes);
-            observer->leave();
-        }
-    }
     const auto run = [&](int64_t first, int64_t end) { run_some_blocks(plan, blocks, addresses, first, end); };
     // With too few blocks to go round, the threads share each step instead.
     if (blocks.count < ThreadBudget::current()) return run(0, blocks.count);
@@ -124,6 +124,9 @@ void Plan::run(Addresses terminals, void* arena) const {
         addresses[i] = std::bit_cast<void*>(std::bit_cast<uintptr_t>(bases[places[i].base]) + places[i].offset);
     }
 
+    if (StepObserver* observer = StepObserver::current(); observer != nullptr && observer->counts) {
+        report_work(*this, *observer);
+    }
     size_t next_step = 0;
     for (const RowBlocks& blocks : row_blocks) {
         run_whole(*this, std::exchange(next_step, blocks.end_step), blocks.first_step, addresses);

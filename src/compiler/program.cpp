@@ -20,12 +20,21 @@ std::vector<Datum> follow(const std::vector<Wire>& wires, const std::vector<Datu
     return data;
 }
 
+double tensor_bytes(const std::vector<Datum>& data) {
+    double bytes = 0;
+    for (const Datum& datum : data) bytes += datum.is_tensor() ? static_cast<double>(datum.tensor().bytes()) : 0;
+    return bytes;
+}
+
 void run_procedure(const ProcedureStep& step, std::vector<Datum>& slots) {
     StepObserver* const observer = StepObserver::current();
     try {
-        if (observer != nullptr) observer->enter(step.info, 0, 0);
+        if (observer != nullptr) observer->enter(step.info);
         std::vector<Datum> results = step.run(follow(step.inputs, slots));
         if (observer != nullptr) observer->leave();
+        if (observer != nullptr && observer->counts) {
+            observer->count_work(step.info, 0, tensor_bytes(follow(step.inputs, slots)) + tensor_bytes(results));
+        }
         if (results.size() < step.output_count) {
             fail<ModelError>("it has {} outputs, but only {} can be computed", step.output_count, results.size());
         }

@@ -1,9 +1,9 @@
 #include "onnxweld/profile.h"
 
 #include <algorithm>
-#include <unordered_map>
+#include <set>
 
-#include "compiler/step_observer.h"
+#include "measure/step_timer.h"
 #include "measure/timing.h"
 #include "runtime/access.h"
 #include "runtime/engine.h"
@@ -11,100 +11,92 @@
 namespace onnxweld {
 namespace {
 
-constexpr double kRoundSeconds = 0.01;
-
-/// What one step has cost. A step that runs many times in a call, as in a loop, still has one of these.
-struct Tally {
-    std::shared_ptr<const StepInfo> step;
-    int depth = 0;
-    std::vector<double> rounds;
-    double flops = 0;
-    double bytes = 0;
-};
-
-struct Tallies {
-    std::vector<Tally> in_order;
-    std::unordered_map<const StepInfo*, size_t> indices;
-};
-
-/// Times the steps of one round.
-class StepTimer final : public StepObserver {
-  public:
-    StepTimer(Tallies& tallies, int round, int repeat) : tallies_(tallies), round_(round), repeat_(repeat) {}
-
-    void enter(const std::shared_ptr<const StepInfo>& step, double flops, double bytes) override {
-        if (!open_.empty()) charge();
-        const auto [entry, added] = tallies_.indices.try_emplace(step.get(), tallies_.in_order.size());
-        if (added) tallies_.in_order.push_back({step, static_cast<int>(open_.size()), std::vector<double>(repeat_)});
-        tallies_.in_order[entry->second].flops += flops;
-        tallies_.in_order[entry->second].bytes += bytes;
-        open_.push_back(entry->second);
-        since_ = now();
-    }
-
-    void leave() override {
-        charge();
-        open_.pop_back();
-    }
-
-  private:
-    void charge() {
-        const double time = now();
-        tallies_.in_order[open_.back()].rounds[round_] += time - std::exchange(since_, time);
-    }
-
-    Tallies& tallies_;
-    size_t round_;
-    size_t repeat_;
-    std::vector<size_t> open_;
-    double since_ = 0;
-};
-
 ProfileRow row_of(const Tally& tally, int number) {
     const Origins& origins = tally.step->origins;
-    ProfileRow row{.op_type = tally.step->op_type, .depth = tally.depth, .timing = summarise(tally.rounds, number)};
+    ProfileRow row{.op_type = origins.size() == 1 ? origins.front()->op_type : tally.step->op_type,
+                   .depth = tally.depth,
+                   .timing = summarise(tally.rounds, number),
+                   .flops = tally.flops,
+                   .bytes = tally.bytes};
     for (const auto& origin : origins) row.nodes.push_back(origin->name);
     row.name = origins.empty()       ? "(copy)"
                : origins.size() == 1 ? row.nodes.front()
                                      : text("{} +{}", row.nodes.front(), origins.size() - 1);
-    if (origins.size() == 1) row.op_type = origins.front()->op_type;
-    const double calls = static_cast<double>(number) * row.timing.repeat;
-    row.flops = tally.flops / calls;
-    row.bytes = tally.bytes / calls;
     return row;
+}
+
+std::vector<ProfileRow> rows_of(const std::vector<Tally>& tallies, int number) {
+    std::vector<ProfileRow> rows;
+    std::map<std::string, int> uses;
+    double sum = 0;
+    for (const Tally& tally : tallies) {
+        sum += rows.emplace_back(row_of(tally, number)).timing.median;
+        ++uses[rows.back().name];
+    }
+    for (size_t i = 0; i < rows.size(); ++i) {
+        rows[i].share = sum > 0 ? rows[i].timing.median / sum : 0;
+        // One node may take several steps, which their kernels tell apart.
+        if (uses[rows[i].name] > 1) rows[i].name += text(" ({})", tallies[i].step->op_type);
+    }
+    return rows;
+}
+
+void collect_origins(const Graph& graph, Origins& all) {
+    for (const Node& node : graph.nodes) {
+        merge_origins(all, node.origins);
+        for (const auto& [name, attribute] : node.attributes) {
+            if (const auto* body = attribute.as<Subgraph>()) collect_origins(**body, all);
+        }
+    }
+}
+
+std::vector<std::string> nodes_without_a_step(const Graph& graph, const std::vector<Tally>& tallies) {
+    std::set<size_t> stepped;
+    for (const Tally& tally : tallies) {
+        for (const auto& origin : tally.step->origins) stepped.insert(origin->position);
+    }
+    Origins all;
+    collect_origins(graph, all);
+    std::vector<std::string> names;
+    for (const auto& origin : all) {
+        if (!stepped.contains(origin->position)) names.push_back(origin->name);
+    }
+    return names;
 }
 
 }  // namespace
 
-Profile profile(const Session& session, const Feeds& feeds, ProfileOptions options) {
-    if (options.repeat < 1) fail<InputError>("repeat must be at least 1, not {}", options.repeat);
-    if (options.number < 0) fail<InputError>("number must be at least 1, not {}", options.number);
+Profile profile(const Session& session, const Feeds& feeds, Rounds rounds) {
     const Engine& engine = SessionAccess::engine(session);
     const std::shared_ptr<const Request> request = engine.request({}, feeds);
     const std::vector<Datum> inputs = request->arrange(feeds);
-    const auto seconds_for = [&](int calls) {
-        const double start = now();
-        for (int call = 0; call < calls; ++call) engine.run(*request, inputs);
-        return now() - start;
-    };
-    seconds_for(1);  // The first call compiles.
-    constexpr double kMostCalls = 1e5;
-    const int number = options.number > 0
-                           ? options.number
-                           : static_cast<int>(std::clamp(kRoundSeconds / seconds_for(1), 1.0, kMostCalls));
+    const std::function<void()> call = [&] { engine.run(*request, inputs); };
 
-    Tallies tallies;
-    std::vector<double> wall;
-    for (int round = 0; round < options.repeat; ++round) {
-        wall.push_back(seconds_for(number));
-        const StepTimer timer(tallies, round, options.repeat);
-        seconds_for(number);
+    Profile result;
+    std::shared_ptr<const Plan> plan;
+    result.plan_seconds = seconds_for([&] { plan = request->plan_for(inputs); }, 1);
+    const double first_call = seconds_for(call, 1);
+    const auto [repeat, number] = settle(rounds, call);
+
+    Tallies tallies(!engine.optimizes());
+    {
+        const WorkCounter counter(tallies);
+        call();
+        result.arena_bytes = counter.arena_bytes;
     }
-
-    Profile result{.wall = summarise(wall, number)};
-    double sum = 0;
-    for (const Tally& tally : tallies.in_order) sum += result.rows.emplace_back(row_of(tally, number)).timing.median;
-    for (ProfileRow& row : result.rows) row.share = sum > 0 ? row.timing.median / sum : 0;
+    // The two kinds of round alternate, so that both see the machine in the same states.
+    std::vector<double> wall;
+    for (int round = 0; round < repeat; ++round) {
+        wall.push_back(seconds_for(call, number));
+        StepTimer timer(tallies);
+        seconds_for(call, number);
+        timer.finish_round(static_cast<size_t>(round));
+    }
+    result.wall = summarise(wall, number);
+    result.rows = rows_of(tallies.all, number);
+    result.folded = nodes_without_a_step(engine.graph(), tallies.all);
+    // Later stages and subgraphs are compiled as the first call reaches them.
+    if (!plan->structure->is_direct) result.plan_seconds += std::max(first_call - result.wall.median, 0.0);
     return result;
 }
 

@@ -41,6 +41,10 @@ class Engine {
     const std::vector<Port>& parameters() const { return parameters_; }
     const std::vector<Port>& outputs() const { return outputs_; }
     int threads() const { return threads_; }
+    bool optimizes() const { return options_.optimize; }
+
+    /// Normalised, and otherwise as the user wrote it.
+    const Graph& graph() const { return graph_; }
 
     /// For the model's outputs, with no parameter fed.
     const std::shared_ptr<const Request>& usual_request() const { return usual_; }

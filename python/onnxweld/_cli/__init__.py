@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 from onnxweld import Error, __version__
 from onnxweld._cli import profile, run
-from onnxweld._cli.terminal import plain
+from onnxweld._text import plain
 
 _COMMANDS = {"run": run, "profile": profile}
 _BAD_USE = 2

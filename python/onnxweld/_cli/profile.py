@@ -5,42 +5,130 @@ from __future__ import annotations
 import argparse
 import dataclasses
 import json
+from pathlib import Path
+from typing import Any
 
-from onnxweld import Profile
-from onnxweld._cli.inputs import add_model_arguments, count, open_model
-from onnxweld._cli.terminal import duration, print_table
-from onnxweld._profile import profile_session
+from onnxweld import InputError, Profile
+from onnxweld._cli.inputs import add_model_arguments, count, counts, read_model
+from onnxweld._cli.terminal import print_table, progress
+from onnxweld._profile import Profiler
+from onnxweld._runtimes import NAMES
+from onnxweld._text import amount, duration, plain
+
+_MOST_NODES_SHOWN = 6
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     """Add the command's arguments."""
     add_model_arguments(parser)
-    parser.add_argument("--repeat", type=count, help="rounds to time (default: 10)")
-    parser.add_argument("--number", type=count, help="calls in a round (default: as many as take 10 ms)")
-    parser.add_argument("--json", action="store_true", help="print the rows as JSON")
+    add = parser.add_argument
+    add("--runtime", action="append", choices=NAMES, help="default: onnxweld; repeat it to set others beside the first")
+    add("--batch-sizes", type=_sizes, metavar="N,N,...", help="or auto, the default without --input or --dim")
+    add("--cumulative", action="store_true", help="time the model cut after each node")
+    add("--by", choices=("step", "op_type"), default="step", help="what a line of the table is")
+    add("--top", type=count, default=30, metavar="N", help="show the N slowest lines (default: 30)")
+    add("--repeat", type=count, help="rounds to time (default: 10, and fewer for long calls)")
+    add("--number", type=count, help="calls in a round (default: as many as take 10 ms)")
+    add("--time-limit", type=float, metavar="SECONDS", help="for each runtime (default: 20 for auto, else none)")
+    add("--json", action="store_true", help="print the profile as JSON")
+    add("--output", type=Path, metavar="FILE", help="save a report as .html, rows as .csv, or a Chrome trace as .json")
+
+
+def _sizes(text: str) -> list[int] | str:
+    return text if text == "auto" else counts(text)
 
 
 def execute(options: argparse.Namespace) -> None:
     """Run the command."""
-    session, feeds = open_model(options)
-    result = profile_session(session, feeds, options.repeat, options.number)
+    if options.output and options.output.suffix not in (".html", ".csv", ".json"):
+        raise InputError(f"cannot write '{options.output}': --output must be an .html, .csv or .json file")
+    if options.output and not options.output.parent.is_dir():
+        raise InputError(f"cannot write '{options.output}': there is no such folder")
+    feeds = read_model(options)[1]
+    first, *others = profiles = [_profile(options, name, feeds) for name in dict.fromkeys(options.runtime or NAMES[:1])]
     if options.json:
-        print(json.dumps(dataclasses.asdict(result)))
+        print(json.dumps(_fields(first) | {"against": [_fields(other) for other in others]}))
     else:
-        _print_profile(result)
+        for result in profiles:
+            _print_steps(result, options.by, options.top)
+        _print_calls(profiles)
+    if options.output:
+        first.save(options.output, against=others)
 
 
-def _print_profile(result: Profile) -> None:
-    rows = [
+def _profile(options: argparse.Namespace, runtime: str, feeds: dict[str, Any] | None) -> Profile:
+    with progress(f"Loading in {runtime}") as tell:
+        optimize = not options.no_optimize
+        profiler = Profiler(
+            options.model, runtime, optimize=optimize, cumulative=options.cumulative, threads=options.threads
+        )
+        return profiler.run(
+            feeds,
+            options.batch_sizes,
+            repeat=options.repeat,
+            number=options.number,
+            time_limit=options.time_limit,
+            on_size=lambda size: tell(f"Timing {runtime} at batch size {size:,}"),
+        )
+
+
+def _fields(result: Profile) -> dict[str, Any]:
+    return {field.name: getattr(result, field.name) for field in dataclasses.fields(result) if field.name != "_model"}
+
+
+def _print_steps(result: Profile, by: str, top: int) -> None:
+    """Print times and rates at the largest batch size, and shares at each."""
+    shares, largest = result._shares(by), max(result.wall)
+    shown = set(sorted(shares, key=lambda label: -max(shares[label].values()))[:top])
+    groups: dict[str, list[dict[str, Any]]] = {label: [] for label in shares}
+    for row in result.rows:
+        groups[row["name" if by == "step" else by]].append(row)
+    sizes = [f"N={size:,}" for size in result.wall] if len(result.wall) > 1 else ["share"]
+    figures = [*sizes, "time", "FLOP/s", "bytes/s"]
+    lines = [
         [
-            str(row["index"]),
-            "  " * row["depth"] + row["op_type"],
-            duration(row["median"]),
-            f"{row['share']:.1%}",
-            ", ".join(row["nodes"]),
+            "  " * (rows[0]["depth"] if by == "step" else 0) + rows[0]["op_type"],
+            *(f"{shares[label][size]:.1%}" if size in shares[label] else "" for size in result.wall),
+            *_time_and_rates([row for row in rows if row["batch_size"] == largest]),
+            _listed(list(dict.fromkeys(node for row in rows for node in row["nodes"]))),
         ]
-        for row in result.rows
+        for label, rows in groups.items()
+        if label in shown
     ]
-    print_table(["#", "step", "time", "share", "nodes"], rows, right=["#", "time", "share"])
-    for batch_size, wall in result.wall.items():
-        print(f"\nAn unprofiled call at batch size {batch_size} takes {duration(wall['median'])}.")
+    print(f"{plain(result.title)} on {result.runtime}; times and rates are at batch size {largest:,}\n")
+    print_table(["cut after" if result.cumulative else "step", *figures, "nodes"], lines, right=figures)
+    if hidden := [
+        row["share"] for label in groups.keys() - shown for row in groups[label] if row["batch_size"] == largest
+    ]:
+        print(f"\n{len(groups) - top:,} more lines" + ("." if result.cumulative else f" take {sum(hidden):.1%}."))
+    if result.folded:
+        print(f"\nFolded away: {plain(_listed(result.folded))}")
+    print()
+
+
+def _time_and_rates(rows: list[dict[str, Any]]) -> list[str]:
+    seconds = sum(row["median"] for row in rows)
+    totals = [sum(row[key] or 0 for row in rows) for key in ("flops", "bytes")]
+    return [duration(seconds) if rows else "", *(amount(n / seconds, "") if n and seconds else "" for n in totals)]
+
+
+def _listed(nodes: list[str]) -> str:
+    more = len(nodes) - _MOST_NODES_SHOWN
+    return ", ".join(nodes[:_MOST_NODES_SHOWN]) + (f" and {more:,} more" if more > 0 else "")
+
+
+def _print_calls(profiles: list[Profile]) -> None:
+    first = profiles[0]
+    columns = ["batch size", *(result.runtime for result in profiles), *(["arena", "planning"] if first.arena else [])]
+    lines = []
+    for size, wall in first.wall.items():
+        line = [f"{size:,}", duration(wall["median"])]
+        for other in profiles[1:]:
+            seconds = other.wall[size]["median"] if size in other.wall else None
+            line.append(f"{duration(seconds)}, {seconds / wall['median']:.1f}x" if seconds else "")
+        lines.append(line + ([amount(first.arena[size], "B"), duration(first.plan_time[size])] if first.arena else []))
+    print(f"An unprofiled call, after {duration(first.load_time)} to load\n")
+    print_table(columns, lines, right=columns)
+    for result in profiles:
+        for size, reason in result.skipped.items():
+            print(f"Skipped on {result.runtime} at batch size {size:,}: {plain(reason)}")

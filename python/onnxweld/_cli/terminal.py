@@ -1,23 +1,32 @@
-"""Tables and figures for a terminal. A user's names stay text there."""
+"""Tables and progress for a terminal. A user's names stay text there."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+import contextlib
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
-_UNITS = (("s", 1.0), ("ms", 1e-3), ("µs", 1e-6), ("ns", 1e-9))
+from onnxweld._text import plain
+
 _WIDTH_WHEN_PIPED = 160
 
 
-def plain(text: str) -> str:
-    """Spell out control characters, which a terminal would otherwise obey."""
-    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
+@contextlib.contextmanager
+def progress(message: str) -> Iterator[Callable[[str], object]]:
+    """Show what is being done, if on a terminal, and give a function that changes the message.
 
+    It is drawn only when it changes, since a spinner's thread would disturb a timing.
+    """
 
-def duration(seconds: float) -> str:
-    """Show a time in the unit that suits it."""
-    unit, size = next((entry for entry in _UNITS if seconds >= entry[1]), _UNITS[-1])
-    value = seconds / size
-    return f"{value:.{0 if value >= 100 else 1 if value >= 10 else 2}f} {unit}"
+    def tell(text: str) -> None:
+        if sys.stderr.isatty():
+            print(f"\r\x1b[K{plain(text)}", end="", file=sys.stderr, flush=True)
+
+    tell(message)
+    try:
+        yield tell
+    finally:
+        tell("")
 
 
 def print_table(columns: Sequence[str], rows: Iterable[Sequence[str]], *, right: Sequence[str] = ()) -> None:

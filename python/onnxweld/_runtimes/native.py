@@ -1,0 +1,26 @@
+"""onnxweld itself."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from onnxweld import _core
+from onnxweld._runtimes.base import Measured, Runtime
+from onnxweld._session import InferenceSession
+from onnxweld._timing import Rounds
+
+
+class Native(Runtime):
+    """A session, timed by the engine."""
+
+    def __init__(self, model: _core.Model, threads: int | None, optimize: bool) -> None:
+        self._session = InferenceSession(model, threads=threads, optimize=optimize)
+
+    def run(self, names: Sequence[str] | None, feeds: dict[str, Any]) -> list[Any]:
+        """Give any values of the graph; None means its outputs."""
+        return self._session.run(names, feeds)
+
+    def measure(self, feeds: dict[str, Any], rounds: Rounds) -> Measured:
+        """Time each step."""
+        return Measured(*_core.profile(self._session, feeds, *rounds))

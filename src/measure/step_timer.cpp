@@ -1,0 +1,73 @@
+#include "measure/step_timer.h"
+
+#include <algorithm>
+
+#include "measure/timing.h"
+
+namespace onnxweld {
+
+size_t Tallies::index_of(const StepObserver::Step& step, size_t depth) {
+    if (const auto found = indices_.find(step); found != indices_.end()) return found->second;
+    const size_t index = by_node_ ? indices_by_node_.try_emplace(step->origins, all.size()).first->second : all.size();
+    if (index == all.size()) all.push_back({step, static_cast<int>(depth)});
+    return indices_[step] = index;
+}
+
+void WorkCounter::count_work(const Step& step, double flops, double bytes) {
+    const size_t index = tallies_.index_of(step, depth_);
+    tallies_.all[index].flops += flops;
+    tallies_.all[index].bytes += bytes;
+}
+
+void StepTimer::enter(const Step& step) {
+    const size_t index = tallies_.index_of(step, open_.size());
+    if (index >= spent_.size()) spent_.resize(index + 1);
+    charge_innermost();
+    open_.push_back(index);
+}
+
+void StepTimer::leave() {
+    charge_innermost();
+    open_.pop_back();
+}
+
+void StepTimer::charge_innermost() {
+    const double time = now();
+    if (!open_.empty()) {
+        spent_[open_.back()].seconds += time - since_;
+        ++spent_[open_.back()].stretches;
+    }
+    since_ = time;
+}
+
+/// Times a step that does nothing. It is measured for each round, since the machine's speed drifts.
+double StepTimer::seconds_a_reading() {
+    constexpr int kTrials = 5;
+    constexpr int kVisits = 20;
+    const auto nothing = std::make_shared<const StepInfo>();
+    Tallies tallies(false);
+    double least = std::numeric_limits<double>::infinity();
+    for (int trial = 0; trial < kTrials; ++trial) {
+        StepTimer timer(tallies);
+        for (int visit = 0; visit < kVisits; ++visit) {
+            timer.enter(nothing);
+            timer.leave();
+        }
+        least = std::min(least, timer.spent_.front().seconds / kVisits);
+    }
+    return least;
+}
+
+void StepTimer::finish_round(size_t round) {
+    // A step shorter than the clock can tell still takes some time.
+    constexpr double kLeastKept = 0.1;
+    const double reading = seconds_a_reading();
+    for (size_t index = 0; index < spent_.size(); ++index) {
+        const auto [seconds, stretches] = spent_[index];
+        std::vector<double>& rounds = tallies_.all[index].rounds;
+        rounds.resize(round);
+        rounds.push_back(std::max(seconds - stretches * reading, seconds * kLeastKept));
+    }
+}
+
+}  // namespace onnxweld
