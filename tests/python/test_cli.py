@@ -50,7 +50,7 @@ def test_run_reads_inputs_and_writes_any_value(capsys, source):
 
 
 def test_profile_names_the_users_nodes_as_text(capsys):
-    status, out, _ = run(capsys, "profile m.onnx --repeat 2 --number 3")
+    status, out, _ = run(capsys, "profile m.onnx --dim N=2 --repeat 2 --number 3")
     assert status == 0
     assert '<b>"x"</b> [red]\\x1b[31m, Y' in out
     assert "\x1b" not in out

@@ -24,6 +24,11 @@ def count(text: str) -> int:
     return int(text)
 
 
+def counts(text: str) -> list[int]:
+    """Parse a list of such numbers, with commas between."""
+    return [count(part.strip()) for part in text.split(",")]
+
+
 def _dim(text: str) -> tuple[str, int]:
     name, _, size = text.rpartition("=")
     if not name or not size.isdecimal() or int(size) >= 2**31:
