@@ -23,7 +23,7 @@ def measure_cuts(
     """Time the model, and then its cuts in an order that spreads them over the graph until time runs out."""
     wall = _time(whole, feeds, rounds)
     nodes, constant = _split_by_dependence(model)
-    steps = {}
+    steps: dict[int, dict[str, Any]] = {}
     for place in sorted(range(len(nodes)), key=lambda place: -_coarseness(place + 1, len(nodes))):
         if steps and sweep.seconds_left <= 0:
             sweep.note(f"only {len(steps):,} of {len(nodes):,} cuts fitted the time limit")

@@ -13,7 +13,7 @@ from onnxweld._errors import InputError
 if TYPE_CHECKING:
     import onnx
 
-ModelLike: TypeAlias = "str | os.PathLike[str] | bytes | bytearray | memoryview | onnx.ModelProto"
+ModelLike: TypeAlias = "str | os.PathLike[str] | bytes | bytearray | memoryview | onnx.ModelProto | _core.Model"
 
 _PACKED_NAME = "model.onnx"
 
@@ -33,7 +33,7 @@ class ModelMetadata:
     custom_metadata_map: dict[str, str]
 
 
-def load_model(model: ModelLike | _core.Model) -> _core.Model:
+def load_model(model: ModelLike) -> _core.Model:
     """Read a model from a path, from bytes, or from an `onnx.ModelProto`."""
     if isinstance(model, _core.Model):
         return model

@@ -94,10 +94,10 @@ class Profiler:
         is_auto = batch_sizes == "auto" if isinstance(batch_sizes, str) else batch_sizes is None and feeds is None
         if is_auto and batch_axes(self._ports):
             sweep = Sweep(None, time_limit)
+        elif is_auto or batch_sizes is None:
+            sweep = Sweep.of_one(own_size, time_limit)
         else:
-            sweep = (
-                Sweep.of_one(own_size, time_limit) if is_auto or batch_sizes is None else Sweep(batch_sizes, time_limit)
-            )
+            sweep = Sweep(batch_sizes, time_limit)  # type: ignore[arg-type]  # It refuses any other string.
         for size in sweep:
             on_size(size)
             try:

@@ -56,7 +56,7 @@ def add_model_arguments(parser: argparse.ArgumentParser) -> None:
 def open_model(options: argparse.Namespace) -> tuple[InferenceSession, Arrays]:
     """Start a session, and read or make up its inputs."""
     model, feeds = read_model(options)
-    session = InferenceSession(model, threads=options.threads, optimize=not options.no_optimize)  # type: ignore[arg-type]
+    session = InferenceSession(model, threads=options.threads, optimize=not options.no_optimize)
     return session, sample_inputs(model) if feeds is None else feeds
 
 
