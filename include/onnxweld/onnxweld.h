@@ -1,6 +1,7 @@
 // The whole public API.
 #pragma once
 
+#include "onnxweld/difference.h"
 #include "onnxweld/error.h"
 #include "onnxweld/expr.h"
 #include "onnxweld/model.h"

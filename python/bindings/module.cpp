@@ -41,6 +41,7 @@ void bind_all(nb::module_& module) {
     bind_inputs(module);
     bind_session(module);
     bind_binding(module);
+    bind_difference(module);
     bind_profile(module);
     bind_call_tree(module);
 }

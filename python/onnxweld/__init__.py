@@ -7,6 +7,7 @@ from onnxweld._call_tree import CallTree, profile_calls
 from onnxweld._convert import to_onnx
 from onnxweld._core import Binding, NodeArg
 from onnxweld._core import version as __version__
+from onnxweld._difference import max_diff
 from onnxweld._errors import Error, InputError, ModelError, UnsupportedError
 from onnxweld._io_binding import IOBinding
 from onnxweld._model import ModelMetadata
@@ -41,6 +42,7 @@ __all__ = [
     "__version__",
     "get_available_providers",
     "get_device",
+    "max_diff",
     "measure_time",
     "profile",
     "profile_calls",

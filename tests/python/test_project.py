@@ -13,7 +13,7 @@ from onnxweld import _core
 ROOT = Path(__file__).parents[2]
 ROOMS = ["base", "kernels", "graph", "format", "ops", "compiler", "runtime", "measure"]
 PUBLIC_HEADERS = {"signature": "graph", "expr": "graph", "model": "runtime", "session": "runtime"}
-PUBLIC_HEADERS |= {"profile": "measure", "onnxweld": "measure"}
+PUBLIC_HEADERS |= {"difference": "measure", "profile": "measure", "onnxweld": "measure"}
 
 
 def room_of(include):
