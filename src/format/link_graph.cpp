@@ -26,6 +26,7 @@ class Linker {
         for (auto& [name, type] : named_.outputs) {
             graph_.outputs.push_back({use(name), {std::string(name), std::move(type)}});
         }
+        note_value_infos();
         order_nodes();
         return {std::move(graph_), std::move(outer_values_)};
     }
@@ -60,6 +61,15 @@ class Linker {
             if (value.kind != Value::Kind::Input) fail<ModelError>("the initializer '{}' is defined twice", value.name);
             value.kind = Value::Kind::Parameter;
             value.data = std::make_shared<Tensor>(std::move(initializer.tensor));
+        }
+    }
+
+    /// These types are only shown, where none can be inferred. Normalising leaves them behind.
+    void note_value_infos() {
+        for (const auto& [name, type] : named_.value_infos) {
+            const auto found = ids_.find(name);
+            if (found == ids_.end() || graph_[found->second].kind != Value::Kind::Computed) continue;
+            graph_[found->second].type = Type::trusting(type);
         }
     }
 

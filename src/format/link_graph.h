@@ -31,6 +31,7 @@ struct NamedGraph {
     std::vector<NamedTensor> initializers;
     std::vector<Port> inputs;
     std::vector<std::pair<std::string_view, DeclaredType>> outputs;
+    std::vector<std::pair<std::string_view, DeclaredType>> value_infos;
 };
 
 /// Numbers the values and puts the nodes in an order that can run. A name that nothing defines is an outer value.

@@ -81,6 +81,15 @@ std::pair<std::string_view, DeclaredType> read_value_info(std::string_view messa
     return info;
 }
 
+/// A model runs without the types of its inner values, so one that makes no sense is no reason to refuse it.
+void read_hint(std::string_view message, NamedGraph& graph) {
+    try {
+        graph.value_infos.push_back(read_value_info(message));
+    } catch (const Error&) {
+        return;
+    }
+}
+
 /// What an attribute of this type holds when the writer left out a default value.
 std::optional<Attribute> default_of(schema::attribute::Type type) {
     using enum schema::attribute::Type;
@@ -137,6 +146,7 @@ class ModelReader {
                     graph.initializers.push_back(read_sparse_tensor(fields.bytes(), files_));
                     break;
                 case kOutput: graph.outputs.push_back(read_value_info(fields.bytes())); break;
+                case kValueInfo: read_hint(fields.bytes(), graph); break;
                 case kInput: {
                     auto [name, type] = read_value_info(fields.bytes());
                     graph.inputs.push_back({std::string(name), std::move(type)});

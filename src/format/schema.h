@@ -50,6 +50,7 @@ enum : uint8_t {
     kDocString = 10,
     kInput = 11,
     kOutput = 12,
+    kValueInfo = 13,
     kSparseInitializer = 15
 };
 }
