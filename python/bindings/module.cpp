@@ -40,6 +40,7 @@ void bind_all(nb::module_& module) {
     bind_model(module);
     bind_inputs(module);
     bind_session(module);
+    bind_listing(module);
     bind_binding(module);
     bind_difference(module);
     bind_profile(module);

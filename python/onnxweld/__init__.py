@@ -10,6 +10,7 @@ from onnxweld._core import version as __version__
 from onnxweld._difference import max_diff
 from onnxweld._errors import Error, InputError, ModelError, UnsupportedError
 from onnxweld._io_binding import IOBinding
+from onnxweld._magic import load_ipython_extension as load_ipython_extension
 from onnxweld._model import ModelMetadata
 from onnxweld._options import ExecutionMode, ExecutionOrder, GraphOptimizationLevel, RunOptions, SessionOptions
 from onnxweld._ort_value import OrtValue
@@ -18,6 +19,7 @@ from onnxweld._profile_result import Profile
 from onnxweld._providers import get_available_providers, get_device, set_default_logger_severity
 from onnxweld._session import InferenceSession
 from onnxweld._timing import measure_time, time_by_batch
+from onnxweld._views import extract, to_dot, to_text, view
 from onnxweld._zip_map import ZipMapResult
 
 __all__ = [
@@ -40,6 +42,7 @@ __all__ = [
     "UnsupportedError",
     "ZipMapResult",
     "__version__",
+    "extract",
     "get_available_providers",
     "get_device",
     "max_diff",
@@ -48,7 +51,10 @@ __all__ = [
     "profile_calls",
     "set_default_logger_severity",
     "time_by_batch",
+    "to_dot",
     "to_onnx",
+    "to_text",
+    "view",
 ]
 
 if TYPE_CHECKING:

@@ -97,6 +97,11 @@ class InferenceSession(_core.Session):
         """Give a copy of the options that are in force."""
         return copy.copy(self._options)
 
+    def intermediates(self, feeds: Feeds) -> dict[str, Any]:
+        """Run the model, and give every value that a node of its main graph computes, by name and in running order."""
+        names = [name for node in self._model.nodes() for name in node["outputs"]]
+        return dict(zip(names, self.run(names, feeds), strict=True)) if names else {}
+
     def bind(self, inputs: Feeds, *, outputs: Mapping[str, NDArray[Any]] | None = None) -> _core.Binding:
         """Fix the arrays that runs read and write, so that `run()` does no look-up and no allocation.
 

@@ -46,7 +46,8 @@ void run_procedure(const ProcedureStep& step, std::vector<Datum>& slots) {
     }
 }
 
-/// The results of one stage, given its inputs.
+}  // namespace
+
 std::vector<Datum> run_stage(const Plan& plan, std::vector<Datum> slots) {
     const size_t input_count = slots.size();
     slots.reserve(input_count + plan.outputs.size());
@@ -66,8 +67,6 @@ std::vector<Datum> run_stage(const Plan& plan, std::vector<Datum> slots) {
     for (const ProcedureStep& step : structure.procedures) run_procedure(step, slots);
     return follow(structure.results, slots);
 }
-
-}  // namespace
 
 std::shared_ptr<const Plan> Program::plan_for(std::span<const Datum> inputs) const {
     if (inputs.size() != graph_.inputs.size()) {

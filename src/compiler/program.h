@@ -24,6 +24,8 @@ class Program {
     /// Runs every stage. Unless the plan is direct, a result may be an input, a constant or another result.
     std::vector<Datum> run(std::vector<Datum> inputs) const;
 
+    const Graph& graph() const { return graph_; }
+    const CompileOptions& options() const { return options_; }
     size_t structure_count() const { return structures_.size(); }
     size_t plan_count() const { return plans_.size(); }
 
@@ -33,5 +35,8 @@ class Program {
     mutable RecentCache<Structure> structures_{kMostStructures};
     mutable RecentCache<Plan> plans_{kMostPlans};
 };
+
+/// The results of one stage, given its inputs.
+std::vector<Datum> run_stage(const Plan& plan, std::vector<Datum> slots);
 
 }  // namespace onnxweld

@@ -10,6 +10,7 @@
 #include "compiler/program.h"
 #include "compiler/specialise.h"
 #include "compiler/split_stage.h"
+#include "compiler/workings.h"
 #include "graph/op.h"
 #include "kernels/loop.h"
 
@@ -58,16 +59,16 @@ class Lowerer {
             structure_.outputs.push_back(graph_[graph_.outputs[i].value].type);
             merge_origins(output_origins_[placement.buffer], origins_of_views(placements_, graph_.outputs[i].value));
         }
-        const std::vector<Region> regions = fuse(graph_, placements_, options_.optimize);
+        regions_ = fuse(graph_, placements_, options_.optimize);
         std::vector<const Region*> last_reader(graph_.values.size());
-        for (const Region& region : regions) {
+        for (const Region& region : regions_) {
             for_each_node(region, [&](const Node& node) {
                 for (const ValueId input : node.inputs) {
                     if (input != kAbsent) last_reader[placements_[input].buffer] = &region;
                 }
             });
         }
-        for (const Region& region : regions) {
+        for (const Region& region : regions_) {
             const auto escapes = [&](ValueId id) { return output_origins_.contains(id) || last_reader[id] > &region; };
             StepSketch step{.info = describe(region)};
             in_context_of(step.info->origins, [&] { lower(region, escapes, step); });
@@ -91,6 +92,13 @@ class Lowerer {
         CompileOptions options = options_;
         options.may_alias = true;
         structure_.rest = std::make_shared<const Program>(std::move(*remainder.rest), options);
+    }
+
+    void hand_over(Workings& workings) && {
+        workings.fused = std::move(graph_);
+        workings.placements = std::move(placements_);
+        workings.regions = std::move(regions_);
+        workings.buffer_ids = std::move(buffer_ids_);
     }
 
   private:
@@ -202,6 +210,7 @@ class Lowerer {
     Builder builder_;
     const CompileOptions& options_;
     std::vector<Placement> placements_;
+    std::vector<Region> regions_;
     std::vector<BufferId> buffer_ids_;
     std::map<ValueId, Origins> output_origins_;  ///< For each buffer that is an output, those of the views on the way.
     std::map<ValueId, int> slots_;
@@ -211,7 +220,7 @@ class Lowerer {
 }  // namespace
 
 std::shared_ptr<const Structure> compile_structure(const Graph& graph, std::span<const Datum> inputs,
-                                                   const CompileOptions& options) {
+                                                   const CompileOptions& options, Workings* workings) {
     auto structure = std::make_shared<Structure>();
     for (const Datum& input : inputs) {
         structure->inputs.push_back(input.is_tensor() ? std::pair(input.tensor().dtype(), input.tensor().rank())
@@ -219,10 +228,13 @@ std::shared_ptr<const Structure> compile_structure(const Graph& graph, std::span
     }
     Graph special = specialise(graph, inputs, structure->symbols, options.optimize);
     find_distances(special, options.optimize);
+    if (workings != nullptr) workings->specialised = special;
     Remainder remainder = split_stage(special, options.may_alias);
+    if (workings != nullptr) workings->note_split(special, remainder);
     Lowerer lowerer(*structure, special, options);
     lowerer.add_steps();
     lowerer.add_remainder(std::move(remainder));
+    if (workings != nullptr) std::move(lowerer).hand_over(*workings);
     return structure;
 }
 

@@ -14,6 +14,7 @@
 namespace onnxweld {
 
 class Program;
+struct Workings;
 
 struct CompileOptions {
     /// Otherwise each of the user's nodes runs by itself, as written.
@@ -91,8 +92,9 @@ struct Structure {
     std::vector<Wire> results;  ///< The inputs of `rest` if there is one, else the results of the whole.
 };
 
-/// Specialises, splits, fuses and lowers a simplified graph, for inputs like these.
+/// Specialises, splits, fuses and lowers a simplified graph, for inputs like these. With `workings`, it also
+/// hands over what it made on the way.
 std::shared_ptr<const Structure> compile_structure(const Graph& graph, std::span<const Datum> inputs,
-                                                   const CompileOptions& options);
+                                                   const CompileOptions& options, Workings* workings = nullptr);
 
 }  // namespace onnxweld

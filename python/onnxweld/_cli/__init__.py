@@ -8,10 +8,10 @@ import sys
 from collections.abc import Sequence
 
 from onnxweld import Error, __version__
-from onnxweld._cli import profile, run
+from onnxweld._cli import profile, run, show
 from onnxweld._text import plain
 
-_COMMANDS = {"run": run, "profile": profile}
+_COMMANDS = {"run": run, "show": show, "profile": profile}
 _BAD_USE = 2
 _INTERRUPTED = 130
 

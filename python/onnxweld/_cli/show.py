@@ -1,0 +1,72 @@
+"""Print or draw a model's graph: as it is written, or after any stage of the compiler."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+from onnxweld import InferenceSession, InputError
+from onnxweld._cli.inputs import add_model_arguments, open_model
+from onnxweld._core import Listing
+from onnxweld._files import write_atomically
+from onnxweld._model import load_model
+from onnxweld._views import svg_of, why_not_drawn
+
+
+def _as_svg(listing: Listing) -> str:
+    svg = svg_of(listing.to_dot())
+    if svg is None:
+        raise InputError(why_not_drawn())
+    return svg + "\n"
+
+
+def _as_json(listing: Listing) -> str:
+    return json.dumps(listing.to_dict()) + "\n"
+
+
+_STAGES: dict[str, Callable[[argparse.Namespace], Listing]] = {
+    "read": lambda options: Listing.read(load_model(options.model)),
+    "normalise": lambda options: Listing.normalised(load_model(options.model)),
+    "simplify": lambda options: Listing.simplified(InferenceSession(options.model, optimize=not options.no_optimize)),
+    "specialise": lambda options: Listing.specialised(*open_model(options)),
+    "fuse": lambda options: Listing.fused(*open_model(options)),
+    "lay-out": lambda options: Listing.laid_out(*open_model(options)),
+}
+_SPELLINGS = {"normalize": "normalise", "specialize": "specialise", "layout": "lay-out", "lay out": "lay-out"}
+_FORMATS: dict[str, Callable[[Listing], str]] = {
+    ".txt": Listing.to_text,
+    ".dot": Listing.to_dot,
+    ".svg": _as_svg,
+    ".json": _as_json,
+}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Add the command's arguments."""
+    add_model_arguments(parser)
+    parser.add_argument(
+        "--stage",
+        type=lambda name: _SPELLINGS.get(name, name),
+        choices=_STAGES,
+        default="read",
+        help="show the graph after this stage; the last three depend on the inputs (default: read)",
+    )
+    parser.add_argument("--output", type=Path, metavar="FILE", help="write a .txt, .dot, .svg or .json file")
+    parser.add_argument("--json", action="store_true", help="print JSON in place of text")
+
+
+def execute(options: argparse.Namespace) -> None:
+    """Run the command."""
+    write = _FORMATS.get(options.output.suffix.lower()) if options.output else None
+    if options.output and write is None:
+        raise InputError(f"cannot write '{options.output}': the name must end in one of {', '.join(_FORMATS)}")
+    listing = _STAGES[options.stage](options)
+    if write is not None:
+        write_atomically(options.output, write(listing).encode())
+    if options.json or write is None:
+        shown = _as_json(listing) if options.json else listing.to_text()
+        encoding = sys.stdout.encoding or "utf-8"
+        sys.stdout.write(shown.encode(encoding, "backslashreplace").decode(encoding))
