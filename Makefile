@@ -7,13 +7,15 @@ export PATH := $(CURDIR)/.venv/bin:$(PATH)
 
 CPP_FILES = $(shell find include src python/bindings tests/cpp examples -name '*.cpp' -o -name '*.h')
 
-.PHONY: demo test test-downloads bench bench-shapes bench-profiles bench-trees operators lint format sanitize build packages clean
+.PHONY: demo test test-downloads bench bench-shapes bench-profiles bench-trees operators picture lint format sanitize build packages clean
 .NOTPARALLEL:
 
 demo: build
+	@scripts/install-packages graphviz
 	.venv/bin/python examples/demo.py
 
 test: build .venv/test.installed
+	@scripts/install-packages graphviz chromium
 	.venv/bin/cmake --build --preset release --parallel "$$(nproc)"
 	.venv/bin/ctest --preset release
 	.venv/bin/python -m pytest -q
@@ -36,6 +38,11 @@ bench-trees: build .venv/test.installed .venv/trees.installed
 
 operators: build
 	.venv/bin/python scripts/operator_table.py
+
+# The README's picture of the demo's report.
+picture: demo .venv/test.installed
+	@scripts/install-packages chromium fonts-inter
+	.venv/bin/python scripts/report_picture.py
 
 lint: build .venv/test.installed .venv/lint.installed
 	.venv/bin/clang-format --dry-run --Werror $(CPP_FILES)

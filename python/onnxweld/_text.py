@@ -23,6 +23,16 @@ def amount(value: float, unit: str) -> str:
     return f"{value:.0f} {unit}" if value < 1000 and value == int(value) else _in_units(value, _PREFIXES) + unit
 
 
+def ratio(times: float) -> str:
+    """Show how many times one figure is another, such as "2.5x"."""
+    return f"{times:,.{0 if times >= 10 else 1 if times >= 1 else 2}f}x"
+
+
+def counted(count: int, noun: str) -> str:
+    """Put a count before a noun with a regular plural, such as "1 step" or "1,000 steps"."""
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
 def _in_units(value: float, units: Sequence[tuple[str, float]]) -> str:
     unit, size = next((entry for entry in units if value >= entry[1]), units[-1])
     value /= size
