@@ -93,8 +93,11 @@ ListedId GraphLister::value(ValueId id) {
         listed.type = to_string(value.data ? Type::of(*value.data) : value.type);
     }
     if (value.data) listed.contents = contents_of(*value.data);
-    if (value.kind == Value::Kind::Sizes && value.type.contents) listed.contents = to_string(*value.type.contents);
+    if (value.kind == Value::Kind::Sizes && value.type.contents) {
+        listed.contents = value.type.rank() == 0 ? join(*value.type.contents, "") : to_string(*value.type.contents);
+    }
     listed.is_constant = value.data || value.kind == Value::Kind::Sizes;
+    listed.is_literal = value.name.empty() && !listed.contents.empty();
     if (listed.is_constant && value.kind != Value::Kind::Parameter) listed_.constants.push_back(ids_[id]);
     return ids_[id];
 }

@@ -17,6 +17,7 @@ struct ListedValue {
     std::string contents;  ///< Of a constant, if it is small.
     std::string place;     ///< Where it lies in memory, once that is decided.
     bool is_constant = false;
+    bool is_literal = false;  ///< A small constant that the compiler made, which is best written where it is read.
 };
 
 /// An index into a listing's values, or kAbsent for an input that is left out.

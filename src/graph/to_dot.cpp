@@ -10,7 +10,7 @@
 namespace onnxweld {
 namespace {
 
-constexpr size_t kMostLetters = 44;
+constexpr size_t kMostLetters = 60;
 constexpr size_t kMostLinesOfAKind = 4;
 
 // The hidden nodes that Graphviz lays out in about a second.
@@ -18,6 +18,12 @@ constexpr size_t kMostRanksCrossed = 4000;
 
 // From here on, Graphviz is told to settle for a rougher layout.
 constexpr size_t kManyBoxes = 300;
+
+constexpr std::string_view kPreamble = R"(digraph {
+graph [fontname=Helvetica, fontsize=10, labeljust=l, nodesep=0.25, ranksep=0.28]
+node [fontname=Helvetica, fontsize=11, shape=box, style="rounded,filled", color="#909090", margin="0.1,0.03"]
+edge [color="#707070", arrowsize=0.6]
+)";
 
 constexpr std::string_view kInputColour = "#dcecdc";
 constexpr std::string_view kOutputColour = "#dbe6f6";
@@ -48,12 +54,13 @@ std::string escaped(std::string_view written) {
     return safe.empty() ? " " : safe;
 }
 
+/// A table, since Graphviz sets plain lines so close that they touch.
 class Label {
   public:
-    explicit Label(std::string_view title) : lines_(text("<b>{}</b>", escaped(title))) {}
+    explicit Label(std::string_view title) { add_row(text("<b>{}</b>", escaped(title))); }
 
     void add(std::string_view line) {
-        if (!line.empty()) lines_ += text("<br/>{}", escaped(line));
+        if (!line.empty()) add_row(escaped(line));
     }
 
     void add_small(const std::vector<std::string>& lines) {
@@ -62,14 +69,16 @@ class Label {
         if (shown < lines.size()) add_small_line(text("and {} more", lines.size() - shown));
     }
 
-    const std::string& lines() const { return lines_; }
+    std::string table() const { return text(R"(<table border="0" cellspacing="0" cellpadding="1">{}</table>)", rows_); }
 
   private:
+    void add_row(std::string_view markup) { rows_ += text("<tr><td>{}</td></tr>", markup); }
+
     void add_small_line(std::string_view line) {
-        if (!line.empty()) lines_ += text(R"(<br/><font point-size="9" color="#444444">{}</font>)", escaped(line));
+        if (!line.empty()) add_row(text(R"(<font point-size="9" color="#333333">{}</font>)", escaped(line)));
     }
 
-    std::string lines_;
+    std::string rows_;
 };
 
 class DotWriter {
@@ -80,13 +89,8 @@ class DotWriter {
         Cluster whole;
         add_graph(listing_.graph, whole, 0);
         name_longest_edges();
-        page_ = "digraph {\n";
-        page_ += R"(graph [fontname="Helvetica", fontsize=10, labeljust=l, nodesep=0.25, ranksep=0.28])";
-        if (boxes_.size() > kManyBoxes) page_ += "\ngraph [nslimit=2, nslimit1=2, mclimit=0.2, splines=line]";
-        page_ += R"(
-node [fontname="Helvetica", fontsize=11, shape=box, style="rounded,filled", color="#909090", height=0.3, margin="0.12,0.05"]
-edge [color="#707070", arrowsize=0.6]
-)";
+        page_ = kPreamble;
+        if (boxes_.size() > kManyBoxes) page_ += "graph [nslimit=2, nslimit1=2, mclimit=0.2, splines=line]\n";
         write_contents(whole);
         for (const Edge& edge : edges_) {
             if (edge.is_drawn)
@@ -174,17 +178,26 @@ edge [color="#707070", arrowsize=0.6]
         for (const ListedId id : node.outputs) makers_[id] = box;
     }
 
+    /// Small ones are shown in their places among the operands, such as "(1, •)" for one minus something.
+    std::vector<std::string> constants_of(const ListedNode& node) const {
+        std::vector<std::string> lines;
+        bool has_small = false;
+        const std::string operands = join(node.inputs, ", ", [&](ListedId id) -> std::string {
+            if (id == kAbsent) return "-";
+            const ListedValue& value = listing_[id];
+            has_small = has_small || !value.contents.empty();
+            if (value.is_constant && value.contents.empty()) lines.push_back(text("{}: {}", value.name, value.type));
+            return value.contents.empty() ? "•" : value.contents;
+        });
+        if (has_small) lines.insert(lines.begin(), text("({})", operands));
+        return lines;
+    }
+
     Label label_of(const ListedNode& node) const {
         Label label(node.op_type);
         if (node.name != node.op_type) label.add_small({node.name});
-        std::vector<std::string> constants;
         std::vector<std::string> attributes;
         std::vector<std::string> results;
-        for (const ListedId id : node.inputs) {
-            if (id == kAbsent || !listing_[id].is_constant) continue;
-            const ListedValue& value = listing_[id];
-            constants.push_back(value.contents.empty() ? text("{}: {}", value.name, value.type) : value.contents);
-        }
         for (const auto& [name, shown] : node.attributes) attributes.push_back(text("{}={}", name, shown));
         for (const ListedId id : node.outputs) {
             const ListedValue& value = listing_[id];
@@ -192,7 +205,7 @@ edge [color="#707070", arrowsize=0.6]
             if (!value.type.empty()) results.push_back(text("→ {}{}", value.type, place));
         }
         if (!brief_) {
-            label.add_small(constants);
+            label.add_small(constants_of(node));
             label.add_small(attributes);
         }
         label.add_small(results);
@@ -217,7 +230,7 @@ edge [color="#707070", arrowsize=0.6]
         for (const size_t index : cluster.boxes) {
             Box& box = boxes_[index];
             box.label.add_small(box.far_inputs);
-            page_ += text("n{} [label=<{}>, fillcolor=\"{}\"]\n", index, box.label.lines(), escaped(box.colour));
+            page_ += text("n{} [label=<{}>, fillcolor=\"{}\"]\n", index, box.label.table(), escaped(box.colour));
         }
         for (const Cluster& inner : cluster.subgraphs)
             write_cluster(inner, R"(style="rounded,dashed", color="#909090")");

@@ -43,7 +43,7 @@ class TextWriter {
             const std::string word = spelt_out(written);
             if (&written != &words.front() && line.size() + 1 + word.size() > kPageWidth) {
                 page_ += line + '\n';
-                line = margin + std::string(kContinuation, ' ');
+                line = margin + std::string(kContinuation - (word.starts_with(' ') ? 1 : 0), ' ');
             } else if (&written != &words.front()) {
                 line += ' ';
             }
@@ -58,6 +58,17 @@ class TextWriter {
         return value.type.empty() ? name : text("{}: {}", name, value.type);
     }
 
+    std::string mention(ListedId id) const {
+        if (id == kAbsent) return "-";
+        return listing_[id].is_literal ? listing_[id].contents : listing_[id].name;
+    }
+
+    /// A node without a name goes by its result's, and torch names the result after the node.
+    bool has_own_name(const ListedNode& node) const {
+        const std::string result = node.outputs.empty() ? "" : listing_[node.outputs.front()].name;
+        return !node.name.empty() && result != node.name && result != node.name + "_output_0";
+    }
+
     void add_source(const std::string& margin, std::string_view kind, const ListedValue& value) {
         std::vector<std::string> words{text("{} {}", kind, typed(value.name, value))};
         if (!value.contents.empty()) words.push_back("= " + value.contents);
@@ -67,7 +78,9 @@ class TextWriter {
 
     void add_graph(const ListedGraph& graph, const std::string& margin) {
         for (const ListedId id : graph.inputs) add_source(margin, "input", listing_[id]);
-        for (const ListedId id : graph.constants) add_source(margin, "initializer", listing_[id]);
+        for (const ListedId id : graph.constants) {
+            if (!listing_[id].is_literal) add_source(margin, "initializer", listing_[id]);
+        }
         const bool has_gaps = margin.empty() && !graph.nodes.empty();
         if (has_gaps) add_gap(margin);
         add_nodes(graph.nodes, margin);
@@ -75,7 +88,7 @@ class TextWriter {
         for (const auto& [name, id] : graph.outputs) {
             const ListedValue& value = listing_[id];
             std::vector<std::string> words{"output " + typed(name, value)};
-            if (name != value.name) words.push_back("= " + value.name);
+            if (name != value.name) words.push_back("= " + mention(id));
             add_line(margin, words);
         }
     }
@@ -93,8 +106,10 @@ class TextWriter {
     void add_nodes(const std::vector<ListedNode>& nodes, const std::string& margin) {
         size_t paragraph = ++paragraph_count_;
         std::optional<size_t> group;
+        size_t steps = 0;
         for (const ListedNode& node : nodes) {
-            size_t steps = steps_in(paragraph, node);
+            // Exporters write constants all through a chain, which they would break up if each went to the margin.
+            if (node.op_type != "Constant") steps = steps_in(paragraph, node);
             if (steps == kMostSteps || node.group != group) {
                 if (&node != &nodes.front()) add_gap(margin);
                 if (node.group && node.group != group) add_line(margin, {listing_.groups[*node.group] + ":"});
@@ -111,7 +126,7 @@ class TextWriter {
 
     void add_node(const ListedNode& node, const std::string& margin) {
         std::vector<std::string> words;
-        for (const ListedId id : node.inputs) words.push_back((id == kAbsent ? "-" : listing_[id].name) + ",");
+        for (const ListedId id : node.inputs) words.push_back(mention(id) + ",");
         for (const auto& [name, shown] : node.attributes) words.push_back(text("{}={},", name, shown));
         if (words.empty()) words.emplace_back(",");
         words.front().insert(0, node.op_type + "(");
@@ -122,8 +137,7 @@ class TextWriter {
                                  value.place.empty() ? "" : " @ " + value.place,
                                  i + 1 < node.outputs.size() ? "," : ""));
         }
-        const bool is_implied = !node.outputs.empty() && listing_[node.outputs.front()].name == node.name;
-        if (!is_implied && !node.name.empty()) words.push_back(" # " + node.name);
+        if (has_own_name(node)) words.push_back(" # " + node.name);
         add_line(margin, words);
         const std::string inner = margin + std::string(kStep, ' ');
         for (const ListedGraph& subgraph : node.subgraphs) {

@@ -95,11 +95,11 @@ def test_a_long_chain_and_a_wide_node_stay_on_the_page():
 
 def test_a_drawing_has_an_edge_for_each_use_and_no_box_for_a_constant():
     dot = ow.to_dot(parse(BRANCHES.replace("b = Neg(X)", "k = Constant <value_float = 3.0> () b = Pow(X, k)")))
-    titles = dict(re.findall(r"(n\d+) \[label=<<b>(.*?)</b>", dot))
+    titles = dict(re.findall(r"(n\d+) \[label=.*?<b>(.*?)</b>", dot))
     edges = sorted(f"{titles[a]}>{titles[b]}" for a, b in re.findall(r"(n\d+) -> (n\d+)", dot))
     expected = "X>Mul X>Pow Mul>Clip c>If Clip>Add Pow>Add Add>t t>If Clip>my.Odd my.Odd>e e>If If>Y"
     assert edges == sorted(expected.split())
-    assert {"0.5", "3", "k='v'", "then_branch of Y"} <= set(words_in(svg_of(dot)))
+    assert {"(•, 0.5)", "(•, -, 0.5)", "(•, 3)", "k='v'", "then_branch of Y"} <= set(words_in(svg_of(dot)))
 
 
 def test_a_thousand_nodes_with_notes_and_groups_are_drawn():
