@@ -89,7 +89,7 @@ def _as_numbers(values: NDArray[Any]) -> NDArray[Any]:
     return numbers.astype(np.float64) if numbers.dtype.kind == "O" else numbers
 
 
-def _cast(values: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
+def cast_column(values: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
     """Cast to a float by rounding, but not to infinity; to an integer or a bool only exactly."""
     if dtype.kind == "O":
         return as_text(values)
@@ -111,23 +111,24 @@ def _column_at(frame: Any, position: int) -> Any:
     return frame.iloc[:, position].array
 
 
-def _listed(names: Sequence[str]) -> str:
+def listed(names: Sequence[str]) -> str:
+    """Quote some names for a message."""
     shown = ", ".join(map(repr, names[:_MOST_NAMES_SHOWN]))
     return f"{shown} and {len(names) - _MOST_NAMES_SHOWN} more" if len(names) > _MOST_NAMES_SHOWN else shown or "none"
 
 
-def _find(wanted: Sequence[str], labels: Sequence[str], *, as_inputs: bool) -> list[int]:
+def _find(wanted: Sequence[str], labels: Sequence[str], source: str, *, as_inputs: bool) -> list[int]:
     """Give the position of the one column that goes by each name."""
     positions: dict[str, list[int]] = {}
     for position, label in enumerate(labels):
         for name in {label, as_identifier(label) if as_inputs else label}:
             positions.setdefault(name, []).append(position)
     if missing := [name for name in wanted if name not in positions]:
-        raise InputError(f"the frame has no column for {_listed(missing)}; its columns are {_listed(labels)}")
+        raise InputError(f"{source} has no column for {listed(missing)}; its columns are {listed(labels)}")
     for name in wanted:
         if len(positions[name]) > 1:
-            found = _listed([labels[position] for position in positions[name]])
-            raise InputError(f"the frame has more than one column for '{name}': {found}")
+            found = listed([labels[position] for position in positions[name]])
+            raise InputError(f"{source} has more than one column for '{name}': {found}")
     return [positions[name][0] for name in wanted]
 
 
@@ -156,7 +157,7 @@ class _Input:
     def _read_column(self, frame: Any, position: int) -> NDArray[Any]:
         try:
             values = values_of(_column_at(frame, position))
-            return values if self.dtype is None else _cast(values, self.dtype)
+            return values if self.dtype is None else cast_column(values, self.dtype)
         except InputError as error:
             label = frame.columns[position]
             raise InputError(f"column '{label}' cannot be input '{self.name}', a {self.type}: {error}") from None
@@ -175,16 +176,19 @@ class _Input:
                 return None
             matrix = np.array(columns).T
         try:
-            return _cast(matrix, self.dtype)
+            return cast_column(matrix, self.dtype)
         except InputError:
             return None
 
 
 class FrameReader:
-    """Reads frames for the inputs of one model."""
+    """Reads frames for the inputs of one model. Messages call what holds the labels `source`."""
 
-    def __init__(self, required: list[NodeArg], optional: list[NodeArg], metadata: dict[str, str]) -> None:
-        stored = _stored_columns(metadata)
+    def __init__(
+        self, required: list[NodeArg], optional: list[NodeArg], metadata: dict[str, str], source: str = "the frame"
+    ) -> None:
+        self._source = source
+        stored = stored_columns(metadata)
         self._inputs = {
             port.name: _Input(
                 port.name,
@@ -221,8 +225,12 @@ class FrameReader:
             return column if port.shape else column[:, 0]
         labels = _labels_of(value)
         if port.columns is not None and len(labels) > 1:
-            return port.read(value, _find(port.columns, labels, as_inputs=False))
+            return port.read(value, _find(port.columns, labels, self._source, as_inputs=False))
         return port.read(value, _all_columns(port, labels))
+
+    def positions(self, labels: list[str]) -> dict[str, list[int]]:
+        """Find each input's columns among some labels."""
+        return {port.name: positions for port, positions in self._match(labels)}
 
     def _match(self, labels: list[str]) -> list[tuple[_Input, list[int]]]:
         for required in self._required:
@@ -230,11 +238,13 @@ class FrameReader:
                 raise InputError(f"a frame cannot fill input '{required.name}', a {required.type}")
         ports = [self._inputs[required.name] for required in self._required]
         if all(port.columns is not None for port in ports):
-            found = iter(_find([name for port in ports for name in port.columns or []], labels, as_inputs=False))
+            found = iter(
+                _find([name for port in ports for name in port.columns or []], labels, self._source, as_inputs=False)
+            )
             return [(port, [next(found) for _ in port.columns or []]) for port in ports]
         if len(ports) == 1 and (len(labels) == 1 or not ports[0].shape or not ports[0].takes_one_column):
             return [(ports[0], _all_columns(ports[0], labels))]
-        positions = _find([port.name for port in ports], labels, as_inputs=True)
+        positions = _find([port.name for port in ports], labels, self._source, as_inputs=True)
         return [(port, [position]) for port, position in zip(ports, positions, strict=True)]
 
 
@@ -250,7 +260,8 @@ def _all_columns(port: _Input, labels: list[str]) -> list[int]:
     return list(range(len(labels)))
 
 
-def _stored_columns(metadata: dict[str, str]) -> dict[str, list[str]]:
+def stored_columns(metadata: dict[str, str]) -> dict[str, list[str]]:
+    """Give the names of the columns of each input, where `to_onnx` has stored them."""
     try:
         stored = json.loads(metadata.get(COLUMNS_KEY, "{}"))
     except (ValueError, RecursionError):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import sys
 import zipfile
 from pathlib import Path
 from typing import Any
@@ -11,10 +12,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from onnxweld import InferenceSession, InputError
-from onnxweld._core import Model
+from onnxweld._core import Model, NodeArg
+from onnxweld._frames import listed
 from onnxweld._sample_inputs import sample_inputs
+from onnxweld._tables import SUFFIXES, read_feeds
+from onnxweld._text import plain
 
 Arrays = dict[str, NDArray[Any]]
+
+_MOST_NOTES = 5
 
 
 def count(text: str) -> int:
@@ -44,7 +50,7 @@ def add_model_arguments(parser: argparse.ArgumentParser) -> None:
         action="append",
         default=[],
         metavar="[NAME=]FILE",
-        help="read inputs from an .npz, .npy or .pb file; without any, they are made up",
+        help="read inputs from an .npz, .npy, .pb or .csv file; without any, they are made up",
     )
     parser.add_argument(
         "--dim", action="append", default=[], type=_dim, metavar="NAME=SIZE", help="size an axis of made-up inputs"
@@ -67,25 +73,42 @@ def read_model(options: argparse.Namespace) -> tuple[Model, Arrays | None]:
         return model, sample_inputs(model, dict(options.dim)) if options.dim else None
     if options.dim:
         raise InputError("--dim sizes made-up inputs, so it cannot be used with --input")
-    names = [port.name for port in model.inputs()]
     feeds: Arrays = {}
     for argument in options.input:
-        given, _, path = ("", "", argument) if Path(argument).exists() else argument.rpartition("=")
-        arrays = _read(Path(path))
+        given, _, file = ("", "", argument) if Path(argument).exists() else argument.rpartition("=")
+        path, missing = Path(file), [port for port in model.inputs() if port.name not in feeds]
+        if path.suffix.lower() in SUFFIXES:
+            arrays = _read_table(path, model, given, missing, is_alone=len(options.input) == 1)
+        else:
+            arrays = _read(path)
         if given and len(arrays) != 1:
             raise InputError(f"'{path}' holds {len(arrays)} arrays, so it cannot be the input '{given}'")
         for stored, array in arrays.items():
-            name = given or stored or next((name for name in names if name not in feeds), "")
+            name = given or stored or next((port.name for port in missing), "")
             if not name or name in feeds:
                 raise InputError(f"'{path}' is one input too many" + (f": '{name}' is given twice" if name else ""))
             feeds[name] = array
     return model, feeds
 
 
+def _read_table(path: Path, model: Model, given: str, missing: list[NodeArg], *, is_alone: bool) -> Arrays:
+    ports = [port for port in model.inputs() if port.name == given] if given else missing
+    if not ports:
+        names = listed([port.name for port in model.inputs()])
+        cause = f"cannot be '{given}'" if given else "is one input too many"
+        raise InputError(f"'{path}' {cause}; the model's inputs are {names}")
+    arrays, notes = read_feeds(path, model, ports, all_of_them=is_alone)
+    if len(notes) > _MOST_NOTES:
+        notes[_MOST_NOTES:] = [f"and {len(notes) - _MOST_NOTES} more such notes"]
+    for note in notes:
+        print(plain(f"onnxweld: '{path}': {note}"), file=sys.stderr)
+    return arrays
+
+
 def _read(path: Path) -> Arrays:
     """Read the arrays of a file. One that has no name is the first input that is still missing."""
     if path.suffix not in (".npz", ".npy", ".pb"):
-        raise InputError(f"cannot read '{path}': inputs must be .npz, .npy or .pb files")
+        raise InputError(f"cannot read '{path}': inputs must be .npz, .npy, .pb, .csv, .tsv or .txt files")
     try:
         if path.suffix == ".pb":
             return _read_tensor_proto(path)

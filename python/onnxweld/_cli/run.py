@@ -7,6 +7,7 @@ import io
 import json
 import math
 import zipfile
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,7 @@ from onnxweld import InputError, ZipMapResult
 from onnxweld._cli.inputs import add_model_arguments, open_model
 from onnxweld._cli.terminal import print_table
 from onnxweld._files import write_atomically
+from onnxweld._report.tables import csv_of
 
 _VALUES_SHOWN = 6
 
@@ -27,20 +29,20 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--value", action="append", metavar="NAME", help="give this value of the graph (default: the model's outputs)"
     )
     parser.add_argument("--json", action="store_true", help="print every value as JSON")
-    parser.add_argument("--output", type=Path, metavar="FILE", help="save the values in an .npz or .json file")
+    parser.add_argument("--output", type=Path, metavar="FILE", help="save the values in an .npz, .json or .csv file")
 
 
 def execute(options: argparse.Namespace) -> None:
     """Run the command."""
-    if options.output and options.output.suffix not in (".npz", ".json"):
-        raise InputError(f"cannot write '{options.output}': --output must be an .npz or .json file")
+    if options.output and options.output.suffix not in _WRITERS:
+        raise InputError(f"cannot write '{options.output}': --output must be an .npz, .json or .csv file")
     session, feeds = open_model(options)
     names = options.value or [port.name for port in session.get_outputs()]
     results = dict(zip(names, session.run(names, feeds), strict=True))
     if options.output:
-        write_atomically(
-            options.output, _as_npz(results) if options.output.suffix == ".npz" else _as_json(results).encode()
-        )
+        if options.output.suffix == ".csv":
+            _check_rows(results, feeds)
+        write_atomically(options.output, _WRITERS[options.output.suffix](results))
     if options.json:
         print(_as_json(results))
     else:
@@ -72,6 +74,35 @@ def _as_npz(results: dict[str, Any]) -> bytes:
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                 np.save(member, value.astype(str) if value.dtype == object else value)
     return buffer.getvalue()
+
+
+def _check_rows(results: dict[str, Any], feeds: dict[str, Any]) -> None:
+    rows = next((len(x) for x in feeds.values() if isinstance(x, np.ndarray) and x.ndim), 1)
+    for name, value in results.items():
+        shape = value.values.shape if isinstance(value, ZipMapResult) else getattr(value, "shape", ())
+        if shape[:1] != (rows,):
+            raise InputError(f"'{name}' does not have a row for each of the {rows} of the input; use .json for it")
+
+
+def _as_csv(results: dict[str, Any]) -> bytes:
+    """Give a column for each element of a row, called `name[1,2]`, or `name[class]` for a ZipMap."""
+    columns: dict[str, Any] = {}
+    for name, value in results.items():
+        if isinstance(value, ZipMapResult):
+            labels, value = list(map(str, value.columns)), value.values
+        else:
+            labels = [",".join(map(str, index)) for index in np.ndindex(value.shape[1:])]
+        for label, column in zip(labels, value.reshape(len(value), len(labels)).T, strict=True):
+            # numpy's scalars print with no more digits than their dtype needs.
+            columns[f"{name}[{label}]" if len(labels) > 1 else name] = list(column)
+    return csv_of(dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)).encode()
+
+
+_WRITERS: dict[str, Callable[[dict[str, Any]], bytes]] = {
+    ".npz": _as_npz,
+    ".json": lambda results: _as_json(results).encode(),
+    ".csv": _as_csv,
+}
 
 
 def _summary(value: Any) -> list[str]:
