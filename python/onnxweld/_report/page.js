@@ -3,7 +3,7 @@
 const ZOOM_STEP = 1.4;
 const ZOOM_PER_WHEEL_PIXEL = 1.005;
 const LARGEST_SCALE = 4;
-const OPENING_SCALE = 0.9;
+const OPENING_SCALE = 0.8;
 const SMALLEST_LEGIBLE_SCALE = 0.6;
 
 const all = (selector, within = document) => [...within.querySelectorAll(selector)];
@@ -11,7 +11,7 @@ const all = (selector, within = document) => [...within.querySelectorAll(selecto
 function showChosen() {
   const chosen = new Set(all(".switch input:checked").map((input) => `${input.name}=${input.value}`));
   for (const part of all("[data-when]")) {
-    part.hidden = !part.dataset.when.split(" ").every((choice) => chosen.has(choice));
+    part.classList.toggle("chosen", part.dataset.when.split(" ").every((choice) => chosen.has(choice)));
   }
 }
 
@@ -59,6 +59,7 @@ class Viewer {
     this.scale = 1;
     this.frame.style.height = `${this.frame.offsetHeight}px`;
     this.listen(element);
+    this.svg.querySelector(".node")?.before(...all(".edge", this.svg)); // So that no line crosses a node's text.
 
     const opening = element.querySelector("[data-place]");
     if (this.fit >= SMALLEST_LEGIBLE_SCALE || !opening) this.zoom(this.fit);

@@ -127,15 +127,15 @@ def draw_cumulative(ax: Axes, profile: Profile, batch_size: int) -> str:
     """Draw the time that has passed after each step, under the time of an unprofiled call."""
     rows = rows_at(profile, batch_size)
     times = [row["median"] for row in rows]
-    passed = times if profile.cumulative else list(itertools.accumulate(times))
-    places = range(len(rows))
+    passed = [0.0, *(times if profile.cumulative else itertools.accumulate(times))]
+    places = range(len(passed))
     ax.plot(places, passed, color=PALETTE[0], marker="o" if len(rows) <= _MOST_MARKED_STEPS else "", markersize=4)
     ax.fill_between(places, passed, color=PALETTE[0], alpha=0.15, linewidth=0)
     call = profile.wall[batch_size]["median"]
     ax.axhline(call, color=PALETTE[1], linewidth=1, linestyle="--")
     ax.annotate(f"an unprofiled call: {duration(call)}", (0, call), (6, 4), ax.get_yaxis_transform(), "offset points")
     ax.locator_params("x", integer=True, min_n_ticks=1)
-    ax.set_xlabel("step, in running order")
+    ax.set_xlabel("cuts, in running order" if profile.cumulative else "steps done")
     ax.set_ylim(0, 1.12 * max([call, *passed]))
     _show_durations(ax.yaxis)
     rule(ax, "y")

@@ -14,7 +14,7 @@ from onnxweld._views import dot_of, svg_of, why_not_drawn
 if TYPE_CHECKING:
     from onnxweld._profile_result import Profile
 
-_COOLEST, _HOTTEST = (255, 247, 232), (238, 112, 72)  # Black text stays legible on both.
+_COOLEST, _HOTTEST = (255, 250, 238), (247, 146, 104)  # Black text stays legible on both.
 _FOLDED = "#eceef2"
 
 
@@ -24,7 +24,7 @@ def graph_section(profile: Profile, batch_size: int) -> Html:
     if svg is None:
         return section("Graph", "", notice(why_not_drawn()))
     caption = (
-        f"At batch size {batch_size:,}. Darker nodes take longer, grey ones are folded away, and an outline is one "
+        f"At batch size {batch_size:,}. Redder nodes take longer, grey ones are folded away, and an outline is one "
         "fused step. Drag to pan; hold Ctrl and scroll to zoom."
     )
     return section("Graph", caption, viewer(svg, {"Costliest": f'[fill="{_heat(1)}"]', "Start": ".node"}))

@@ -43,9 +43,9 @@ def test_times_are_those_of_the_largest_batch_with_their_ranges(ours):
 
 
 def test_cumulative_time_adds_steps_up_but_not_cuts(ours, made_up):
-    assert drawn(ours, "cumulative").lines[0].get_ydata() == pytest.approx([1e-4, 1.6e-3, 2.5e-3])
+    assert drawn(ours, "cumulative").lines[0].get_ydata() == pytest.approx([0, 1e-4, 1.6e-3, 2.5e-3])
     cuts = made_up({1: [("Mul", ["scale"], 1.0), ("Add", ["shift"], 3.0)]}, cumulative=True)
-    assert list(drawn(cuts, "cumulative").lines[0].get_ydata()) == [1.0, 3.0]
+    assert list(drawn(cuts, "cumulative").lines[0].get_ydata()) == [0, 1, 3]
     with pytest.raises(ow.InputError, match="overlap"):
         cuts.plot("share")
 
