@@ -12,13 +12,16 @@ from onnxweld._core import NodeArg
 from onnxweld._errors import InputError
 from onnxweld._feeds import coerce, numpy_dtype
 
+_IMAGE_RANK = 4
+
 
 def batch_axes(ports: Sequence[NodeArg]) -> dict[str, list[int]]:
     """Find the axes of each input that hold the batch: the first open axis of any input, and all of its name.
 
-    If that axis has no name, it is the unnamed axis at the same place in each input.
+    If that axis has no name, it is the unnamed axis at the same place in each input. The side of an image is no batch.
     """
-    open_axes = ((axis, dim) for port in ports for axis, dim in enumerate(port.shape) if not isinstance(dim, int))
+    leading = (enumerate(port.shape[: 2 if len(port.shape) < _IMAGE_RANK else 1]) for port in ports)
+    open_axes = ((axis, dim) for axes in leading for axis, dim in axes if not isinstance(dim, int))
     place, name = next(open_axes, (None, None))
     found = {
         port.name: [axis for axis, dim in enumerate(port.shape) if dim == name and (name or axis == place)]

@@ -19,7 +19,7 @@ from onnxweld._model import ModelLike, load_model
 from onnxweld._profile_result import Profile
 from onnxweld._runtimes import open_runtime
 from onnxweld._runtimes.base import Measured, Runtime
-from onnxweld._sample_inputs import sample_inputs
+from onnxweld._sample_inputs import batch_name, sample_inputs
 from onnxweld._sweep import Sweep
 from onnxweld._timing import Rounds, positive
 
@@ -101,7 +101,7 @@ class Profiler:
         for size in sweep:
             on_size(size)
             try:
-                batch = sample if size == own_size else resized(self._ports, sample, size)
+                batch = sample if size == own_size else self._batch(size, None if feeds is None else sample)
                 self._add(size, self._measure(batch, Rounds(repeat or sweep.repeat, number), sweep))
             except Error as error:
                 if not self._profile.wall:
@@ -111,6 +111,13 @@ class Profiler:
         self._profile.folded[:] = [node for node in dict.fromkeys(self._profile.folded) if node not in in_rows]
         self._profile.skipped.update(sweep.skipped)
         return self._profile
+
+    def _batch(self, size: int, given: dict[str, Any] | None) -> dict[str, Any]:
+        """Rows that are made up are made anew, since one row over and over would flatter trees and tables."""
+        name = batch_name(self._ports)
+        if given is None and name is not None:
+            return sample_inputs(self._model, {name: size})
+        return resized(self._ports, given or sample_inputs(self._model), size)
 
     def _as_dict(self, feeds: Feeds) -> dict[str, Any]:
         frames = FrameReader(self._ports, [], self._model.metadata()["custom_metadata_map"])

@@ -71,6 +71,10 @@ def test_without_feeds_the_sweep_is_by_powers_of_ten():
     assert list(ow.profile(parse("g (float[4,2] X) => (float[4,2] Y) { Y = Neg(X) }"), **QUICK).wall) == [4]
 
 
+def test_the_side_of_an_image_is_not_swept():
+    assert list(ow.profile(parse("g (float[1,3,H,W] X) => (float[1,3,H,W] Y) { Y = Neg(X) }"), **QUICK).wall) == [1]
+
+
 def test_the_batch_is_every_axis_of_the_first_open_name():
     model = parse(
         "g (float[1,T] X, float[T,T] M, float[K] B) => (float[1,T] Y, float[K] Z) { Y = MatMul(X, M) Z = Neg(B) }"
