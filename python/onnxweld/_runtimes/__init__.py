@@ -9,7 +9,13 @@ from onnxweld._errors import InputError
 from onnxweld._runtimes.base import Runtime
 
 #: The module and class of each adapter.
-_ADAPTERS = {"onnxweld": ("native", "Native")}
+_ADAPTERS = {
+    "onnxweld": ("native", "Native"),
+    "onnxruntime": ("ort", "OnnxRuntime"),
+    "onnxruntime-nodes": ("ort", "OnnxRuntimeNodes"),
+    "reference": ("reference", "Reference"),
+    "openvino": ("open_vino", "OpenVino"),
+}
 NAMES = tuple(_ADAPTERS)
 
 

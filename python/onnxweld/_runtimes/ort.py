@@ -1,0 +1,99 @@
+"""onnxruntime: the whole graph under its own profiler, or each node in a session of its own."""
+
+from __future__ import annotations
+
+import functools
+import json
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import onnx
+
+from onnxweld import _core
+from onnxweld._extras import import_extra
+from onnxweld._runtimes.ort_trace import Event, steps_of
+from onnxweld._runtimes.peer import Call, Peer, Step, bytes_of, make_step
+from onnxweld._runtimes.source import constant_sizes, names_within, nested, subgraphs_of
+from onnxweld._timing import Rounds, time_rounds
+
+onnxruntime = import_extra("onnxruntime", "this runtime")
+
+#: An event takes about a kilobyte of the trace file.
+_MOST_EVENTS = 30_000
+#: The first call allocates, and the second lays out the memory that the first one needed.
+_WARM_UP_CALLS = 2
+_LOG_ONLY_FATAL = 4
+
+
+class OnnxRuntime(Peer):
+    """One session on the CPU."""
+
+    title = "onnxruntime"
+
+    def _load(self, proto: onnx.ModelProto) -> Call:
+        return functools.partial(self._session(proto, self._options()).run, None)
+
+    def _options(self) -> Any:
+        options = onnxruntime.SessionOptions()
+        options.log_severity_level = _LOG_ONLY_FATAL
+        options.intra_op_num_threads = self._threads or 0
+        if not self._optimize:
+            options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+        return options
+
+    def _session(self, proto: onnx.ModelProto, options: Any) -> Any:
+        with self._source.loadable(proto) as model:
+            return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+
+    def _time_steps(self, feeds: dict[str, Any], rounds: Rounds, number: int) -> list[Step]:
+        nodes = self._source.nodes
+        if any(subgraphs_of(node) for node in nodes) or self._source.proto.functions:
+            events_in_a_call = len(self._trace(feeds, 1)[0])
+        else:
+            events_in_a_call = len(nodes) + 2  # Two events are for the call itself.
+        calls = max(2, _MOST_EVENTS // events_in_a_call)
+        warm_up = min(_WARM_UP_CALLS, calls - 1)
+        repeat = min(rounds.repeat, calls - warm_up)
+        number = min(number, (calls - warm_up) // repeat)
+        events, optimised = self._trace(feeds, warm_up + repeat * number)
+        return steps_of(events, list(nested(nodes)), optimised, warm_up, Rounds(repeat, number))
+
+    def _trace(self, feeds: dict[str, Any], calls: int) -> tuple[list[Event], onnx.GraphProto]:
+        """Profile a new session, and give its events and the graph that it ran."""
+        with tempfile.TemporaryDirectory(prefix="onnxweld-") as folder:
+            options = self._options()
+            options.enable_profiling = True
+            options.profile_file_prefix = str(Path(folder, "trace"))
+            options.optimized_model_filepath = str(Path(folder, "optimised.onnx"))
+            options.add_session_config_entry("session.optimized_model_external_initializers_file_name", "weights")
+            session = self._session(self._source.proto, options)
+            try:
+                for _ in range(calls):
+                    session.run(None, feeds)
+            finally:
+                trace = Path(session.end_profiling())
+            events = json.loads(trace.read_bytes())
+            return events, onnx.load(options.optimized_model_filepath, load_external_data=False).graph
+
+
+class OnnxRuntimeNodes(OnnxRuntime):
+    """Each node is timed alone, on its real inputs. A whole call runs the same kernels: the graph as it is written."""
+
+    def __init__(self, model: _core.Model, threads: int | None, optimize: bool) -> None:
+        super().__init__(model, threads, optimize=False)
+
+    def _time_steps(self, feeds: dict[str, Any], rounds: Rounds, number: int) -> list[Step]:
+        values = dict(feeds)
+        steps = []
+        for node in self._source.nodes:
+            if node.op_type == "Constant":
+                continue
+            proto, inputs = self._source.alone(node, values)
+            call = functools.partial(self._load(proto), inputs)
+            results = call()
+            values.update(zip(filter(None, node.output), results, strict=True))
+            moved = bytes_of([*inputs.values(), *results]) + sum(constant_sizes(proto.graph).values())
+            step = make_step(node.op_type, names_within(node), time_rounds(call, rounds), name=node.name, moved=moved)
+            steps.append(step | {"name": node.name})
+        return steps
