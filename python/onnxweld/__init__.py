@@ -4,6 +4,7 @@ import importlib
 from typing import TYPE_CHECKING
 
 from onnxweld._call_tree import CallTree, profile_calls
+from onnxweld._compare import Comparison, compare
 from onnxweld._convert import to_onnx
 from onnxweld._core import Binding, NodeArg
 from onnxweld._core import version as __version__
@@ -25,6 +26,7 @@ from onnxweld._zip_map import ZipMapResult
 __all__ = [
     "Binding",
     "CallTree",
+    "Comparison",
     "Error",
     "ExecutionMode",
     "ExecutionOrder",
@@ -42,6 +44,7 @@ __all__ = [
     "UnsupportedError",
     "ZipMapResult",
     "__version__",
+    "compare",
     "extract",
     "get_available_providers",
     "get_device",

@@ -1,4 +1,4 @@
-"""The `onnxweld` command. Each subcommand is a module with `add_arguments` and `execute`."""
+"""The `onnxweld` command. Each subcommand is a module with `add_arguments` and `execute`, which may give a status."""
 
 from __future__ import annotations
 
@@ -8,10 +8,10 @@ import sys
 from collections.abc import Sequence
 
 from onnxweld import Error, __version__
-from onnxweld._cli import profile, run, show
+from onnxweld._cli import compare, profile, run, show
 from onnxweld._text import plain
 
-_COMMANDS = {"run": run, "show": show, "profile": profile}
+_COMMANDS = {"run": run, "show": show, "profile": profile, "compare": compare}
 _BAD_USE = 2
 _INTERRUPTED = 130
 
@@ -24,10 +24,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
     for name, module in _COMMANDS.items():
         module.add_arguments(commands.add_parser(name, help=module.__doc__, description=module.__doc__))
     options = parser.parse_args(arguments)
+    status = 0
     try:
-        _COMMANDS[options.command].execute(options)
+        status = _COMMANDS[options.command].execute(options) or 0
         sys.stdout.flush()
-    except (Error, MemoryError) as error:
+    except (Error, ImportError, MemoryError) as error:
         print(f"onnxweld: {plain(str(error) or 'out of memory')}", file=sys.stderr)
         return _BAD_USE
     except BrokenPipeError:
@@ -35,4 +36,4 @@ def main(arguments: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except KeyboardInterrupt:
         return _INTERRUPTED
-    return 0
+    return status
