@@ -74,7 +74,7 @@ def draw_shares(ax: Axes, profile: Profile, by: str) -> str:
                 ax.text(place, middle, f"{share:.0%}", ha="center", va="center", color="#10151d", size="small")
         bottom = bottom + shares
     ax.set(xscale="log", xlim=(places[0] / spacing**0.6, places[-1] * spacing**0.6), ylim=(0, 1), xlabel="batch size")
-    ax.set_xticks(places, [f"{size:,}" for size in sizes])
+    ax.set_xticks(places, [f"{size:,}" if size < 1000 or size % 1000 else f"{size // 1000:,}k" for size in sizes])
     ax.minorticks_off()
     ax.yaxis.set_major_formatter("{x:.0%}")
     # A legend leaves out a label that starts with an underscore.
@@ -193,4 +193,4 @@ def _show_ratios(axis: Axis, span: float) -> None:
 
     axis.set_major_locator(LogLocator(subs=(1, 2, 5) if span < 100 else (1,)))
     axis.set_minor_locator(NullLocator())
-    axis.set_major_formatter("{x:g}x")
+    axis.set_major_formatter("{x:,g}x")

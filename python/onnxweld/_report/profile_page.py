@@ -96,9 +96,8 @@ def _pictures(profiles: Sequence[Profile]) -> Iterator[Html]:
         for size in profile.wall
         for by in groupings
     )
-    yield section(
-        "Where the time goes", "A bar is the median. A line runs from the fastest round to the slowest.", *times
-    )
+    title = "The longest cuts" if profile.cumulative else "Where the time goes"
+    yield section(title, "A bar is the median. A line runs from the fastest round to the slowest.", *times)
     passed = (when(figure(plots.draw_cumulative, profile, size), size=str(size)) for size in profile.wall)
     what = (
         "The time of the model cut after each node."

@@ -36,7 +36,9 @@ def steps_table(profile: Profile, batch_size: int, by: str) -> Html:
         return notice("The model takes no step.")
     largest = max(row["share"] for row in rows) or 1
     lines = [_cells(place, row, largest) for place, row in enumerate(rows)]
-    return table(list(lines[0]), [list(line.values()) for line in lines], largest_first="time")
+    return table(
+        list(lines[0]), [list(line.values()) for line in lines], largest_first=None if profile.cumulative else "time"
+    )
 
 
 def _cells(place: int, row: Row, largest_share: float) -> dict[str, Cell]:

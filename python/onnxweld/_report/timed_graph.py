@@ -23,10 +23,10 @@ def graph_section(profile: Profile, batch_size: int) -> Html:
     svg = svg_of(timed_dot(profile, batch_size))
     if svg is None:
         return section("Graph", "", notice(why_not_drawn()))
-    caption = (
-        f"At batch size {batch_size:,}. Redder nodes take longer, grey ones are folded away, and an outline is one "
-        "fused step. Drag to pan; hold Ctrl and scroll to zoom."
-    )
+    key = "Redder nodes take longer, grey ones are folded away, and an outline is one fused step."
+    if profile.cumulative:
+        key = "Each time is that of the model cut after the node."
+    caption = f"At batch size {batch_size:,}. {key} Drag to pan; hold Ctrl and scroll to zoom."
     return section("Graph", caption, viewer(svg, {"Costliest": f'[fill="{_heat(1)}"]', "Start": ".node"}))
 
 
