@@ -1,15 +1,14 @@
-"""Train a scikit-learn model, convert it, check it, profile it, and time it beside onnxruntime."""
+"""Train a scikit-learn model, convert it, check it, profile it, and time it beside onnxruntime.
+
+python demo.py [REPORT]      # by default, build/report.html
+"""
 
 import tempfile
-import timeit
-from functools import partial
 from pathlib import Path
-from statistics import median
 from subprocess import run
-from sys import executable
+from sys import argv, executable
 
 import numpy as np
-import onnxruntime
 from skl2onnx import to_onnx
 from sklearn.datasets import load_breast_cancer
 from sklearn.model_selection import train_test_split
@@ -31,19 +30,12 @@ np.testing.assert_array_equal(predicted, pipeline.predict(test_x))
 np.testing.assert_allclose(probabilities, pipeline.predict_proba(test_x), atol=1e-5)
 print(f"All {len(test_x)} held-out predictions match scikit-learn's; {np.mean(predicted == test_y):.1%} are right.")
 
-print("\n$ onnxweld profile model.onnx --dim N=100 --threads 1\n", flush=True)
+report = Path(argv[1] if len(argv) > 1 else "build/report.html").absolute()
+report.parent.mkdir(parents=True, exist_ok=True)
+command = "profile mlp.onnx --input rows.npy --batch-sizes auto --threads 1 --runtime onnxweld --runtime onnxruntime"
+print(f"\n$ onnxweld {command} --output {report.name}\n", flush=True)
 with tempfile.TemporaryDirectory() as folder:
-    path = Path(folder, "model.onnx")
-    path.write_bytes(model)
-    run([executable, "-m", "onnxweld", "profile", str(path), "--dim", "N=100", "--threads", "1"], check=True)
-
-options = onnxruntime.SessionOptions()
-options.intra_op_num_threads = 1
-theirs = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
-print(f"\n{'rows':>6} {'onnxweld':>12} {'onnxruntime':>12}   on one thread")
-for rows, calls in [(1, 2000), (100, 500), (10_000, 10)]:
-    feeds = {"X": np.resize(test_x, (rows, test_x.shape[1]))}
-    timers = [timeit.Timer(partial(session.run, None, feeds)) for session in (ours, theirs)]
-    rounds = [[timer.timeit(calls) / calls * 1e6 for timer in timers] for _ in range(9)]
-    mine, peer = (median(side) for side in zip(*rounds, strict=True))
-    print(f"{rows:>6} {mine:>9.1f} µs {peer:>9.1f} µs   {peer / mine:.1f}x")
+    Path(folder, "mlp.onnx").write_bytes(model)
+    np.save(Path(folder, "rows.npy"), test_x)
+    run([executable, "-m", "onnxweld", *command.split(), "--output", report], cwd=folder, check=True)
+print(f"\nThe report is at {report.as_uri()}")

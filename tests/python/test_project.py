@@ -33,11 +33,12 @@ def test_each_folder_includes_only_those_before_it():
     assert backwards == []
 
 
-def test_the_demo_checks_its_model_and_reports_its_speed():
-    printed = subprocess.check_output([sys.executable, ROOT / "examples/demo.py"], text=True)
+def test_the_demo_checks_its_model_and_reports_its_speed(tmp_path):
+    printed = subprocess.check_output([sys.executable, ROOT / "examples/demo.py", tmp_path / "report.html"], text=True)
     assert "held-out predictions match scikit-learn's" in printed
     assert re.search(r"MatMul\+Fused .* MatMul, Add, Relu", printed)
-    assert re.search(r"10000 .* µs .* µs +[\d.]+x", printed)
+    assert re.search(r"10,000 .*s .*s, [\d.]+x", printed)
+    assert "Runtime against runtime" in (tmp_path / "report.html").read_text()
 
 
 def test_the_operator_table_in_the_manual_is_current():
