@@ -10,13 +10,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from onnxweld import _core
-from onnxweld._batches import batch_size_of, fit_feeds, resized
+from onnxweld._batches import batch_size_of, fit_feeds, named_feeds, resized
 from onnxweld._difference import Difference
 from onnxweld._errors import InputError
 from onnxweld._extras import import_extra
-from onnxweld._feeds import Feeds, as_dict
-from onnxweld._frames import FrameReader, is_frame
+from onnxweld._feeds import Feeds
 from onnxweld._model import ModelLike, load_model
 from onnxweld._runtimes import NAMES
 from onnxweld._sample_inputs import sample_inputs
@@ -193,14 +191,6 @@ class Comparer:
             "against_time": against,
             "time_gap": (time - against) / against if time is not None and against else None,
         }
-
-
-def named_feeds(model: _core.Model, feeds: Feeds) -> dict[str, Any]:
-    """Give a value for each input's name, from feeds that may be a DataFrame or hold some."""
-    frames = FrameReader(model.inputs(), [], model.metadata()["custom_metadata_map"])
-    if is_frame(feeds):
-        return frames.feeds(feeds)
-    return {name: frames.value(x, name) if is_frame(x) else x for name, x in as_dict(feeds).items()}
 
 
 def _paired(ours: list[str], theirs: list[str], taken: dict[str, str]) -> dict[str, str]:

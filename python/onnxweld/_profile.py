@@ -10,11 +10,10 @@ from pathlib import Path
 from typing import Any, Literal
 
 from onnxweld import _core
-from onnxweld._batches import batch_axes, batch_size_of, fit_feeds, resized
+from onnxweld._batches import batch_axes, batch_size_of, fit_feeds, named_feeds, resized
 from onnxweld._cuts import measure_cuts
 from onnxweld._errors import Error
-from onnxweld._feeds import Feeds, as_dict
-from onnxweld._frames import FrameReader, is_frame
+from onnxweld._feeds import Feeds
 from onnxweld._model import ModelLike, load_model
 from onnxweld._profile_result import Profile
 from onnxweld._runtimes import open_runtime
@@ -89,7 +88,9 @@ class Profiler:
     ) -> Profile:
         """Measure at each size, and tell `on_size` of it first."""
         repeat, number = (0 if n is None else positive(n, name) for n, name in ((repeat, "repeat"), (number, "number")))
-        sample = fit_feeds(self._ports, sample_inputs(self._model) if feeds is None else self._as_dict(feeds))
+        sample = fit_feeds(
+            self._ports, sample_inputs(self._model) if feeds is None else named_feeds(self._model, feeds)
+        )
         own_size = batch_size_of(self._ports, sample)
         is_auto = batch_sizes == "auto" if isinstance(batch_sizes, str) else batch_sizes is None and feeds is None
         if is_auto and batch_axes(self._ports):
@@ -118,12 +119,6 @@ class Profiler:
         if given is None and name is not None:
             return sample_inputs(self._model, {name: size})
         return resized(self._ports, given or sample_inputs(self._model), size)
-
-    def _as_dict(self, feeds: Feeds) -> dict[str, Any]:
-        frames = FrameReader(self._ports, [], self._model.metadata()["custom_metadata_map"])
-        if is_frame(feeds):
-            return frames.feeds(feeds)
-        return {name: frames.value(x, name) if is_frame(x) else x for name, x in as_dict(feeds).items()}
 
     def _measure(self, feeds: dict[str, Any], rounds: Rounds, sweep: Sweep) -> Measured:
         if self._profile.cumulative:
