@@ -4,6 +4,7 @@
 #include "onnxweld/difference.h"
 #include "onnxweld/error.h"
 #include "onnxweld/expr.h"
+#include "onnxweld/grad.h"
 #include "onnxweld/model.h"
 #include "onnxweld/profile.h"
 #include "onnxweld/session.h"

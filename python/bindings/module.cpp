@@ -45,6 +45,7 @@ void bind_all(nb::module_& module) {
     bind_difference(module);
     bind_profile(module);
     bind_call_tree(module);
+    bind_grad(module);
 }
 
 }  // namespace

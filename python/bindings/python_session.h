@@ -56,5 +56,7 @@ void bind_listing(nb::module_& module);
 void bind_model(nb::module_& module);
 void bind_profile(nb::module_& module);
 void bind_call_tree(nb::module_& module);
+void bind_grad(nb::module_& module);
+void bind_trainer(nb::module_& module);
 
 }  // namespace onnxweld::python

@@ -10,6 +10,7 @@ from onnxweld._core import Binding, NodeArg
 from onnxweld._core import version as __version__
 from onnxweld._difference import max_diff
 from onnxweld._errors import Error, InputError, ModelError, UnsupportedError
+from onnxweld._grad import ForwardBackward, grad, parameters
 from onnxweld._io_binding import IOBinding
 from onnxweld._magic import load_ipython_extension as load_ipython_extension
 from onnxweld._model import ModelMetadata
@@ -30,6 +31,7 @@ __all__ = [
     "Error",
     "ExecutionMode",
     "ExecutionOrder",
+    "ForwardBackward",
     "GraphOptimizationLevel",
     "IOBinding",
     "InferenceSession",
@@ -48,8 +50,10 @@ __all__ = [
     "extract",
     "get_available_providers",
     "get_device",
+    "grad",
     "max_diff",
     "measure_time",
+    "parameters",
     "profile",
     "profile_calls",
     "set_default_logger_severity",

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
@@ -44,6 +45,25 @@ def load_model(model: ModelLike) -> _core.Model:
     if type(model).__name__ == "ModelProto":
         return _core.Model.from_bytes(model.SerializeToString())
     raise InputError(f"a model must be a path, bytes or an onnx.ModelProto, not {type(model).__name__}")
+
+
+def deliver(model: _core.Model, path: str | os.PathLike[str] | None) -> onnx.ModelProto | None:
+    """Write a model to `path`, or without one give it as an `onnx.ModelProto`."""
+    if path is not None:
+        model.save(path)
+        return None
+    import onnx
+
+    return onnx.load_model_from_string(model.to_bytes())
+
+
+def as_names(given: str | Iterable[str], role: str) -> list[str]:
+    """Check an argument that is one name, or several."""
+    names = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+    for name in names:
+        if not isinstance(name, str):
+            raise InputError(f"{role} must be names of values, not {type(name).__name__}")
+    return names
 
 
 def pack_model(model: _core.Model) -> dict[str, bytes]:

@@ -83,7 +83,7 @@ class Sweep:
         warming_up = 2
         needed = call * self._calls_a_round * (self.repeat + warming_up)
         if needed > self.seconds_left:
-            return f"a call would take about {duration(call)}, too long for the time limit of {self._limit:g} s"
+            return f"at about {duration(call)} a call, its rounds would pass the time limit of {self._limit:g} s"
         if (memory := _extrapolate(self._bytes, self._size)) > self._most_bytes:
             return f"it would take about {amount(memory, 'B')} of memory"
         return None

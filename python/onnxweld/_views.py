@@ -10,8 +10,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, overload
 
 from onnxweld import _core
-from onnxweld._errors import InputError
-from onnxweld._model import ModelLike, load_model
+from onnxweld._model import ModelLike, as_names, deliver, load_model
 
 if TYPE_CHECKING:
     import onnx
@@ -49,13 +48,10 @@ def extract(
     Raises:
         InputError: A name is unknown, or `inputs` leave out one that is needed.
     """
-    part = load_model(model).extract(_names(outputs, "outputs"), None if inputs is None else _names(inputs, "inputs"))
-    if path is not None:
-        part.save(path)
-        return None
-    import onnx
-
-    return onnx.load_model_from_string(part.to_bytes())
+    part = load_model(model).extract(
+        as_names(outputs, "outputs"), None if inputs is None else as_names(inputs, "inputs")
+    )
+    return deliver(part, path)
 
 
 def to_text(model: ModelLike) -> str:
@@ -131,11 +127,3 @@ def why_not_drawn() -> str:
     if shutil.which("dot") is None:
         return "Drawing a graph needs Graphviz: `apt install graphviz`, `brew install graphviz`, or see graphviz.org."
     return "Graphviz could not lay out this graph in time. `onnxweld.extract` cuts out a part to draw."
-
-
-def _names(given: str | Iterable[str], role: str) -> list[str]:
-    names = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
-    for name in names:
-        if not isinstance(name, str):
-            raise InputError(f"{role} must be names of values, not {type(name).__name__}")
-    return names

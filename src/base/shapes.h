@@ -29,6 +29,16 @@ inline bool advance(Shape& index, const Shape& shape) {
 /// A shape of `rank` zeros: the first index.
 Shape zeros(size_t rank);
 
+/// The index of the element that comes `offset` places into `shape` in row-major order.
+inline Shape index_at(int64_t offset, const Shape& shape) {
+    Shape index = shape;
+    for (size_t axis = shape.size(); axis-- > 0;) {
+        index[axis] = offset == 0 ? 0 : offset % shape[axis];
+        offset = offset == 0 ? 0 : offset / shape[axis];
+    }
+    return index;
+}
+
 inline int64_t offset_of(const Shape& index, const Shape& strides) {
     int64_t offset = 0;
     for (size_t axis = 0; axis < index.size(); ++axis) offset += index[axis] * strides[axis];

@@ -57,7 +57,7 @@ class Support {
             const auto* subgraph = attribute.as<Subgraph>();
             if (subgraph != nullptr && !covers(**subgraph, depth + 1)) return false;
         }
-        const bool is_operator = node.domain != kInternalDomain && find_op(node.domain, node.op_type) != nullptr;
+        const bool is_operator = op_for_file(node) != nullptr;
         const auto function = model_.functions.find({node.domain, node.op_type});
         if (function == model_.functions.end() || (is_operator && node.domain.empty())) return is_operator;
         return covers(function->second.body, depth + 1);

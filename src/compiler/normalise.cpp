@@ -98,7 +98,7 @@ class Normaliser {
     }
 
     std::vector<ValueId> add(Node node, Graph& graph, const Scope& scope) {
-        node.op = node.domain == kInternalDomain ? nullptr : find_op(node.domain, node.op_type);
+        node.op = op_for_file(node);
         const auto function = model_.functions.find({node.domain, node.op_type});
         if (function != model_.functions.end() && (node.op == nullptr || !node.domain.empty())) {
             return inline_call(node, function->second, graph, scope);
@@ -166,6 +166,11 @@ class Normaliser {
 };
 
 }  // namespace
+
+const Op* op_for_file(const Node& node) {
+    return node.domain == kInternalDomain && node.op_type != "StopGradient" ? nullptr
+                                                                            : find_op(node.domain, node.op_type);
+}
 
 Graph normalise(const ModelData& model) {
     Graph graph = Normaliser(model).run();

@@ -11,8 +11,12 @@ Exprs inline_graph(Builder& builder, const Graph& graph, const Exprs& inputs) {
     }
     std::vector<ValueId> ids(graph.values.size(), kAbsent);
     for (size_t i = 0; i < inputs.size(); ++i) ids[graph.inputs[i].value] = builder.id_of(inputs[i]);
+    const auto name = [&](ValueId id, Expr result) {
+        ids[id] = builder.id_of(result);
+        if (std::string& own = builder.graph()[ids[id]].name; own.empty()) own = graph[id].name;
+    };
     const auto bring = [&](ValueId id) {
-        if (id != kAbsent && ids[id] == kAbsent) ids[id] = builder.id_of(builder.constant(*graph[id].data));
+        if (id != kAbsent && ids[id] == kAbsent) name(id, builder.constant(*graph[id].data));
         return id == kAbsent ? id : ids[id];
     };
     const Origins outer = builder.origins;
@@ -21,7 +25,7 @@ Exprs inline_graph(Builder& builder, const Graph& graph, const Exprs& inputs) {
         std::ranges::transform(node.inputs, node.inputs.begin(), bring);
         builder.origins = node.origins;
         const Exprs results = builder.emit(std::move(node));
-        for (size_t i = 0; i < original.outputs.size(); ++i) ids[original.outputs[i]] = builder.id_of(results[i]);
+        for (size_t i = 0; i < original.outputs.size(); ++i) name(original.outputs[i], results[i]);
     }
     builder.origins = outer;
     Exprs outputs;

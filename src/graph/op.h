@@ -11,6 +11,7 @@
 
 namespace onnxweld {
 
+class Backward;
 class BatchCall;
 
 /// One result or several, so that a rule with one can simply return it.
@@ -76,12 +77,18 @@ struct Op {
     /// For export only, where the opset lacks an operator that does not decompose.
     std::function<Results<Expr>(const Call&)> expand;
 
+    /// The gradient of each input, given those of the results; absent, or left off the end, where it is zero. An
+    /// operator that always decomposes needs one only if its decomposition's would be worse. Any other is given to
+    /// `decompose` first. For an element-wise operator, broadcasting is undone afterwards.
+    std::function<Results<Expr>(const Backward&)> gradient;
+
     /// The results for all the iterations of a loop at once, stacked on a new first axis. It may give none. An
     /// element-wise operator needs no such rule, nor does one that always decomposes.
     std::function<Results<Expr>(const BatchCall&)> batch;
 
     /// For a kernel: whether row i of every result depends on row i of this input, and on no other row of it. If some
     /// input does, the kernel may be run on one block of rows at a time, and is given the other inputs whole.
+    /// Its results then start with what the last block left, strings too.
     std::function<bool(const Call&, size_t input)> by_row;
 
     // The ways to run. An operator has at most one, except that an element-wise one has a kernel if it takes strings.

@@ -68,15 +68,6 @@ struct Grid {
     std::vector<int64_t> steps;  ///< In bytes, by axis and then by operand.
     size_t row_axis = kAbsent;
     size_t column_axis = kAbsent;
-
-    Shape index_of(int64_t position) const {
-        Shape index = counts;
-        for (size_t axis = counts.size(); axis-- > 0;) {
-            index[axis] = position == 0 ? 0 : position % counts[axis];
-            position = position == 0 ? 0 : position / counts[axis];
-        }
-        return index;
-    }
 };
 
 /// A tile's place in every operand, and its size.
@@ -165,7 +156,7 @@ class Loop {
     /// `unit.addresses` has room for a second tile's, after its own.
     void sweep(TileInterpreter& tiles, const Segment& segment, const Tile& unit, int64_t first, int64_t last) const {
         Tile visit{unit.addresses + operand_count_, unit.rows, unit.columns};
-        Shape index = visits_.index_of(first);
+        Shape index = index_at(first, visits_.counts);
         for (int64_t position = first; position < last; ++position, advance(index, visits_.counts)) {
             place(visit, unit.addresses, visits_, index);
             tiles.run(segment, visit.addresses, visit.rows, visit.columns);
@@ -178,7 +169,7 @@ class Loop {
         TileInterpreter tiles = interpreter();
         const Scratch addresses(2 * operand_count_ * sizeof(void*));
         Tile unit{addresses.data<void*>(), rows_, columns_};
-        Shape index = units_.index_of(first);
+        Shape index = index_at(first, units_.counts);
         for (int64_t position = first; position < last; ++position, advance(index, units_.counts)) {
             place(unit, operands, units_, index);
             body(tiles, unit, position);

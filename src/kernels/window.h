@@ -129,11 +129,4 @@ class TapRuns {
     std::vector<size_t> starts_;
 };
 
-/// The index of the element that comes `offset` places into `shape` in row-major order.
-inline Shape index_at(int64_t offset, const Shape& shape) {
-    Shape index = shape;
-    for (size_t axis = shape.size(); axis-- > 0; offset /= shape[axis]) index[axis] = offset % shape[axis];
-    return index;
-}
-
 }  // namespace onnxweld

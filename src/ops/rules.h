@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/dtypes.h"
-#include "graph/op.h"
+#include "graph/backward.h"
 #include "ops/checks.h"
 
 namespace onnxweld {
@@ -18,6 +18,11 @@ Dims broadcast_inputs(const Call& c);
 
 /// An `element` rule that applies one opcode to the inputs, in order.
 decltype(Op::element) opcode_rule(Opcode opcode);
+
+/// A `gradient` rule for an operator whose results do not change with a small change of its inputs.
+inline Exprs no_gradient(const Backward& /*b*/) {
+    return {};
+}
 
 /// A `by_row` rule: the first input is cut into rows, and the others are not.
 inline bool first_input_by_row(const Call& c, size_t input) {

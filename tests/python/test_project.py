@@ -11,9 +11,15 @@ import onnx
 from onnxweld import _core
 
 ROOT = Path(__file__).parents[2]
-ROOMS = ["base", "kernels", "graph", "format", "ops", "compiler", "runtime", "measure"]
+ROOMS = ["base", "kernels", "graph", "format", "ops", "autodiff", "compiler", "runtime", "train", "measure"]
 PUBLIC_HEADERS = {"signature": "graph", "expr": "graph", "model": "runtime", "session": "runtime"}
-PUBLIC_HEADERS |= {"difference": "measure", "profile": "measure", "onnxweld": "measure"}
+PUBLIC_HEADERS |= {
+    "grad": "train",
+    "trainer": "train",
+    "difference": "measure",
+    "profile": "measure",
+    "onnxweld": "measure",
+}
 
 
 def room_of(include):

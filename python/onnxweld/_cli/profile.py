@@ -8,7 +8,7 @@ import json
 from pathlib import Path
 from typing import Any
 
-from onnxweld import InputError, Profile
+from onnxweld import InputError, Profile, _report
 from onnxweld._cli.inputs import add_model_arguments, count, counts, read_model
 from onnxweld._cli.terminal import print_table, progress
 from onnxweld._profile import Profiler
@@ -40,8 +40,8 @@ def _sizes(text: str) -> list[int] | str:
 
 def execute(options: argparse.Namespace) -> None:
     """Run the command."""
-    if options.output and options.output.suffix not in (".html", ".csv", ".json"):
-        raise InputError(f"cannot write '{options.output}': --output must be an .html, .csv or .json file")
+    if options.output:
+        _report.writer_for(options.output)
     if options.output and not options.output.parent.is_dir():
         raise InputError(f"cannot write '{options.output}': there is no such folder")
     feeds = read_model(options)[1]

@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
 from onnxweld import _core
 from onnxweld._runtimes.base import Measured, Runtime
 from onnxweld._session import InferenceSession
-from onnxweld._timing import Rounds
+from onnxweld._timing import Rounds, time_rounds
+
+#: Other runtimes are timed from Python, so a call shorter than this many seconds is too.
+_PYTHON_IS_NEGLIGIBLE = 1e-3
 
 
 class Native(Runtime):
@@ -23,4 +27,7 @@ class Native(Runtime):
 
     def measure(self, feeds: dict[str, Any], rounds: Rounds) -> Measured:
         """Time each step."""
-        return Measured(*_core.profile(self._session, feeds, *rounds))
+        measured = Measured(*_core.profile(self._session, feeds, *rounds))
+        if measured.wall["median"] < _PYTHON_IS_NEGLIGIBLE:
+            measured.wall = time_rounds(functools.partial(self._session.run, None, feeds), rounds)
+        return measured

@@ -19,13 +19,16 @@ Axes reduced_axes(const Call& c) {
     return axes;
 }
 
-Type infer_reduced(const Call& c) {
+Type infer_reduced(const Call& c) try {
     const std::vector<bool> reduced = axis_flags(reduced_axes(c), c.rank(0));
     Type result{c.dtype(0)};
     for (size_t axis = 0; axis < reduced.size(); ++axis) {
         if (!reduced[axis] || keeps_dims(c)) result.dims.push_back(reduced[axis] ? 1 : c.dims(0)[axis]);
     }
     return result;
+} catch (const Undetermined&) {
+    if (!keeps_dims(c)) throw;
+    return {c.dtype(0), Dims(c.rank(0), Dim::unknown())};
 }
 
 /// `axes_input_since` is the opset that made the axes an input.

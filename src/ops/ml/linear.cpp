@@ -13,9 +13,13 @@ Expr linear_scores(const Call& c, int64_t count) {
         fail<ModelError>("{} coefficients and {} intercepts do not make {} scores", coefficients.size(),
                          intercepts.size(), count);
     }
-    const Expr weights = reshape(reals_like(x, coefficients), {count, std::ssize(coefficients) / count});
+    // To be trained, the same values are given as inputs.
+    const auto given = [&](size_t input, const std::vector<float>& values) {
+        return c.has(input) ? cast(c.in(input), x.dtype()) : reals_like(x, values);
+    };
+    const Expr weights = reshape(given(1, coefficients), {count, std::ssize(coefficients) / count});
     const Expr scores = matmul(x, transpose(weights, {1, 0}));
-    return intercepts.empty() ? scores : scores + reals_like(x, intercepts);
+    return intercepts.empty() ? scores : scores + given(2, intercepts);
 }
 
 const Register kLinearRegressor(Op{

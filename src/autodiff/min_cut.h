@@ -1,0 +1,33 @@
+#pragma once
+
+#include <cstddef>
+#include <limits>
+#include <vector>
+
+namespace onnxweld {
+
+/// A directed graph with capacities, in which to find the cheapest edges that part a source from a sink.
+class FlowNetwork {
+  public:
+    static constexpr double kUnlimited = std::numeric_limits<double>::infinity();
+
+    explicit FlowNetwork(size_t vertices) : leaving_(vertices) {}
+
+    void add_edge(size_t from, size_t to, double capacity);
+
+    /// For each vertex, whether it is on the sink's side of the cheapest cut; of several such cuts, the one nearest the
+    /// sink. Every path between the two must have an edge that is limited.
+    std::vector<bool> sink_side(size_t source, size_t sink) &&;
+
+  private:
+    /// Edges come in pairs, so that `index ^ 1` leads back.
+    struct Edge {
+        size_t to;
+        double room;
+    };
+
+    std::vector<Edge> edges_;
+    std::vector<std::vector<size_t>> leaving_;
+};
+
+}  // namespace onnxweld

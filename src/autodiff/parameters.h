@@ -1,0 +1,28 @@
+// Which values of a model are its weights.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "graph/graph.h"
+
+namespace onnxweld {
+
+/// Turns the weights that linear ai.onnx.ml nodes hold in attributes into constants, named "<node>.coefficients" and
+/// "<node>.intercepts", in a normalised graph.
+void lift_linear_weights(Graph& graph);
+
+/// Puts such a value back into a graph as it is written. False if no node there has an attribute of that name.
+bool set_linear_weights(Graph& written, const std::string& name, const Tensor& value);
+
+/// The float initializers that are weights, and not statistics, settings or scalar constants.
+std::vector<std::string> weight_names(const Graph& graph);
+
+/// The input or initializer of that name. Raises InputError unless there is one, and it is a float tensor.
+ValueId float_source(const Graph& graph, const std::string& name);
+
+/// Makes inputs of the named initializers, with their values as defaults, so that they are not folded or merged. All
+/// other inputs that have a default become constants, unless they `keep_other_parameters`.
+void expose_as_parameters(Graph& graph, const std::vector<std::string>& names, bool keep_other_parameters);
+
+}  // namespace onnxweld

@@ -1,0 +1,165 @@
+#include "autodiff/tape.h"
+
+#include <algorithm>
+
+#include "base/dtypes.h"
+#include "graph/inline_graph.h"
+
+namespace onnxweld {
+namespace {
+
+bool runs_by_itself(const Op& op) {
+    return op.view || op.element || op.reduction || op.kernel || op.procedure;
+}
+
+Exprs decompose_if_possible(const Call& call) try { return decompose(call); } catch (const Undetermined&) {
+    return {};  // If a gradient reaches the node, it is refused then.
+}
+
+bool draws_random_numbers(const Graph& graph) {
+    return std::ranges::any_of(graph.nodes, [](const Node& node) {
+        return node.op->random || std::ranges::any_of(node.attributes, [](const auto& entry) {
+                   const auto* body = entry.second.template as<Subgraph>();
+                   return body != nullptr && draws_random_numbers(**body);
+               });
+    });
+}
+
+}  // namespace
+
+class Tape::Step final : public Backward {
+  public:
+    Step(Tape& tape, const Node& node) : Backward(tape, node), tape_(tape) {}
+
+    Expr grad(size_t output) const override {
+        return has_grad(output) ? tape_.gradients_[node().outputs[output]] : zeros_like(out(output));
+    }
+
+    bool has_grad(size_t output) const override {
+        return output < output_count() && !tape_.gradients_[node().outputs[output]].is_absent();
+    }
+
+    bool wants(size_t input) const override {
+        return input < node().inputs.size() && tape_.is_watched(node().inputs[input]);
+    }
+
+    Subgraph differentiate(std::string_view attribute) const override {
+        const Graph& body = *attributes.subgraph(attribute);
+        auto graph = std::make_shared<Graph>(Graph{.name = body.name + "_grad"});
+        Tape inner(*graph);
+        Exprs inputs;
+        Exprs wanted;
+        for (size_t i = node().inputs.size() - body.inputs.size(); i < node().inputs.size(); ++i) {
+            inputs.push_back(
+                inner.input({.kind = Value::Kind::Input, .type = tape_.graph()[node().inputs[i]].type}, {}));
+            if (!wants(i)) continue;
+            inner.watch(inputs.back());
+            wanted.push_back(inputs.back());
+        }
+        const Exprs results = inline_graph(inner, body, inputs);
+        Exprs outputs;
+        Exprs seeds;
+        for (size_t i = 0; i < output_count(); ++i) {
+            if (!has_grad(i)) continue;
+            outputs.push_back(results.at(i));
+            seeds.push_back(inner.input({.kind = Value::Kind::Input, .type = type_of(grad(i))}, {}));
+        }
+        for (const Expr& gradient : inner.gradients(outputs, seeds, wanted)) {
+            graph->outputs.push_back(
+                {inner.id_of(gradient), {"gradient", {DeclaredType::Kind::Tensor, gradient.dtype()}}});
+        }
+        graph->prune();
+        if (draws_random_numbers(*graph)) fail<UnsupportedError>("its {} draws random numbers", attribute);
+        return graph;
+    }
+
+  private:
+    Tape& tape_;
+};
+
+Expr Tape::input(Value value, Port port) {
+    graph().inputs.push_back({graph().add_value(std::move(value)), std::move(port)});
+    return expr(graph().inputs.back().value);
+}
+
+void Tape::watch(Expr x) {
+    watched_.resize(graph().values.size());
+    watched_[id_of(x)] = true;
+}
+
+Exprs Tape::emit(Node node) {
+    const Op& op = *node.op;
+    const Call call(*this, node);
+    if (op.is_alias) return op.decompose(call).items;
+    const bool is_on_path =
+        is_recording_ && std::ranges::any_of(node.inputs, [&](ValueId id) { return is_watched(id); });
+    // Taking a random operator apart leaves only the draw to be saved, or to be seeded.
+    if (op.decompose && (op.random || (is_on_path && (!op.gradient || runs_by_itself(op))))) {
+        if (Exprs results = decompose_if_possible(call); !results.empty()) return results;
+    }
+    Exprs results = Builder::emit(std::move(node));
+    for (const Expr& result : results) {
+        const Type& type = value(result).type;
+        if (is_on_path && (!type.is_tensor() || is_float(type.dtype))) watch(result);
+    }
+    return results;
+}
+
+Exprs Tape::gradients(const Exprs& outputs, const Exprs& seeds, const Exprs& wrt) {
+    is_recording_ = false;
+    gradients_.assign(graph().values.size(), Expr());
+    const Origins outer = origins;
+    const size_t forward_count = graph().nodes.size();
+    for (size_t i = 0; i < outputs.size(); ++i) add_gradient(id_of(outputs[i]), seeds[i]);
+    for (size_t position = forward_count; position-- > 0;) {
+        const Node& node = graph().nodes[position];
+        if (std::ranges::all_of(node.outputs, [&](ValueId id) { return gradients_[id].is_absent(); })) continue;
+        try {
+            step_back(node);
+        } catch (Error& error) {
+            error.add_context(text("cannot differentiate {}", node.origins));
+            throw;
+        }
+    }
+    origins = outer;
+    Exprs found;
+    for (const Expr& x : wrt) found.push_back(gradients_[id_of(x)].is_absent() ? zeros_like(x) : gradients_[id_of(x)]);
+    return found;
+}
+
+void Tape::add_gradient(ValueId id, Expr gradient) {
+    if (!is_watched(id)) return;
+    gradients_[id] = gradients_[id].is_absent() ? gradient : gradients_[id] + gradient;
+}
+
+void Tape::step_back(const Node& node) try {
+    const Op& op = *node.op;
+    if (!op.gradient && op.decompose && !runs_by_itself(op)) throw Undetermined();
+    if (!op.gradient) fail<UnsupportedError>("{} has no gradient", node.op_type);
+    origins = backward_origins(node.origins);
+    const Step step(*this, node);
+    const Exprs found = op.gradient(step).items;
+    for (size_t i = 0; i < found.size(); ++i) {
+        if (found[i].is_absent() || !step.wants(i)) continue;
+        add_gradient(node.inputs[i], op.element ? sum_to(found[i], step.in(i), step.inputs()) : found[i]);
+    }
+} catch (const Undetermined&) {
+    fail<UnsupportedError>("it depends on a rank, an axis or an option that is not known until the model runs");
+}
+
+/// The way back through a node goes by the node's name, with a suffix.
+Origins Tape::backward_origins(const Origins& forward) {
+    constexpr size_t kLastPosition = size_t{1} << 40;
+    Origins made;
+    for (const auto& origin : forward) {
+        std::shared_ptr<const Origin>& twin = backward_origins_[origin->position];
+        if (!twin) {
+            twin = std::make_shared<Origin>(
+                Origin{origin->name + ".grad", origin->op_type + "Grad", kLastPosition - origin->position});
+        }
+        merge_origins(made, {twin});
+    }
+    return made;
+}
+
+}  // namespace onnxweld

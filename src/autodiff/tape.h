@@ -1,0 +1,44 @@
+// Reverse mode. A gradient is more nodes in the same graph, so it fuses, exports and differentiates like any other.
+#pragma once
+
+#include <map>
+#include <span>
+
+#include "graph/backward.h"
+
+namespace onnxweld {
+
+/// A builder that notes which values depend on those that it watches. A node that does is decomposed until its parts
+/// have gradient rules; any other is left as it is.
+class Tape final : public Builder {
+  public:
+    using Builder::Builder;
+
+    /// Adds an input to the graph.
+    Expr input(Value value, Port port);
+
+    /// Call this before building on `x`.
+    void watch(Expr x);
+
+    Exprs emit(Node node) override;
+
+    /// The gradient of the sum of `outputs` times `seeds`, for each of `wrt`; zeros for one that they do not depend on.
+    /// What is built from then on is not watched. Raises UnsupportedError, with the user's node, if one on the way has
+    /// no rule.
+    Exprs gradients(const Exprs& outputs, const Exprs& seeds, const Exprs& wrt);
+
+  private:
+    class Step;
+
+    bool is_watched(ValueId id) const { return id != kAbsent && id < std::ssize(watched_) && watched_[id]; }
+    void add_gradient(ValueId id, Expr gradient);
+    void step_back(const Node& node);
+    Origins backward_origins(const Origins& forward);
+
+    std::vector<bool> watched_;
+    bool is_recording_ = true;
+    Exprs gradients_;  ///< By ValueId.
+    std::map<size_t, std::shared_ptr<const Origin>> backward_origins_;
+};
+
+}  // namespace onnxweld

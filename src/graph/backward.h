@@ -1,0 +1,36 @@
+// What an operator's gradient rule is given.
+#pragma once
+
+#include "graph/op.h"
+
+namespace onnxweld {
+
+/// One node, on the way back. As with a decomposition, a rule may read dtypes, ranks and attributes, takes sizes only
+/// from `dim`, and should use only operators that have gradients themselves. What nothing wants is pruned.
+class Backward : public Call {
+  public:
+    using Call::Call;
+    virtual ~Backward() = default;
+
+    Expr out(size_t output = 0) const { return builder().expr(node().outputs[output]); }
+
+    /// Of an output, and of its very shape. Zeros if nothing flows into it.
+    virtual Expr grad(size_t output = 0) const = 0;
+    virtual bool has_grad(size_t output) const = 0;
+
+    /// Whether an input's gradient is asked for. Outer values that subgraphs read count as inputs here.
+    virtual bool wants(size_t input) const = 0;
+
+    /// For a subgraph whose inputs are the node's last ones, and whose outputs are the node's: a graph that takes those
+    /// inputs and then the gradient of each output that has one, and gives the gradient of each input that is wanted.
+    /// It runs the subgraph again, so one that draws random numbers is an UnsupportedError.
+    virtual Subgraph differentiate(std::string_view attribute) const = 0;
+};
+
+Expr zeros_like(Expr x);
+
+/// Undoes the broadcasting of `x` against `others`, whatever their sizes turn out to be: sums `gradient` down to the
+/// shape of `x`. The last `unbroadcast` axes, such as those of matrices, are left alone.
+Expr sum_to(Expr gradient, Expr x, const Exprs& others, size_t unbroadcast = 0);
+
+}  // namespace onnxweld

@@ -1,0 +1,87 @@
+#include "train/grad.h"
+
+#include <algorithm>
+#include <set>
+
+#include "autodiff/gradient_graph.h"
+#include "autodiff/parameters.h"
+#include "autodiff/split.h"
+#include "base/dtypes.h"
+#include "compiler/export.h"
+#include "compiler/normalise.h"
+#include "compiler/rewriter.h"
+#include "runtime/access.h"
+
+namespace onnxweld {
+namespace {
+
+std::vector<std::string> float_inputs_and_weights(const Graph& graph) {
+    std::vector<std::string> names;
+    for (const auto& [id, port] : graph.inputs) {
+        const bool is_tensor = port.type.kind == DeclaredType::Kind::Tensor;
+        if (!graph[id].data && is_tensor && is_float(port.type.dtype)) names.push_back(port.name);
+    }
+    std::ranges::copy(weight_names(graph), std::back_inserter(names));
+    return names;
+}
+
+/// Fills in what the request leaves open.
+Graph differentiate(const Model& model, const std::optional<std::vector<std::string>>& wrt, GradientRequest& request) {
+    Graph graph = trainable_graph(model);
+    request.wrt = wrt ? *wrt : float_inputs_and_weights(graph);
+    if (request.wrt.empty()) fail<InputError>("there is nothing to take a gradient for: no float input, and no weight");
+    expose_as_parameters(graph, request.wrt, true);
+    graph = simplify(graph, true);
+    if (request.outputs.empty()) request.outputs = float_outputs(graph);
+    if (request.outputs.empty()) fail<InputError>("the model has no output that is a tensor of floats");
+    return simplify(gradient_graph(graph, request), true);
+}
+
+/// A suffix that no name of the model ends in.
+std::string free_suffix(const Model& model) {
+    const Graph& graph = ModelAccess::data(model).graph;
+    std::string suffix = "_grad";
+    while (std::ranges::any_of(graph.values, [&](const Value& value) { return value.name.ends_with(suffix); })) {
+        suffix += '_';
+    }
+    return suffix;
+}
+
+}  // namespace
+
+Graph trainable_graph(const Model& model) {
+    Graph graph = normalise(ModelAccess::data(model));
+    graph.trust_declared_inputs();
+    lift_linear_weights(graph);
+    return graph;
+}
+
+std::vector<std::string> parameters(const Model& model) {
+    return weight_names(trainable_graph(model));
+}
+
+Model grad(const Model& model, const GradOptions& options) {
+    GradientRequest request{.seeds = options.loss_output ? Seeds::Ones : Seeds::Inputs, .suffix = options.suffix};
+    if (options.loss_output) request.outputs = {*options.loss_output};
+    const ModelData& source = ModelAccess::data(model);
+    ModelData result = export_model(differentiate(model, options.wrt, request), source);
+    // Initializers were inputs only so that nothing would be folded from them.
+    std::set<std::string> inputs;
+    for (const Terminal& input : source.graph.inputs) inputs.insert(input.port.name);
+    result.graph.fix_parameters([&](const Port& port) { return !inputs.contains(port.name); });
+    return ModelAccess::make(std::move(result));
+}
+
+SplitModel split_for_backward(const Model& model, const std::optional<std::vector<std::string>>& wrt,
+                              const std::optional<std::vector<std::string>>& outputs, bool recompute) {
+    GradientRequest request{
+        .outputs = outputs.value_or(std::vector<std::string>()), .seeds = Seeds::Trusted, .suffix = free_suffix(model)};
+    const Graph joint = differentiate(model, wrt, request);
+    const Halves halves = split_gradient_graph(joint, request.outputs.size(), request.wrt.size(), recompute);
+    const auto as_model = [&](const Graph& graph) {
+        return ModelAccess::make(export_model(graph, ModelAccess::data(model), kNewestOpset));
+    };
+    return {as_model(halves.forward), as_model(halves.backward), request.wrt, request.outputs};
+}
+
+}  // namespace onnxweld
