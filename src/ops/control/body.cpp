@@ -6,19 +6,6 @@
 namespace onnxweld {
 namespace {
 
-/// All undefined if the inputs do not suit the graph, which is no fault in a graph that never runs.
-Types output_types(const Graph& graph, const Types& input_types) try {
-    Graph draft;
-    Builder builder(draft);
-    Exprs inputs;
-    for (const Type& type : input_types) inputs.push_back(builder.expr(draft.add_value({.type = type})));
-    Types types;
-    for (const Expr& output : inline_graph(builder, graph, inputs)) types.push_back(builder.value(output).type);
-    return types;
-} catch (const Error&) {
-    return Types(graph.outputs.size());
-}
-
 Type completed(const Type& inferred, const Port& port) {
     Type declared{port.type.dtype};
     for (const DeclaredDim& dim : port.type.shape.value_or(std::vector<DeclaredDim>())) {
@@ -35,6 +22,18 @@ Type completed(const Type& inferred, const Port& port) {
 }
 
 }  // namespace
+
+Types output_types(const Graph& graph, std::span<const Value> inputs) try {
+    Graph draft;
+    Builder builder(draft);
+    Exprs given;
+    for (const Value& input : inputs) given.push_back(builder.expr(draft.add_value(input)));
+    Types types;
+    for (const Expr& output : inline_graph(builder, graph, given)) types.push_back(builder.value(output).type);
+    return types;
+} catch (const Error&) {
+    return Types(graph.outputs.size());
+}
 
 Body::Body(const KernelCall& c, std::string_view attribute, size_t inputs, size_t outputs)
     : run_(c.subgraph(attribute)), captures_(c.node().captures), graph_(c.attributes.subgraph(attribute)) {
@@ -53,7 +52,9 @@ std::vector<Datum> Body::run(std::vector<Datum> inputs, std::span<const Datum> n
 
 Types Body::foresee(Types inputs, std::span<const Datum> node_inputs, size_t first_output) const {
     std::ranges::copy(types_of(node_inputs.last(captures_)), std::back_inserter(inputs));
-    const Types inferred = output_types(*graph_, inputs);
+    std::vector<Value> values;
+    for (Type& type : inputs) values.push_back({.type = std::move(type)});
+    const Types inferred = output_types(*graph_, values);
     Types types;
     for (size_t i = first_output; i < inferred.size(); ++i) {
         types.push_back(completed(inferred[i], graph_->outputs[i].port));

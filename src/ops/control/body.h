@@ -25,6 +25,9 @@ class Body {
     std::shared_ptr<const Graph> graph_;
 };
 
+/// All undefined if the inputs do not suit the graph, which is no fault in a graph that never runs.
+Types output_types(const Graph& graph, std::span<const Value> inputs);
+
 /// The type of a datum that is not a tensor is undefined.
 Types types_of(std::span<const Datum> data);
 

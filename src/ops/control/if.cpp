@@ -1,3 +1,6 @@
+#include <algorithm>
+
+#include "graph/backward.h"
 #include "graph/inline_graph.h"
 #include "ops/control/body.h"
 #include "ops/control/pieces.h"
@@ -19,10 +22,59 @@ Exprs inline_known_branch(const Call& c) {
     return inline_graph(c.builder(), *c.attributes.subgraph(branch_for(holds(condition.contents->front()))), captured);
 }
 
+/// Asking about a symbol would guard the answer, for the sake of a branch that may never run.
+Value without_symbols(Value value) {
+    const auto forget = [](Dims& dims) {
+        std::ranges::replace_if(dims, std::not_fn(&Dim::is_constant), Dim::unknown());
+    };
+    forget(value.type.dims);
+    if (value.type.contents) forget(*value.type.contents);
+    return value;
+}
+
+/// The dtype and rank of each result, where both branches have the same.
+Types infer_either(const Call& c) {
+    std::vector<Value> captured;
+    for (const ValueId id : std::span(c.node().inputs).subspan(1)) {
+        captured.push_back(without_symbols(c.builder().graph()[id]));
+    }
+    const Types one = output_types(*c.attributes.subgraph(branch_for(true)), captured);
+    const Types other = output_types(*c.attributes.subgraph(branch_for(false)), captured);
+    Types types(c.output_count());
+    for (size_t i = 0; i < std::min({types.size(), one.size(), other.size()}); ++i) {
+        if (one[i].dtype != other[i].dtype || one[i].rank() != other[i].rank()) continue;
+        types[i] = {one[i].dtype, Dims(one[i].rank(), Dim::unknown())};
+    }
+    return types;
+}
+
+/// Another If on the same condition, whose branches read the same outer values, and the gradients of the results.
+Exprs gradient_of_branch_taken(const Backward& b) {
+    std::vector<size_t> wanted;
+    for (size_t i = 1; i < b.node().inputs.size(); ++i) {
+        if (b.wants(i)) wanted.push_back(i);
+    }
+    Node node = make_node("If", wanted.size());
+    for (const std::string_view branch : {branch_for(true), branch_for(false)}) {
+        node.attributes.set(std::string(branch), b.differentiate(branch));
+    }
+    node.inputs = b.node().inputs;
+    for (size_t i = 0; i < b.output_count(); ++i) {
+        if (b.has_grad(i)) node.inputs.push_back(b.builder().id_of(b.grad(i)));
+    }
+    node.captures = node.inputs.size() - 1;
+    const Exprs found = b.builder().emit(std::move(node));
+    Exprs gradients(b.node().inputs.size());
+    for (size_t i = 0; i < wanted.size(); ++i) gradients[wanted[i]] = found[i];
+    return gradients;
+}
+
 const Register kIf(Op{
     .name = "If",
     .outputs = {1, Arity::kAny},
+    .infer = infer_either,
     .decompose = inline_known_branch,
+    .gradient = gradient_of_branch_taken,
     .procedure = [](const KernelCall& c) -> Procedure {
         const Body when_true(c, branch_for(true), 0, c.output_count());
         const Body when_false(c, branch_for(false), 0, c.output_count());

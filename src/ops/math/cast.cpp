@@ -87,6 +87,7 @@ const Register kCast(Op{
     .upgrade = upgrade_named_target,
     .infer = [](const Call& c) { return Type{target_of(c), c.dims(0)}; },
     .decompose = to_simpler_casts,
+    .gradient = [](const Backward& b) { return cast(b.grad(), b.dtype(0)); },
     .element =
         [](const Call& c, LoopProgram& program, std::span<const int> arguments) {
             const auto rounding =

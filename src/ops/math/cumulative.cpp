@@ -27,12 +27,19 @@ size_t given_axis(const Arrays& a) {
     return resolve_axis(axis, a.in(0).shape.size());
 }
 
-Op cumulative(std::string_view name, int64_t since, Scan::Total total) {
+Expr sum_the_other_way(const Backward& b) {
+    Attributes attributes = b.attributes;
+    attributes.set("reverse", !b.attributes.flag("reverse"));
+    return apply("CumSum", {b.grad(), b.in(1)}, std::move(attributes));
+}
+
+Op cumulative(std::string_view name, int64_t since, Scan::Total total, decltype(Op::gradient) gradient = {}) {
     return {
         .name = name,
         .since = since,
         .inputs = {2},
         .infer = infer_cumulative,
+        .gradient = std::move(gradient),
         .kernel =
             [total](const KernelCall& c) {
                 const bool exclusive = c.attributes.flag("exclusive");
@@ -43,7 +50,8 @@ Op cumulative(std::string_view name, int64_t since, Scan::Total total) {
     };
 }
 
-const Register kCumulative{cumulative("CumSum", 11, Scan::Total::Sum), cumulative("CumProd", 26, Scan::Total::Product)};
+const Register kCumulative{cumulative("CumSum", 11, Scan::Total::Sum, sum_the_other_way),
+                           cumulative("CumProd", 26, Scan::Total::Product)};
 
 const Register kLogCumSumExp(Op{
     .name = "LogCumSumExp",

@@ -56,6 +56,16 @@ void determinants(const Arrays& a) {
     });
 }
 
+/// The standard has no inverse, and a singular matrix has a gradient too. So the cofactor of (i, j) is taken as the
+/// determinant with row i replaced by the unit vector j, which for order n takes n^4 elements and n^5 operations.
+Expr cofactors(Expr x) {
+    const Expr index = iota(dim(x, -1));
+    const Expr is_diagonal = equal(unsqueeze(index, {1}), index);
+    const Expr is_replaced = unsqueeze(is_diagonal, {1, 3});
+    const Expr unit_vectors = unsqueeze(cast(is_diagonal, x.dtype()), {1});
+    return apply("Det", {where(is_replaced, unit_vectors, unsqueeze(x, {-4, -3}))});
+}
+
 const Register kDet(Op{
     .name = "Det",
     .since = 11,
@@ -67,6 +77,7 @@ const Register kDet(Op{
             require(dims[dims.size() - 2] == dims.back(), "the matrices of shape {} are not square", dims);
             return Type{c.dtype(0), Dims(dims.begin(), dims.end() - 2)};
         },
+    .gradient = [](const Backward& b) { return unsqueeze(b.grad(), {-2, -1}) * cofactors(b.in(0)); },
     .kernel =
         [](const KernelCall& c) {
             return with_float_type(c.dtype(0), [&]<class T>() { return simple_kernel(c, determinants<T>); });

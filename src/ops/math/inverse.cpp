@@ -5,6 +5,7 @@
 #include "base/memory.h"
 #include "base/shapes.h"
 #include "base/thread_pool.h"
+#include "ops/gradient_pieces.h"
 #include "ops/rules.h"
 #include "ops/simple_kernel.h"
 
@@ -61,6 +62,11 @@ const Register kInverse(Op{
             const Dims& dims = c.dims(0);
             require(dims[dims.size() - 2] == dims.back(), "the matrices of shape {} are not square", dims);
             return Type{c.dtype(0), dims};
+        },
+    .gradient =
+        [](const Backward& b) {
+            const Expr transposed = transpose_matrices(b.out());
+            return -matmul(matmul(transposed, b.grad()), transposed);
         },
     .by_row = [](const Call& c, size_t) { return c.rank(0) > 2; },
     .kernel =

@@ -42,6 +42,7 @@ const Register kWhere(Op{
             if (c.dtype(0) != DType::Bool) fail<ModelError>("the condition must be bool, not {}", c.dtype(0));
             return Type{common_dtype(c, 1), broadcast_inputs(c)};
         },
+    .gradient = [](const Backward& b) { return Exprs{{}, where(b.in(0), b.grad(), 0), where(b.in(0), 0, b.grad())}; },
     .element = opcode_rule(Opcode::Select),
     .kernel =
         [](const KernelCall&) {

@@ -1,6 +1,7 @@
 #include "kernels/matmul.h"
 
 #include "graph/batch.h"
+#include "ops/gradient_pieces.h"
 #include "ops/rules.h"
 
 namespace onnxweld {
@@ -31,6 +32,16 @@ Exprs to_float_matrices(const Call& c) {
     return {};
 }
 
+Exprs product_gradient(const Backward& b) {
+    const Expr left = b.in(0);
+    const Expr right = b.in(1);
+    const Expr of_left = sum_to(matmul(b.grad(), transpose_matrices(right)), left, {right}, 2);
+    if (right.rank() > 2) return {of_left, sum_to(matmul(transpose_matrices(left), b.grad()), right, {left}, 2)};
+    // One product over all the rows, and not a stack of products to be summed.
+    const auto rows = [](Expr x) { return x.rank() == 2 ? x : apply("Flatten", {x}, {{"axis", x.rank() - 1}}); };
+    return {of_left, matmul(transpose_matrices(rows(left)), rows(b.grad()))};
+}
+
 Kernel make_kernel(const KernelCall& c, Pairing pairing) {
     std::shared_ptr<const PackedMatrix> packed;
     if (const std::optional<ConstantOperand> weights = c.constant_operand(1)) {
@@ -58,6 +69,7 @@ const Register kMatMul(Op{
     .takes_epilogue = true,
     .infer = infer_product,
     .decompose = to_float_matrices,
+    .gradient = product_gradient,
     .batch = batch_by_broadcasting,
     .by_row = left_by_row,
     .kernel = [](const KernelCall& c) { return make_kernel(c, Pairing::Product); },
@@ -81,10 +93,7 @@ const Register kDistances(Op{
 });
 
 Expr transposed_if(bool wanted, Expr x) {
-    if (!wanted || x.rank() < 2) return x;
-    Axes order = axis_range(0, x.rank());
-    std::swap(order[x.rank() - 2], order.back());
-    return transpose(x, order);
+    return wanted && x.rank() >= 2 ? transpose_matrices(x) : x;
 }
 
 Expr scaled(Expr x, double factor) {

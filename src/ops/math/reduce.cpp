@@ -1,5 +1,6 @@
 // Four reductions are core. The others are element-wise work before or after a sum.
 #include "graph/batch.h"
+#include "ops/gradient_pieces.h"
 #include "ops/rules.h"
 
 namespace onnxweld {
@@ -31,8 +32,37 @@ Type infer_reduced(const Call& c) try {
     return {c.dtype(0), Dims(c.rank(0), Dim::unknown())};
 }
 
+/// A result, or its gradient, with the reduced axes in place. If the node keeps them, they need not be known ahead.
+Expr with_axes_kept(const Call& c, Expr reduced) {
+    return keeps_dims(c) ? reduced : unsqueeze(reduced, reduced_axes(c));
+}
+
+/// Another reduction over the node's axes, which keeps them.
+GroupTotal over_same_axes(const Call& c, std::string_view op_type) {
+    return [&c, op_type](Expr x) {
+        Attributes attributes = c.attributes;
+        attributes.erase("keepdims");
+        return apply(op_type, {x, c.in(1)}, std::move(attributes));
+    };
+}
+
+Expr sum_gradient(const Backward& b) {
+    return expand(with_axes_kept(b, b.grad()), dims(b.in(0)));
+}
+
+/// Equal extremes share the gradient evenly.
+Expr extreme_gradient(const Backward& b) {
+    const Expr is_extreme = cast(equal(b.in(0), with_axes_kept(b, b.out())), b.dtype(0));
+    return is_extreme * (with_axes_kept(b, b.grad()) / over_same_axes(b, "ReduceSum")(is_extreme));
+}
+
+Expr product_gradient(const Backward& b) {
+    return with_axes_kept(b, b.grad()) *
+           product_of_others(b.in(0), over_same_axes(b, "ReduceSum"), over_same_axes(b, "ReduceProd"));
+}
+
 /// `axes_input_since` is the opset that made the axes an input.
-Op reduction(std::string_view name, int64_t axes_input_since) {
+Op reduction(std::string_view name, int64_t axes_input_since, decltype(Op::gradient) gradient) {
     return {
         .name = name,
         .inputs = {1, 2},
@@ -42,11 +72,12 @@ Op reduction(std::string_view name, int64_t axes_input_since) {
                 if (r.opset < axes_input_since) r.input_to_attribute(1, "axes");
             },
         .infer = infer_reduced,
+        .gradient = std::move(gradient),
     };
 }
 
-Op core(std::string_view name, int64_t axes_input_since, Opcode combine) {
-    Op op = reduction(name, axes_input_since);
+Op core(std::string_view name, int64_t axes_input_since, Opcode combine, decltype(Op::gradient) gradient) {
+    Op op = reduction(name, axes_input_since, std::move(gradient));
     op.decompose = [](const Call& c) -> Exprs {
         const Axes axes = reduced_axes(c);
         if (!std::ranges::all_of(axes, [&](int64_t axis) { return c.dims(0)[axis].is(1); })) return {};
@@ -65,7 +96,7 @@ Op core(std::string_view name, int64_t axes_input_since, Opcode combine) {
 
 /// Exporters count a tensor's elements as the product of its shape.
 Op product_of_elements() {
-    Op op = core("ReduceProd", 18, Opcode::Mul);
+    Op op = core("ReduceProd", 18, Opcode::Mul, product_gradient);
     op.infer = [](const Call& c) {
         Type result = infer_reduced(c);
         const std::optional<Dims>& factors = c.type(0).contents;
@@ -78,13 +109,17 @@ Op product_of_elements() {
     return op;
 }
 
-const Register kCore{core("ReduceSum", 13, Opcode::Add), core("ReduceMin", 18, Opcode::Min),
-                     core("ReduceMax", 18, Opcode::Max), product_of_elements()};
+const Register kCore{
+    core("ReduceSum", 13, Opcode::Add, sum_gradient),
+    core("ReduceMin", 18, Opcode::Min, extreme_gradient),
+    core("ReduceMax", 18, Opcode::Max, extreme_gradient),
+    product_of_elements(),
+};
 
 using Formula = Expr (*)(Expr x, const Axes& axes, Keep keep);
 
-Op composite(std::string_view name, Formula formula) {
-    Op op = reduction(name, 18);
+Op composite(std::string_view name, Formula formula, decltype(Op::gradient) gradient = {}) {
+    Op op = reduction(name, 18, std::move(gradient));
     op.decompose = [formula](const Call& c) {
         return cast(formula(c.in(0), reduced_axes(c), keeps_dims(c) ? Keep::Yes : Keep::No), c.dtype(0));
     };
@@ -122,15 +157,27 @@ Expr log_sum_exp(Expr given, const Axes& axes, Keep keep) {
     return keep == Keep::Yes ? result : squeeze(result, axes);
 }
 
+Expr log_sum_exp_gradient(const Backward& b) {
+    return with_axes_kept(b, b.grad()) * exp(b.in(0) - with_axes_kept(b, b.out()));
+}
+
+Expr norm(Expr x, const Axes& axes, Keep keep) {
+    return sqrt(reduce_sum(as_float(x) * as_float(x), axes, keep));
+}
+
+/// Zero at the origin, where the square root's is infinite.
+Expr norm_gradient(const Backward& b) {
+    return b.in(0) * with_axes_kept(b, b.grad() / where(equal(b.out(), 0), 1, b.out()));
+}
+
 const Register kComposite{
     composite("ReduceMean", mean),
     composite("ReduceL1", [](Expr x, const Axes& axes, Keep keep) { return reduce_sum(abs(x), axes, keep); }),
     composite("ReduceSumSquare", [](Expr x, const Axes& axes, Keep keep) { return reduce_sum(x * x, axes, keep); }),
-    composite("ReduceL2", [](Expr x, const Axes& axes,
-                             Keep keep) { return sqrt(reduce_sum(as_float(x) * as_float(x), axes, keep)); }),
+    composite("ReduceL2", norm, norm_gradient),
     composite("ReduceLogSum",
               [](Expr x, const Axes& axes, Keep keep) { return log(reduce_sum(as_float(x), axes, keep)); }),
-    composite("ReduceLogSumExp", log_sum_exp),
+    composite("ReduceLogSumExp", log_sum_exp, log_sum_exp_gradient),
 };
 
 }  // namespace

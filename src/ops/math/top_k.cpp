@@ -26,6 +26,10 @@ const Register kTopK(Op{
             require(k <= extent, "k is {}, but the axis has only {} elements", k, extent);
             return Types{{c.dtype(0), dims}, {DType::Int64, dims}};
         },
+    .gradient =
+        [](const Backward& b) {
+            return apply("ScatterElements", {zeros_like(b.in(0)), b.out(1), b.grad()}, {{"axis", b.axis(-1)}});
+        },
     .batch = batch_along_axis(-1),
     .by_row = [](const Call& c, size_t input) { return input == 0 && c.axis(-1) > 0; },
     .kernel =

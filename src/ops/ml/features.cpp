@@ -1,6 +1,7 @@
 // Operators that rescale, fill in, pick or join features.
 #include <cmath>
 
+#include "ops/gradient_pieces.h"
 #include "ops/ml/scores.h"
 
 namespace onnxweld {
@@ -35,7 +36,7 @@ const Register kNormalizer(Op{
             const size_t kind = c.attributes.choice("norm", {"MAX", "L1", "L2"});
             const Expr norm = kind == 0   ? reduce_max(x, {-1})
                               : kind == 1 ? reduce_sum(abs(x), {-1})
-                                          : sqrt(reduce_sum(x * x, {-1}));
+                                          : apply("ReduceL2", {x, integers(x, {-1})});
             return cast(x / where(equal(norm, 0), 1, norm), DType::Float32);
         },
 });
@@ -48,6 +49,7 @@ const Register kBinarizer(Op{
             const Expr x = is_float(c.dtype(0)) ? c.in(0) : cast(c.in(0), DType::Float64);
             return cast(x > c.attributes.real("threshold", 0), c.dtype(0));
         },
+    .gradient = refuse_gradient,
 });
 
 Expr impute(const Call& c) {

@@ -1,3 +1,4 @@
+#include "ops/gradient_pieces.h"
 #include "ops/rules.h"
 
 namespace onnxweld {
@@ -15,15 +16,23 @@ Axes axes_of(const Call& c) {
     return axis_range(axis, c.attributes.flag("_to_last_axis") ? c.rank(0) : axis + 1);
 }
 
-Op normalising(std::string_view name, Expr (*formula)(Expr x, const Axes& axes)) {
-    return {.name = name, .upgrade = upgrade_axis, .infer = same_as_input, .decompose = [formula](const Call& c) {
-                return formula(c.in(0), axes_of(c));
-            }};
+Op normalising(std::string_view name, Expr (*formula)(Expr x, const Axes& axes), decltype(Op::gradient) gradient) {
+    return {
+        .name = name,
+        .upgrade = upgrade_axis,
+        .infer = same_as_input,
+        .decompose = [formula](const Call& c) { return formula(c.in(0), axes_of(c)); },
+        .gradient = std::move(gradient),
+    };
 }
 
 Expr softmax_over(Expr x, const Axes& axes) {
     const Expr weights = exp(x - reduce_max(x, axes));
     return weights * (1 / reduce_sum(weights, axes));
+}
+
+Expr softmax_gradient(const Backward& b) {
+    return b.out() * (b.grad() - reduce_sum(b.grad() * b.out(), axes_of(b)));
 }
 
 Expr log_softmax_over(Expr x, const Axes& axes) {
@@ -32,6 +41,10 @@ Expr log_softmax_over(Expr x, const Axes& axes) {
     const Expr is_largest = equal(shifted, 0);
     const Expr ties = reduce_sum(cast(is_largest, x.dtype()), axes) - 1;
     return shifted - log1p(reduce_sum(where(is_largest, 0, exp(shifted)), axes) + ties);
+}
+
+Expr log_softmax_gradient(const Backward& b) {
+    return b.grad() - exp(b.out()) * reduce_sum(b.grad(), axes_of(b));
 }
 
 Expr hardmax_over(Expr x, const Axes& axes) {
@@ -44,9 +57,9 @@ Expr hardmax_over(Expr x, const Axes& axes) {
 }
 
 const Register kSoftmaxes{
-    normalising("Softmax", softmax_over),
-    normalising("LogSoftmax", log_softmax_over),
-    normalising("Hardmax", hardmax_over),
+    normalising("Softmax", softmax_over, softmax_gradient),
+    normalising("LogSoftmax", log_softmax_over, log_softmax_gradient),
+    normalising("Hardmax", hardmax_over, refuse_gradient),
 };
 
 }  // namespace

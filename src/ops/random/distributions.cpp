@@ -84,6 +84,7 @@ Op drawing(std::string_view name, size_t inputs, Distribution (*distribution_of)
         .keeps_half = true,
         .random = true,
         .infer = infer_drawn,
+        .gradient = no_gradient,
         .kernel =
             [distribution_of](const KernelCall& c) {
                 return simple_kernel(c, [stream = stream_of(c), distribution = distribution_of(c)](const Arrays& a) {

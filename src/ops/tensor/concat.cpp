@@ -102,6 +102,13 @@ const Register kConcat(Op{
     .upgrade = [](const Revision& r) { r.node.attributes.set("axis", r.node.attributes.integer("axis", 1)); },
     .infer = infer_concat,
     .decompose = without_misfits,
+    .gradient =
+        [](const Backward& b) {
+            const auto axis = static_cast<int64_t>(b.axis(1));
+            Exprs sizes;
+            for (const Expr& part : b.inputs()) sizes.push_back(dim(part, axis));
+            return apply_many("Split", sizes.size(), {b.grad(), size_vector(b.out(), sizes)}, {{"axis", axis}});
+        },
     .batch =
         [](const BatchCall& b) {
             Exprs parts;

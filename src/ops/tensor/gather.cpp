@@ -2,6 +2,7 @@
 #include "base/tensors.h"
 #include "base/thread_pool.h"
 #include "graph/batch.h"
+#include "ops/gradient_pieces.h"
 #include "ops/rules.h"
 #include "ops/simple_kernel.h"
 
@@ -41,6 +42,16 @@ Exprs as_view(const Call& c) {
     }
     const Expr part = slice(c.in(0), axis, indices.front(), last == -1 ? dim(c.in(0), axis) : Expr(last + 1));
     return {c.rank(1) == 0 ? squeeze(part, {axis}) : part};
+}
+
+Expr gather_gradient(const Backward& b) {
+    const auto axis = static_cast<int64_t>(b.axis(0));
+    const Expr extent = dim(b.in(0), axis);
+    if (b.rank(1) > 0) return scatter_add(b.grad(), b.in(1), axis, extent);
+    // One index needs only a comparison, which fuses.
+    const Expr index = cast(b.in(1), DType::Int64);
+    const Expr is_picked = equal(iota(extent), where(index < 0, index + extent, index));
+    return where(unsqueeze(is_picked, axis_range(1, b.rank(0) - b.axis(0))), unsqueeze(b.grad(), {axis}), 0);
 }
 
 Exprs batch_gather(const BatchCall& b) {
@@ -112,6 +123,7 @@ const Register kGather(Op{
     .keeps_half = true,
     .infer = infer_gather,
     .decompose = as_view,
+    .gradient = gather_gradient,
     .batch = batch_gather,
     .by_row = [](const Call& c, size_t input) { return input == (c.axis(0) == 0 ? 1 : 0) && c.rank(input) > 0; },
     .kernel =

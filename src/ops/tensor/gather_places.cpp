@@ -21,6 +21,11 @@ const Register kGatherElements(Op{
             expect_element_indices(c, c.axis(0));
             return Type{c.dtype(0), c.dims(1)};
         },
+    .gradient =
+        [](const Backward& b) {
+            return apply("ScatterElements", {zeros_like(b.in(0)), b.in(1), b.grad()},
+                         {{"axis", b.axis(0)}, {"reduction", std::string("add")}});
+        },
     .by_row = [](const Call& c, size_t /*input*/) { return c.axis(0) > 0; },
     .kernel = [](const KernelCall& c) { return gather_kernel(c, element_places(c.axis(0))); },
 });
@@ -31,6 +36,19 @@ size_t batch_axes(const Call& c) {
     return static_cast<size_t>(count);
 }
 
+/// ScatterND knows no batch axes, so each tuple is given its coordinates on them.
+Expr whole_tuples(const Call& c) {
+    const Expr tuples = cast(c.in(1), DType::Int64);
+    Exprs extents = dims(tuples);
+    extents.back() = 1;
+    Exprs columns;
+    for (size_t axis = 0; axis < batch_axes(c); ++axis) {
+        columns.push_back(expand(unsqueeze(iota(extents[axis]), axis_range(1, tuples.rank() - axis)), extents));
+    }
+    columns.push_back(tuples);
+    return columns.size() == 1 ? tuples : concat(columns, -1);
+}
+
 const Register kGatherND(Op{
     .name = "GatherND",
     .since = 11,
@@ -38,6 +56,11 @@ const Register kGatherND(Op{
     .keeps_half = true,
     .downgrade = refuse_narrow_tuples,
     .infer = [](const Call& c) { return Type{c.dtype(0), tuple_dims(c, batch_axes(c))}; },
+    .gradient =
+        [](const Backward& b) {
+            return apply("ScatterND", {zeros_like(b.in(0)), whole_tuples(b), b.grad()},
+                         {{"reduction", std::string("add")}});
+        },
     .kernel = [](const KernelCall& c) { return gather_kernel(c, tuple_places(batch_axes(c))); },
 });
 
@@ -83,6 +106,7 @@ const Register kReverseSequence(Op{
             require(c.dims(1)[0] == batch, "expected {} lengths, got {}", batch, c.dims(1)[0]);
             return same_as_input(c);
         },
+    .gradient = [](const Backward& b) { return apply("ReverseSequence", {b.grad(), b.in(1)}, b.attributes); },
     .kernel =
         [](const KernelCall& c) {
             return gather_kernel(

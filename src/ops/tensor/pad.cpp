@@ -2,6 +2,7 @@
 #include "base/thread_pool.h"
 #include "kernels/window.h"
 #include "ops/distinct_axes.h"
+#include "ops/gradient_pieces.h"
 #include "ops/rules.h"
 #include "ops/simple_kernel.h"
 
@@ -72,6 +73,34 @@ Exprs to_plain_form(const Call& c) {
     }
     const Expr value = c.attributes.has("_value") ? scalar(x, x.dtype(), c.attributes.real("_value", 0)) : c.in(2);
     return {apply("Pad", {x, pads, value}, {{"mode", c.attributes.string("mode", "constant")}})};
+}
+
+/// The gradient of the data, one padded axis at a time. Cutting off a constant border is a view.
+Expr unpadded(const Backward& b) {
+    const Dims known = b.sizes(1);
+    const Expr pads = cast(b.in(1), DType::Int64);
+    const bool only_grows = std::ranges::all_of(known, [](Dim pad) { return holds(pad >= 0); });
+    Expr g = b.grad();
+    if (mode_of(b) == Mode::Constant && !only_grows) return apply("Pad", {g, -pads});
+    const auto rank = static_cast<int64_t>(g.rank());
+    for (int64_t axis = 0; axis < rank; ++axis) {
+        if (known[axis].is(0) && known[rank + axis].is(0)) continue;
+        const Expr extent = dim(b.in(0), axis);
+        if (mode_of(b) == Mode::Constant) {
+            g = slice(g, axis, gather(pads, axis, 0), gather(pads, axis, 0) + extent);
+        } else {
+            const Expr sources =
+                apply("Pad", {iota(extent), gather(pads, integers(g, {axis, rank + axis}), 0)}, b.attributes);
+            g = scatter_add(g, sources, axis, extent);
+        }
+    }
+    return g;
+}
+
+Exprs pad_gradient(const Backward& b) {
+    if (!b.wants(2) || mode_of(b) != Mode::Constant) return {unpadded(b)};
+    const Expr is_border = apply("Pad", {zeros_like(b.in(0)), b.in(1), scalar(b.out(), b.dtype(0), 1)}) > 0;
+    return {unpadded(b), {}, sum_to_single(where(is_border, b.grad(), 0), b.in(2))};
 }
 
 /// Negative pads crop first, and the other modes repeat only what is kept.
@@ -165,6 +194,7 @@ const Register kPad(Op{
     .downgrade = downgrade_pad,
     .infer = infer_padded,
     .decompose = to_plain_form,
+    .gradient = pad_gradient,
     .kernel =
         [](const KernelCall& c) {
             const auto run = with_storage_type(c.dtype(0), []<class T>() { return &pad<T>; });

@@ -14,6 +14,13 @@ Axes order_of(const Call& c) {
 
 const Register kTranspose(Op{
     .name = "Transpose",
+    .gradient =
+        [](const Backward& b) {
+            const Axes order = order_of(b);
+            Axes inverse(order.size());
+            for (int64_t i = 0; i < std::ssize(order); ++i) inverse[resolve_axis(order[i], order.size())] = i;
+            return transpose(b.grad(), inverse);
+        },
     .batch =
         [](const BatchCall& b) {
             Axes order = stack_axes(order_of(b));
@@ -40,6 +47,7 @@ const Register kExpand(Op{
     .name = "Expand",
     .since = 8,
     .inputs = {2},
+    .gradient = [](const Backward& b) { return sum_to(b.grad(), b.in(0), {b.out()}); },
     .batch = [](const BatchCall& b) { return b.repeat({b.aligned(0, b.sizes(1).size()), b.outer(1)}); },
     .view = [](const Call& c, const View& x) { return x.broadcast_to(broadcast(x.dims, c.sizes(1))); },
 });

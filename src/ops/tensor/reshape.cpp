@@ -47,10 +47,15 @@ Dims target_extents(const Call& c) {
     return extents;
 }
 
+Expr reshape_back(const Backward& b) {
+    return reshape(b.grad(), dims(b.in(0)));
+}
+
 const Register kReshape(Op{
     .name = "Reshape",
     .inputs = {2},
     .upgrade = [](const Revision& r) { r.attribute_to_input("shape", 1); },
+    .gradient = reshape_back,
     .batch =
         [](const BatchCall& b) {
             return b.repeat({b.outer(0), concat({size_vector(b.count, {b.count}), b.outer(1)}, 0)});
@@ -64,6 +69,7 @@ size_t first_column_axis(const Call& c) {
 
 const Register kFlatten(Op{
     .name = "Flatten",
+    .gradient = reshape_back,
     .batch =
         [](const BatchCall& b) {
             const Exprs extents = dims(b.outer(0));
@@ -90,6 +96,7 @@ const Register kSqueeze(Op{
     .name = "Squeeze",
     .inputs = {1, 2},
     .upgrade = [](const Revision& r) { r.attribute_to_input("axes", 1); },
+    .gradient = reshape_back,
     .batch = [](const BatchCall& b) { return squeeze(b.outer(0), stack_axes(squeezed_axes(b))); },
     .view =
         [](const Call& c, const View& x) {
@@ -111,6 +118,7 @@ const Register kUnsqueeze(Op{
     .name = "Unsqueeze",
     .inputs = {2},
     .upgrade = [](const Revision& r) { r.attribute_to_input("axes", 1); },
+    .gradient = [](const Backward& b) { return squeeze(b.grad(), b.fixed_integers(1)); },
     .batch = [](const BatchCall& b) { return unsqueeze(b.outer(0), stack_axes(b.fixed_integers(1))); },
     .view =
         [](const Call& c, const View& x) {

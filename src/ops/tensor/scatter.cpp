@@ -1,5 +1,6 @@
 // Operators whose result is their first input with some places updated. Updates to one place apply in order.
 #include "base/tensors.h"
+#include "ops/gradient_pieces.h"
 #include "ops/rules.h"
 #include "ops/tensor/places.h"
 
@@ -38,6 +39,41 @@ Exprs widen_reduction(const Call& c) {
     return {cast(apply(c.node().op->name, wide, c.attributes), c.dtype(0))};
 }
 
+/// `gather_op` reads the places that the node writes. As in torch, equal extremes share the gradient evenly, and with
+/// no reduction each update gets that of its place, even if a later one replaces it.
+Exprs scatter_gradient(const Backward& b, std::string_view gather_op) {
+    const Expr data = b.in(0);
+    const Expr updates = b.in(2);
+    const Expr g = b.grad();
+    Attributes places = b.attributes;
+    places.erase("reduction");
+    const auto read = [&](Expr from) { return apply(gather_op, {from, b.in(1)}, places); };
+    const auto write = [&](Expr to, std::string reduction, Expr values) {
+        Attributes attributes = places;
+        attributes.set("reduction", std::move(reduction));
+        return apply(b.node().op_type, {to, b.in(1), values}, std::move(attributes));
+    };
+    switch (merge_of(b.attributes)) {
+        case Merge::Replace: return {write(g, "none", zeros_like(updates)), {}, read(g)};
+        case Merge::Add: return {g, {}, read(g)};
+        case Merge::Mul: {
+            const auto sum = [&](Expr x) { return read(write(zeros_like(data), "add", x)); };
+            const auto product = [&](Expr x) { return read(write(data, "mul", x)); };
+            return {write(g, "mul", updates), {}, read(g) * product_of_others(updates, sum, product)};
+        }
+        case Merge::Mean: {
+            const Expr share = g / (1 + write(zeros_like(data), "add", zeros_like(updates) + 1));
+            return {share, {}, read(share)};
+        }
+        default: {
+            const Expr data_wins = cast(equal(data, b.out()), g.dtype());
+            const Expr update_wins = cast(equal(updates, read(b.out())), g.dtype());
+            const Expr share = g / write(data_wins, "add", update_wins);
+            return {data_wins * share, {}, update_wins * read(share)};
+        }
+    }
+}
+
 void refuse_newer_reduction(const Revision& r) {
     const Merge merge = merge_of(r.node.attributes);
     const int64_t since = merge == Merge::Mean ? 29 : merge == Merge::Max || merge == Merge::Min ? 18 : 16;
@@ -56,6 +92,7 @@ const Register kScatterElements(Op{
             return infer_updated(c, 2, c.dims(1));
         },
     .decompose = widen_reduction,
+    .gradient = [](const Backward& b) { return scatter_gradient(b, "GatherElements"); },
     .kernel =
         [](const KernelCall& c) { return scatter_kernel(c, 2, merge_of(c.attributes), element_places(c.axis(0))); },
 });
@@ -83,6 +120,7 @@ const Register kScatterND(Op{
         },
     .infer = [](const Call& c) { return infer_updated(c, 2, tuple_dims(c, 0)); },
     .decompose = widen_reduction,
+    .gradient = [](const Backward& b) { return scatter_gradient(b, "GatherND"); },
     .kernel = [](const KernelCall& c) { return scatter_kernel(c, 2, merge_of(c.attributes), tuple_places(0)); },
 });
 

@@ -1,10 +1,14 @@
 #include <numeric>
 
 #include "graph/batch.h"
+#include "ops/distinct_axes.h"
 #include "ops/rules.h"
 
 namespace onnxweld {
 namespace {
+
+// A step so long that it takes one element at most must not overflow the stride.
+constexpr int64_t kLongestStep = int64_t{1} << 36;
 
 /// Narrows one axis of a view, with numpy's rules for bounds that are negative or out of range.
 void narrow(View& view, size_t axis, Dim start, Dim end, int64_t step) {
@@ -18,8 +22,6 @@ void narrow(View& view, size_t axis, Dim start, Dim end, int64_t step) {
     const Dim first = step > 0 ? clamp(start, 0) : min(clamp(start, 0), extent - 1);
     const Dim last = clamp(end, low);
     if (step == 1 && start.is(0) && last.is_same(extent)) return;
-    // A step so long that it takes one element at most must not overflow the stride.
-    constexpr int64_t kLongestStep = int64_t{1} << 36;
     step = std::clamp(step, -kLongestStep, kLongestStep);
     const Dim count = max(step == 1 ? last - first : ceil_div(last - first, step), 0);
     view.offset = view.offset + (start.is(0) ? 0 : first) * view.strides[axis];
@@ -31,6 +33,42 @@ Axes sliced_axes(const Call& c) {
     return c.has(3) ? c.fixed_integers(3) : axis_range(0, c.sizes(1).size());
 }
 
+Axes steps_of(const Call& c) {
+    return c.has(4) ? c.fixed_integers(4) : Axes(c.sizes(1).size(), 1);
+}
+
+/// Follows each element on `axis` with zeros, so that they lie `stride` apart.
+Expr spaced_out(Expr x, int64_t axis, Expr stride) {
+    Exprs pads(2 * (x.rank() + 1), 0);
+    pads[x.rank() + 1 + axis + 1] = stride - 1;
+    Exprs extents = dims(x);
+    extents[axis] = extents[axis] * stride;
+    return reshape(apply("Pad", {unsqueeze(x, {axis + 1}), size_vector(x, pads)}), extents);
+}
+
+Expr slice_gradient(const Backward& b) {
+    const Axes axes = distinct_axes(sliced_axes(b), b.rank(0));
+    const Axes steps = steps_of(b);
+    Expr g = b.grad();
+    Exprs pads(2 * g.rank(), 0);
+    for (size_t i = 0; i < axes.size(); ++i) {
+        const int64_t axis = axes[i];
+        const int64_t step = std::clamp(steps[i], -kLongestStep, kLongestStep);
+        const Expr extent = dim(b.in(0), axis);
+        const Expr count = dim(b.out(), axis);
+        const Expr start = min(gather(cast(b.in(1), DType::Int64), i, 0), step > 0 ? extent : extent - 1);
+        Expr lowest = max(where(start < 0, start + extent, start), 0);
+        if (step < 0) {
+            g = slice(g, axis, -1, -1 - count, -1);
+            lowest = lowest + max(count - 1, 0) * step;
+        }
+        if (std::abs(step) > 1) g = spaced_out(g, axis, min(max(extent, 1), std::abs(step)));
+        pads[axis] = lowest;
+        pads[g.rank() + axis] = extent - lowest - dim(g, axis);
+    }
+    return axes.empty() ? g : apply("Pad", {g, size_vector(g, pads)});
+}
+
 const Register kSlice(Op{
     .name = "Slice",
     .inputs = {3, 5},
@@ -40,6 +78,7 @@ const Register kSlice(Op{
             r.attribute_to_input("ends", 2);
             r.attribute_to_input("axes", 3);
         },
+    .gradient = slice_gradient,
     .batch =
         [](const BatchCall& b) {
             const Expr axes = integers(b.count, stack_axes(sliced_axes(b)));
@@ -50,7 +89,7 @@ const Register kSlice(Op{
             const Dims starts = c.sizes(1);
             const Dims ends = c.sizes(2);
             const Axes axes = sliced_axes(c);
-            const Axes steps = c.has(4) ? c.fixed_integers(4) : Axes(starts.size(), 1);
+            const Axes steps = steps_of(c);
             if (ends.size() != starts.size() || axes.size() != starts.size() || steps.size() != starts.size()) {
                 fail<ModelError>("its starts, ends, axes and steps differ in length");
             }
@@ -113,6 +152,12 @@ const Register kSplit(Op{
                 parts.push_back(slice(c.in(0), axis, std::exchange(start, end), end));
             }
             return parts;
+        },
+    .gradient =
+        [](const Backward& b) {
+            Exprs parts;
+            for (size_t i = 0; i < b.output_count(); ++i) parts.push_back(b.grad(i));
+            return concat(parts, static_cast<int64_t>(b.axis(0)));
         },
 });
 

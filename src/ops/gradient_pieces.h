@@ -1,0 +1,26 @@
+// Pieces that several operators' gradient rules share.
+#pragma once
+
+#include "graph/backward.h"
+
+namespace onnxweld {
+
+/// A `gradient` rule for an operator whose decomposition would give zeros, where a user would expect to train through.
+[[noreturn]] Exprs refuse_gradient(const Backward& b);
+
+/// The last two axes, exchanged.
+Expr transpose_matrices(Expr x);
+
+/// The sum of all the elements of `gradient`, in the dtype and shape of `x`, which has one.
+Expr sum_to_single(Expr gradient, Expr x);
+
+/// The reverse of `gather`: adds each slice to its place, among zeros with `extent` places on `axis`.
+Expr scatter_add(Expr slices, Expr indices, int64_t axis, Expr extent);
+
+/// For each element, a total over the group that it belongs to.
+using GroupTotal = std::function<Expr(Expr)>;
+
+/// For each element, the product of the others in its group. It and its gradient are right where there are zeros.
+Expr product_of_others(Expr x, const GroupTotal& sum, const GroupTotal& product);
+
+}  // namespace onnxweld

@@ -1,0 +1,187 @@
+"""Gradients of element-wise operators, reductions and products."""
+
+import numpy as np
+import pytest
+from gradients import check_gradient
+from support import Const, ints, normal
+
+X = normal(3, 4)
+POSITIVE = np.abs(X) + 0.5
+INSIDE_ONE = np.tanh(X) * 0.9
+
+UNARY = (
+    dict.fromkeys(["Abs", "Neg", "Sign", "Floor", "Ceil", "Round", "Exp", "Expm1", "Tanh", "Erf", "Sigmoid"], X)
+    | dict.fromkeys(["Sin", "Cos", "Atan", "Sinh", "Cosh", "Asinh", "Identity"], X)
+    | dict.fromkeys(["Sqrt", "Log", "Log1p", "Reciprocal"], POSITIVE)
+    | dict.fromkeys(["Tan", "Asin", "Acos", "Atanh"], INSIDE_ONE)
+    | {"Acosh": POSITIVE + 1}
+)
+BINARY = ["Add", "Sub", "Mul", "Div", "Pow"]
+VARIADIC = ["Min", "Max", "Sum", "Mean"]
+REDUCTIONS = [
+    f"Reduce{kind}" for kind in ["Sum", "Mean", "Min", "Max", "Prod", "L1", "L2", "SumSquare", "LogSum", "LogSumExp"]
+]
+OTHERS = ["Mod", "Where", "Clip", "Cast", "CastLike", "MatMul", "Gemm", "Einsum", "CumSum", "TopK", "Det"]
+CHECKED = {*UNARY, *BINARY, *VARIADIC, *REDUCTIONS, *OTHERS, "Inverse", "Solve", "CDist"}
+
+BROADCASTS = [((2, 3), (2, 3)), ((2, 1, 3), (4, 1)), ((), (3,)), ((1, 3), (1, 1))]
+
+
+@pytest.mark.parametrize("op_type", UNARY)
+def test_function_of_one_element(op_type):
+    is_new = op_type in ("Log1p", "Expm1")
+    check_gradient(op_type, [UNARY[op_type]], opset=29 if is_new else 17, onnxruntime=not is_new)
+
+
+@pytest.mark.parametrize("shapes", BROADCASTS)
+@pytest.mark.parametrize("op_type", BINARY + VARIADIC)
+def test_broadcasting_is_undone(op_type, shapes):
+    check_gradient(op_type, [np.abs(normal(*shape, seed=i)) + 0.5 for i, shape in enumerate(shapes)])
+
+
+@pytest.mark.parametrize("count", [1, 3])
+@pytest.mark.parametrize("op_type", VARIADIC)
+def test_any_number_of_inputs(op_type, count):
+    check_gradient(op_type, [normal(2, 3), normal(3), normal(2, 1)][:count])
+
+
+def test_broadcasting_from_an_axis_in_old_opsets():
+    check_gradient("Mul", [normal(2, 3, 4), normal(3)], opset=6, broadcast=1, axis=1)
+
+
+@pytest.mark.parametrize("exponent", [0.0, 1.0, 2.0, 3.0, 0.5, -1.5, 4])
+def test_constant_power(exponent):
+    check_gradient("Pow", [X if exponent % 1 == 0 else POSITIVE, Const(exponent)])
+
+
+@pytest.mark.parametrize("fmod", [0, 1])
+def test_remainder(fmod):
+    check_gradient("Mod", [3 * X, normal(4)], fmod=fmod, opset=17 if fmod else 29, onnxruntime=bool(fmod))
+
+
+def test_where():
+    check_gradient("Where", [normal(2, 1, 4) > 0, normal(3, 1), normal(4)])
+
+
+@pytest.mark.parametrize("bounds", [(-0.5, 0.7), (None, 0.2), (0.1,), (), (0.5, -0.5)])
+def test_clip_and_its_bounds(bounds):
+    check_gradient("Clip", [X, *bounds])
+
+
+def test_clip_with_bounds_as_attributes():
+    check_gradient("Clip", [X], opset=10, min=-0.5, max=0.5)
+
+
+def test_casts():
+    check_gradient("Cast", [X], to=11)
+    check_gradient("CastLike", [X, normal(2)])
+
+
+@pytest.mark.parametrize(("axes", "keepdims"), [([1], 1), ([-1, 0], 0), (None, 0)])
+@pytest.mark.parametrize("op_type", REDUCTIONS)
+def test_reduction(op_type, axes, keepdims):
+    x = normal(2, 3, 2)
+    inputs = [np.abs(x) if op_type == "ReduceLogSum" else x, axes and Const(axes)]
+    check_gradient(op_type, inputs, opset=18, keepdims=keepdims)
+
+
+@pytest.mark.parametrize("op_type", REDUCTIONS)
+def test_reduction_with_axes_as_an_attribute(op_type):
+    check_gradient(op_type, [POSITIVE], opset=11, axes=[0], second_order=False)
+
+
+@pytest.mark.parametrize("op_type", ["ReduceSum", "ReduceMax", "ReduceProd", "ReduceL2", "ReduceLogSumExp"])
+def test_reduction_whose_axes_come_at_run_time(op_type):
+    check_gradient(op_type, [normal(2, 3, 2), ints(2, 0)], opset=18)
+
+
+@pytest.mark.parametrize("op_type", ["ReduceSum", "ReduceMin", "ReduceProd"])
+def test_reduction_of_no_axes(op_type):
+    check_gradient(op_type, [X], opset=18, noop_with_empty_axes=1)
+
+
+def test_product_with_zeros():
+    x = np.array([[2.0, 3, 4], [0, 3, 4], [0, 3, 0], [0, 0, 0]])
+    check_gradient("ReduceProd", [x], axes=[1])
+
+
+@pytest.mark.parametrize(
+    "shapes",
+    [
+        ((2, 3), (3, 4)),
+        ((2, 2, 3), (3, 4)),
+        ((2, 3), (2, 3, 2)),
+        ((2, 1, 2, 3), (3, 3, 1)),
+        ((3,), (2, 3, 2)),
+        ((2, 3), (3,)),
+        ((3,), (3,)),
+    ],
+)
+def test_matmul(shapes):
+    check_gradient("MatMul", [normal(*shape, seed=i) for i, shape in enumerate(shapes)])
+
+
+@pytest.mark.parametrize("bias", [(4,), (2, 1), ()])
+@pytest.mark.parametrize("transposed", [0, 1])
+def test_gemm(transposed, bias):
+    a, b = (normal(3, 2), normal(4, 3)) if transposed else (normal(2, 3), normal(3, 4))
+    check_gradient("Gemm", [a, b, normal(*bias)], transA=transposed, transB=transposed, alpha=0.5, beta=2.0)
+
+
+@pytest.mark.parametrize(
+    ("equation", "shapes"),
+    [
+        ("bij,bjk->bik", [(2, 2, 3), (2, 3, 2)]),
+        ("...ij,...j", [(2, 2, 3), (1, 3)]),
+        ("ij,jk->ik", [(2, 1), (3, 2)]),
+        ("ii", [(3, 3)]),
+        ("iji->ji", [(2, 3, 2)]),
+        ("iij,j,k->ik", [(2, 2, 3), (3,), (2,)]),
+        ("ij->", [(2, 3)]),
+    ],
+)
+def test_einsum(equation, shapes):
+    check_gradient("Einsum", [normal(*shape, seed=i) for i, shape in enumerate(shapes)], equation=equation)
+
+
+@pytest.mark.parametrize("reverse", [0, 1])
+@pytest.mark.parametrize("exclusive", [0, 1])
+def test_running_sum(exclusive, reverse):
+    check_gradient("CumSum", [X, np.array(-1)], exclusive=exclusive, reverse=reverse)
+
+
+@pytest.mark.parametrize(("axis", "largest"), [(-1, 1), (0, 0)])
+def test_top_k(axis, largest):
+    check_gradient("TopK", [X, ints(2)], outputs=2, axis=axis, largest=largest)
+
+
+@pytest.mark.parametrize("x", [normal(2, 3, 3), normal(1, 1), np.array([[1.0, 2], [2, 4]])], ids=str)
+def test_determinant_even_of_a_singular_matrix(x):
+    check_gradient("Det", [x])
+
+
+def test_inverse_and_solve():
+    matrix = normal(3, 3) + 3 * np.eye(3)
+    check_gradient("Inverse", [matrix], domain="com.microsoft")
+    check_gradient("Solve", [matrix, normal(3, 2)], domain="com.microsoft", onnxruntime=False)
+
+
+@pytest.mark.parametrize("metric", ["sqeuclidean", "euclidean"])
+def test_distances(metric):
+    check_gradient("CDist", [normal(2, 3), normal(4, 3)], domain="com.microsoft", metric=metric)
+
+
+@pytest.mark.parametrize(
+    ("op_type", "inputs"),
+    [
+        ("Mul", [normal(0, 3), normal(3)]),
+        ("Add", [normal(0, 3), normal(1, 3)]),
+        ("MatMul", [normal(0, 3), normal(3, 2)]),
+        ("MatMul", [normal(2, 0, 3), normal(3, 2)]),
+        ("MatMul", [normal(2, 0), normal(0, 3)]),
+        ("ReduceSum", [normal(0, 3)]),
+        ("ReduceProd", [normal(3, 0)]),
+    ],
+)
+def test_empty_tensors(op_type, inputs):
+    check_gradient(op_type, inputs)
