@@ -43,6 +43,7 @@ void bind_all(nb::module_& module) {
     bind_listing(module);
     bind_binding(module);
     bind_difference(module);
+    bind_functions(module);
     bind_profile(module);
     bind_call_tree(module);
     bind_grad(module);

@@ -52,6 +52,7 @@ void bind_session(nb::module_& module);
 void bind_binding(nb::module_& module);
 void bind_inputs(nb::module_& module);
 void bind_difference(nb::module_& module);
+void bind_functions(nb::module_& module);
 void bind_listing(nb::module_& module);
 void bind_model(nb::module_& module);
 void bind_profile(nb::module_& module);

@@ -3,6 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING
 
+from onnxweld import functions
 from onnxweld._call_tree import CallTree, profile_calls
 from onnxweld._compare import Comparison, compare
 from onnxweld._convert import to_onnx
@@ -48,6 +49,7 @@ __all__ = [
     "__version__",
     "compare",
     "extract",
+    "functions",
     "get_available_providers",
     "get_device",
     "grad",
