@@ -8,3 +8,4 @@
 #include "onnxweld/model.h"
 #include "onnxweld/profile.h"
 #include "onnxweld/session.h"
+#include "onnxweld/trainer.h"

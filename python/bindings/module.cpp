@@ -6,6 +6,7 @@
 #include "convert.h"
 #include "interrupt.h"
 #include "kernels/simd.h"
+#include "onnxweld/trainer.h"
 #include "python_session.h"
 
 namespace onnxweld::python {
@@ -25,6 +26,8 @@ void translate(const std::exception_ptr& raised, void* /*payload*/) {
         raise_as("InputError", error);
     } catch (const UnsupportedError& error) {
         raise_as("UnsupportedError", error);
+    } catch (const TrainingError& error) {
+        raise_as("TrainingError", error);
     }
 }
 
@@ -47,6 +50,7 @@ void bind_all(nb::module_& module) {
     bind_profile(module);
     bind_call_tree(module);
     bind_grad(module);
+    bind_trainer(module);
 }
 
 }  // namespace

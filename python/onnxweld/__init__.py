@@ -10,11 +10,12 @@ from onnxweld._convert import to_onnx
 from onnxweld._core import Binding, NodeArg
 from onnxweld._core import version as __version__
 from onnxweld._difference import max_diff
-from onnxweld._errors import Error, InputError, ModelError, UnsupportedError
+from onnxweld._errors import Error, InputError, ModelError, TrainingError, UnsupportedError
 from onnxweld._grad import ForwardBackward, grad, parameters
 from onnxweld._io_binding import IOBinding
 from onnxweld._magic import load_ipython_extension as load_ipython_extension
 from onnxweld._model import ModelMetadata
+from onnxweld._optimizers import SGD, Adam, AdamW, Penalty, Schedule
 from onnxweld._options import ExecutionMode, ExecutionOrder, GraphOptimizationLevel, RunOptions, SessionOptions
 from onnxweld._ort_value import OrtValue
 from onnxweld._profile import profile
@@ -22,10 +23,14 @@ from onnxweld._profile_result import Profile
 from onnxweld._providers import get_available_providers, get_device, set_default_logger_severity
 from onnxweld._session import InferenceSession
 from onnxweld._timing import measure_time, time_by_batch
+from onnxweld._trainer import Trainer
 from onnxweld._views import extract, to_dot, to_text, view
 from onnxweld._zip_map import ZipMapResult
 
 __all__ = [
+    "SGD",
+    "Adam",
+    "AdamW",
     "Binding",
     "CallTree",
     "Comparison",
@@ -41,9 +46,13 @@ __all__ = [
     "ModelMetadata",
     "NodeArg",
     "OrtValue",
+    "Penalty",
     "Profile",
     "RunOptions",
+    "Schedule",
     "SessionOptions",
+    "Trainer",
+    "TrainingError",
     "UnsupportedError",
     "ZipMapResult",
     "__version__",

@@ -23,3 +23,9 @@ class UnsupportedError(Error):
     """The model is valid ONNX that onnxweld cannot run."""
 
     __module__ = "onnxweld"
+
+
+class TrainingError(Error):
+    """The loss was not finite, so the step changed nothing."""
+
+    __module__ = "onnxweld"

@@ -154,7 +154,7 @@ class Lowerer {
             for (auto& [buffer, view, writes] : loop.operands) {
                 step.accesses.push_back(access(buffer, std::move(view), writes));
             }
-            find_in_place_pairs(loop.program, step);
+            find_in_place_pairs(loop.program, 0, 0, step);
             step.kernel = loop_kernel(std::move(loop.program), region.reduced);
             return;
         }
@@ -167,6 +167,7 @@ class Lowerer {
             for (auto& [buffer, view, writes] : std::span(loop.operands).subspan(1)) {
                 step.accesses.push_back(access(buffer, std::move(view), writes));
             }
+            find_in_place_pairs(loop.program, std::ssize(node.inputs), 1, step);
             call.epilogue = std::move(loop.program);
         }
         if (!node.op->kernel) fail<UnsupportedError>("{} is not supported here", call.dtype(0));
@@ -187,17 +188,22 @@ class Lowerer {
         }
     }
 
-    void find_in_place_pairs(const LoopProgram& program, StepSketch& step) const {
+    /// The step's accesses from `first_access` on are the program's operands from `first_operand` on. Those before are
+    /// a kernel's, which may read any element at any time.
+    void find_in_place_pairs(const LoopProgram& program, ptrdiff_t first_access, int first_operand,
+                             StepSketch& step) const {
+        const int shift = first_operand - static_cast<int>(first_access);
         const std::vector<Access>& accesses = step.accesses;
         const auto element_size = [&](int i) { return size_of(structure_.buffers[accesses[i].buffer].type.dtype); };
         for (int stored = 0; stored < std::ssize(accesses); ++stored) {
             if (!accesses[stored].writes) continue;
             std::map<BufferId, bool> safe;
             for (int loaded = 0; loaded < std::ssize(accesses); ++loaded) {
-                if (accesses[loaded].writes) continue;
+                if (accesses[loaded].writes || accesses[loaded].buffer == kAbsent) continue;
                 bool& so_far = safe.try_emplace(accesses[loaded].buffer, true).first->second;
-                so_far = so_far && element_size(loaded) == element_size(stored) &&
-                         accesses[loaded].view.is_same(accesses[stored].view) && program.may_overwrite(loaded, stored);
+                so_far = so_far && loaded >= first_access && element_size(loaded) == element_size(stored) &&
+                         accesses[loaded].view.is_same(accesses[stored].view) &&
+                         program.may_overwrite(loaded + shift, stored + shift);
             }
             for (const auto& [buffer, is_safe] : safe) {
                 if (is_safe) step.in_place.emplace_back(buffer, accesses[stored].buffer);

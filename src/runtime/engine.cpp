@@ -44,12 +44,12 @@ bool conforms(const Datum& datum, const DeclaredType& type, bool check_shape) {
     return !check_shape || !type.shape || std::ranges::equal(*type.shape, datum.tensor().shape(), fits);
 }
 
+}  // namespace
+
 int thread_count(int asked) {
     if (asked < 0) fail<InputError>("threads must be 0, for every CPU, or more; not {}", asked);
     return asked == 0 ? available_cpus() : std::min(asked, available_cpus());
 }
-
-}  // namespace
 
 Request::Request(std::vector<std::string> outputs, std::vector<std::string> fed, Graph graph,
                  const CompileOptions& options)

@@ -10,6 +10,9 @@
 
 namespace onnxweld {
 
+/// The threads that a call uses, if this many are asked for; 0 asks for all.
+int thread_count(int asked);
+
 /// The graph cut down to one list of outputs, with one set of its parameters fed and the others constant.
 struct Request {
     Request(std::vector<std::string> outputs, std::vector<std::string> fed, Graph graph, const CompileOptions& options);

@@ -10,12 +10,20 @@ namespace onnxweld {
 namespace {
 
 /// A node has one stream in a session, so its numbers go on, and do not start again, when it is compiled anew.
-std::shared_ptr<const RandomStream> stream_of(const KernelCall& c) {
+std::shared_ptr<const RandomStream> own_stream(const KernelCall& c) {
     const double seed = c.attributes.real("seed", 0);
     if (!c.attributes.has("seed")) return std::make_shared<const RandomStream>(std::nullopt);
     const std::string node =
         join(c.node().origins, ",", [](const auto& origin) { return text("{}", origin->position); });
     return c.shared<RandomStream>(Tensor(), text("stream {} of {}", seed, node), [&] { return RandomStream(seed); });
+}
+
+/// Gives the stream for one run. A trainer numbers its random nodes, and seeds them through a second input.
+std::function<std::shared_ptr<const RandomStream>(const Arrays&)> stream_of(const KernelCall& c) {
+    if (!c.has(1)) return [stream = own_stream(c)](const Arrays&) { return stream; };
+    return [number = static_cast<double>(c.attributes.integer("_stream"))](const Arrays& a) {
+        return std::make_shared<const RandomStream>(*a.in(1).data<double>() + number);
+    };
 }
 
 using Distribution = std::function<void(const RandomStream&, std::span<double>)>;
@@ -88,7 +96,7 @@ Op drawing(std::string_view name, size_t inputs, Distribution (*distribution_of)
         .kernel =
             [distribution_of](const KernelCall& c) {
                 return simple_kernel(c, [stream = stream_of(c), distribution = distribution_of(c)](const Arrays& a) {
-                    fill(a.out(0), *stream, distribution);
+                    fill(a.out(0), *stream(a), distribution);
                 });
             },
     };
@@ -149,7 +157,8 @@ const Register kMultinomial(Op{
     .kernel =
         [](const KernelCall& c) {
             const auto run = with_float_type(c.dtype(0), []<class T>() { return &draw_classes<T>; });
-            return simple_kernel(c, [run, stream = stream_of(c)](const Arrays& a) { run(a.in(0), a.out(0), *stream); });
+            return simple_kernel(c,
+                                 [run, stream = stream_of(c)](const Arrays& a) { run(a.in(0), a.out(0), *stream(a)); });
         },
 });
 

@@ -1,0 +1,203 @@
+#include "onnxweld/trainer.h"
+
+#include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include "convert.h"
+#include "python_session.h"
+#include "train/optimizers.h"
+#include "train/trainer_state.h"
+
+namespace onnxweld::python {
+namespace {
+
+std::optional<Tensor> tensor_or_none(nb::handle array, const char* name) {
+    if (array.is_none()) return std::nullopt;
+    return to_datum(array, {name}).tensor();
+}
+
+/// Every call takes the trainer for itself, since most let other Python threads run.
+class PythonTrainer {
+  public:
+    explicit PythonTrainer(Trainer trainer) : trainer_(std::move(trainer)) {}
+
+    Trainer::State& state() { return turn().trainer.state(); }
+
+    /// For arrays that the engine can use where they lie, and a model of one input. Otherwise it gives None.
+    nb::object quick_step(nb::handle x, nb::handle y) {
+        const Turn taken = turn();
+        Trainer::State& state = trainer_.state();
+        const DType x_dtype = dtype_if_usable(x);
+        const DType y_dtype = dtype_if_usable(y);
+        const std::vector<Port>& ports = state.objective.data;
+        if (ports.size() != 1 || !state.objective.loss || x_dtype != ports[0].type.dtype ||
+            y_dtype == DType::Undefined) {
+            return nb::none();
+        }
+        const Batch batch{{borrow(x, x_dtype)}, encode_target(state.objective, borrow(y, y_dtype))};
+        std::optional<nb::gil_scoped_release> unlocked;
+        if (state.cycles() >= kLongCallCycles) unlocked.emplace();
+        const double loss = state.run(batch, true);
+        unlocked.reset();
+        return nb::float_(loss);
+    }
+
+    /// Calls `work` with the trainer, without the interpreter's lock.
+    template <class Work>
+    auto unlocked(Work work) {
+        const Turn taken = turn();
+        const nb::gil_scoped_release released;
+        return work(trainer_);
+    }
+
+    /// From a tuple of a dict of inputs, a target and sample weights.
+    Examples examples(const nb::tuple& given) {
+        Examples made{.target = tensor_or_none(given[1], "y"),
+                      .sample_weight = tensor_or_none(given[2], "sample_weight")};
+        const std::vector<Port>& ports = state().objective.data;
+        for (const auto& [key, value] : nb::borrow<nb::dict>(given[0])) {
+            const std::string name = nb::str(key).c_str();
+            const auto port = std::ranges::find(ports, name, &Port::name);
+            made.inputs[name] = port == ports.end() ? Datum() : to_datum(value, *port);
+        }
+        return made;
+    }
+
+  private:
+    struct Turn {
+        Turn(Trainer& own, bool& flag) : trainer(own), busy(flag) {
+            if (std::exchange(busy, true)) fail<InputError>("this trainer is in use; it is for one thread at a time");
+        }
+        ~Turn() { busy = false; }
+        Turn(const Turn&) = delete;
+        Turn& operator=(const Turn&) = delete;
+
+        Trainer& trainer;
+        bool& busy;
+    };
+
+    Turn turn() { return {trainer_, busy_}; }
+
+    Trainer trainer_;
+    bool busy_ = false;
+};
+
+nb::dict to_dict(const Epoch& epoch) {
+    nb::dict fields;
+    fields["epoch"] = epoch.number;
+    fields["loss"] = epoch.loss;
+    fields["validation_loss"] = epoch.validation_loss;
+    return fields;
+}
+
+void fit(PythonTrainer& self, const nb::tuple& examples, FitOptions options, const std::optional<nb::tuple>& validation,
+         const nb::object& on_progress) {
+    const Examples training = self.examples(examples);
+    if (validation) options.validation = self.examples(*validation);
+    if (!on_progress.is_none()) {
+        options.on_progress = [&](double done, const Epoch& epoch) {
+            const nb::gil_scoped_acquire locked;
+            on_progress(done, to_dict(epoch));
+        };
+    }
+    self.unlocked([&](Trainer& trainer) { trainer.fit(training, options); });
+}
+
+nb::dict to_dict(const auto& named) {
+    nb::dict values;
+    for (const auto& [name, value] : named) values[to_str(name)] = to_python(value);
+    return values;
+}
+
+void bind_options(nb::module_& module) {
+    nb::enum_<Loss>(module, "Loss")
+        .value("square", Loss::Square)
+        .value("absolute", Loss::Absolute)
+        .value("elastic", Loss::Elastic)
+        .value("log", Loss::Log)
+        .value("cross_entropy", Loss::CrossEntropy);
+    nb::enum_<Optimizer::Kind>(module, "OptimizerKind")
+        .value("SGD", Optimizer::Kind::Sgd)
+        .value("Adam", Optimizer::Kind::Adam)
+        .value("AdamW", Optimizer::Kind::AdamW);
+    nb::enum_<Schedule::Kind>(module, "ScheduleKind")
+        .value("constant", Schedule::Kind::Constant)
+        .value("inverse_scaling", Schedule::Kind::InverseScaling)
+        .value("optimal", Schedule::Kind::Optimal)
+        .value("cosine", Schedule::Kind::Cosine);
+    using namespace nb::literals;
+    using Name = std::optional<std::string>;
+    nb::class_<Schedule>(module, "Schedule").def(nb::init<Schedule::Kind, double, double, int64_t, double>());
+    nb::class_<Optimizer>(module, "Optimizer")
+        .def(nb::init<Optimizer::Kind, double, double, Schedule, double, double, bool, double, double, double>())
+        .def("check", [](const Optimizer& optimizer) { check(optimizer); });
+    nb::class_<TrainerOptions>(module, "TrainerOptions")
+        .def(nb::init<Loss, Optimizer, Name, Name, std::optional<std::vector<std::string>>, double, double, int,
+                      uint64_t>(),
+             "loss"_a, "optimizer"_a, "output"_a.none(), "loss_output"_a.none(), "wrt"_a.none(), "l1"_a, "l2"_a,
+             "threads"_a, "seed"_a);
+}
+
+}  // namespace
+
+void bind_trainer(nb::module_& module) {
+    using namespace nb::literals;
+    bind_options(module);
+    nb::class_<PythonTrainer>(module, "Trainer")
+        .def_static("create", [](const Model& model,
+                                 const TrainerOptions& options) { return PythonTrainer(Trainer(model, options)); })
+        .def_static("load", [](const std::filesystem::path& path,
+                               int threads) { return PythonTrainer(Trainer::load(path, threads)); })
+        .def("quick_step", &PythonTrainer::quick_step, "x"_a.none(), "y"_a.none())
+        .def("run",
+             [](PythonTrainer& self, const nb::tuple& given, bool updates) {
+                 const Examples examples = self.examples(given);
+                 return self.unlocked(
+                     [&](Trainer& trainer) { return updates ? trainer.step(examples) : trainer.evaluate(examples); });
+             })
+        .def(
+            "fit",
+            [](PythonTrainer& self, const nb::tuple& examples, int64_t epochs, int64_t batch_size, bool shuffle,
+               const std::optional<nb::tuple>& validation, double share, std::optional<int64_t> patience,
+               const nb::object& on_progress) {
+                fit(self, examples, {epochs, batch_size, shuffle, std::nullopt, share, patience}, validation,
+                    on_progress);
+            },
+            "examples"_a, "epochs"_a, "batch_size"_a, "shuffle"_a, "validation"_a.none(), "share"_a,
+            "patience"_a.none(), "on_progress"_a.none())
+        .def("step_model",
+             [](PythonTrainer& self, const nb::tuple& given) {
+                 const Examples examples = self.examples(given);
+                 const auto [model, feeds] =
+                     self.unlocked([&](Trainer& trainer) { return trainer.step_model(examples); });
+                 return nb::make_tuple(model, to_dict(feeds));
+             })
+        .def("weights",
+             [](PythonTrainer& self) {
+                 const Trainer::State& state = self.state();
+                 std::vector<std::pair<std::string, Tensor>> in_order;
+                 for (size_t i = 0; i < state.model_tensor_count(); ++i)
+                     in_order.emplace_back(state.names[i], state.tensors[i].clone());
+                 return to_dict(in_order);
+             })
+        .def("history",
+             [](PythonTrainer& self) {
+                 nb::list epochs;
+                 for (const Epoch& epoch : self.state().history) epochs.append(to_dict(epoch));
+                 return epochs;
+             })
+        .def("to_model",
+             [](PythonTrainer& self) { return self.unlocked([](Trainer& trainer) { return trainer.to_model(); }); })
+        .def("save",
+             [](PythonTrainer& self, const std::filesystem::path& path) {
+                 self.unlocked([&](Trainer& trainer) { trainer.save(path); });
+             })
+        .def_prop_ro("model", [](PythonTrainer& self) { return self.state().model; })
+        .def_prop_ro("inputs", [](PythonTrainer& self) { return self.state().objective.data; })
+        .def_prop_ro("takes_target", [](PythonTrainer& self) { return self.state().objective.loss.has_value(); })
+        .def_prop_ro("threads", [](PythonTrainer& self) { return self.state().options.threads; });
+}
+
+}  // namespace onnxweld::python

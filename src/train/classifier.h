@@ -1,0 +1,28 @@
+// Finding the way in to a converted classifier, whose outputs are labels and a ZipMap of probabilities.
+#pragma once
+
+#include <optional>
+
+#include "graph/graph.h"
+
+namespace onnxweld {
+
+/// A normalised graph's class labels, in the order of its scores, if it picks among any.
+std::optional<Tensor> find_class_labels(const Graph& graph);
+
+/// The tensor that a value is, or that it is a ZipMap of.
+ValueId unzipped(const Graph& graph, ValueId id);
+
+struct Logits {
+    enum class Activation : uint8_t { None, Softmax, Sigmoid };
+
+    ValueId value = kAbsent;
+    Activation activation = Activation::None;  ///< What the model does to them.
+    std::optional<int64_t> class_axis;
+};
+
+/// What a softmax or sigmoid makes `output` from; or else `output` itself. In a classifier, any rescaling may come
+/// between. It may change the graph so that the logits are a value of it, after which only they are of use.
+Logits find_logits(Graph& graph, ValueId output, bool is_classifier);
+
+}  // namespace onnxweld

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <optional>
+
+#include "onnxweld/expr.h"
+#include "train/objective.h"
+
+namespace onnxweld {
+
+/// All that a loss's graph needs to know of its target.
+struct TargetForm {
+    DType dtype = DType::Undefined;  ///< Undefined if there is none.
+    size_t rank = 0;
+    bool ends_in_one = false;
+    bool holds_classes = false;  ///< An index for each sample, rather than a value for each element.
+    size_t class_axis = 1;
+
+    bool operator==(const TargetForm&) const = default;
+};
+
+/// Raises InputError if the target is missing, or cannot suit the loss.
+TargetForm form_of(const Objective& objective, const std::optional<Tensor>& target);
+
+/// The target with classes as int64 indices. Raises InputError for a class that the model does not have.
+std::optional<Tensor> encode_target(const Objective& objective, const std::optional<Tensor>& target);
+
+/// The scalar loss. The target and the weights may be absent.
+Expr mean_loss(const Objective& objective, Expr prediction, Expr target, const TargetForm& form, Expr sample_weight);
+
+}  // namespace onnxweld

@@ -1,0 +1,141 @@
+#include "train/objective.h"
+
+#include <algorithm>
+#include <set>
+
+#include "autodiff/gradient_graph.h"
+#include "autodiff/parameters.h"
+#include "base/dtypes.h"
+#include "compiler/rewriter.h"
+#include "train/classifier.h"
+#include "train/grad.h"
+
+namespace onnxweld {
+namespace {
+
+ValueId value_named(const Graph& graph, const std::string& name) {
+    const auto found = std::ranges::find(graph.values, name, &Value::name);
+    if (name.empty() || found == graph.values.end()) fail<InputError>("the model has no value '{}'", name);
+    return static_cast<ValueId>(found - graph.values.begin());
+}
+
+ValueId first_output_of_floats(const Graph& graph) {
+    for (const auto& [id, port] : graph.outputs) {
+        const bool may_be = port.type.kind != DeclaredType::Kind::Tensor || port.type.dtype == DType::Undefined;
+        if (may_be || is_float(port.type.dtype)) return id;
+    }
+    fail<InputError>("the model has no output of floats; name the value to train on as the output");
+}
+
+bool keeps_statistics(const Node& node) {
+    return node.op_type == "BatchNormalization" && node.attributes.flag("training_mode") && node.outputs.size() >= 3;
+}
+
+/// Adds an output for the new value of each running statistic that is an initializer, and gives their names.
+std::vector<std::string> add_statistics(Graph& graph) {
+    constexpr size_t kFirstStatistic = 3;
+    std::vector<std::string> names;
+    for (const Node& node : graph.nodes) {
+        for (size_t i = 0; keeps_statistics(node) && i < 2; ++i) {
+            const Value& running = graph[node.inputs[kFirstStatistic + i]];
+            if (!running.data || std::ranges::count(names, running.name) > 0) {
+                fail<UnsupportedError>("{}: its running statistics must be initializers of its own", node.origins);
+            }
+            names.push_back(running.name);
+            graph.outputs.push_back({node.outputs[1 + i]});
+        }
+    }
+    return names;
+}
+
+Graph for_inference(Graph graph) {
+    graph.outputs.resize(1);
+    std::set<ValueId> read{graph.outputs.front().value};
+    for (const Node& node : graph.nodes) read.insert(node.inputs.begin(), node.inputs.end());
+    for (Node& node : graph.nodes) {
+        if (node.op_type == "Dropout") node.inputs.resize(1);
+        if (node.op_type != "BatchNormalization") continue;
+        if (std::any_of(node.outputs.begin() + 1, node.outputs.end(), [&](ValueId id) { return read.contains(id); }))
+            continue;
+        node.attributes.erase("training_mode");
+        node.outputs.resize(1);
+    }
+    graph.prune();
+    return graph;
+}
+
+/// Keeps the inputs that are read, and puts the named ones last, in order.
+std::vector<Port> arrange_inputs(Graph& graph, const std::vector<std::string>& last) {
+    std::set<ValueId> read{graph.outputs.front().value};
+    for (const Node& node : graph.nodes) read.insert(node.inputs.begin(), node.inputs.end());
+    std::map<std::string, Terminal> with_defaults;
+    std::vector<Port> data;
+    for (Terminal& input : std::exchange(graph.inputs, {})) {
+        if (graph[input.value].data) {
+            with_defaults[input.port.name] = std::move(input);
+        } else if (read.contains(input.value)) {
+            data.push_back(input.port);
+            graph.inputs.push_back(std::move(input));
+        }
+    }
+    for (const std::string& name : last) graph.inputs.push_back(with_defaults.at(name));
+    return data;
+}
+
+void check_trainable(const Graph& graph, const std::vector<std::string>& names) {
+    if (names.empty()) fail<InputError>("the model has no weights to train");
+    for (const std::string& name : names) {
+        const Value& value = graph[float_source(graph, name)];
+        if (!value.data) fail<InputError>("'{}' cannot be trained: it is an input, not an initializer", name);
+        if (value.data->dtype() != DType::Float32 && value.data->dtype() != DType::Float64) {
+            fail<UnsupportedError>("'{}' cannot be trained: it is {}, not float32 or float64", name,
+                                   value.data->dtype());
+        }
+    }
+}
+
+ValueId choose_prediction(Graph& graph, const TrainerOptions& options, Objective& objective) {
+    if (options.loss_output && options.output) fail<InputError>("give output or loss_output, not both");
+    if (options.loss_output) return value_named(graph, *options.loss_output);
+    objective.loss = options.loss;
+    objective.labels = find_class_labels(graph);
+    const ValueId output =
+        unzipped(graph, options.output ? value_named(graph, *options.output) : first_output_of_floats(graph));
+    if (options.loss != Loss::Log && options.loss != Loss::CrossEntropy) return output;
+    const Logits logits = find_logits(graph, output, objective.labels.has_value());
+    if (logits.activation == Logits::Activation::Softmax) objective.loss = Loss::CrossEntropy;
+    if (logits.activation == Logits::Activation::Sigmoid) objective.loss = Loss::Log;
+    objective.class_axis = logits.class_axis;
+    return logits.value;
+}
+
+}  // namespace
+
+Objective make_objective(const Model& model, const TrainerOptions& options) {
+    Graph graph = trainable_graph(model);
+    Objective objective{.weights = options.wrt ? *options.wrt : weight_names(graph)};
+    check_trainable(graph, objective.weights);
+    const ValueId prediction = choose_prediction(graph, options, objective);
+    const std::string name = graph[prediction].name;
+    graph.outputs = {{prediction}};
+    objective.statistics = add_statistics(graph);
+
+    std::vector<std::string> changing = objective.weights;
+    std::ranges::copy(objective.statistics, std::back_inserter(changing));
+    expose_as_parameters(graph, changing, false);
+    graph.prune();
+    objective.data = arrange_inputs(graph, changing);
+    objective.training = simplify(graph, true);
+    objective.evaluation = simplify(for_inference(graph), true);
+
+    const Type& type = objective.prediction();
+    if (!type.is_tensor())
+        fail<UnsupportedError>("cannot train on '{}': its rank is not known until the model runs", name);
+    if (!is_float(type.dtype)) fail<InputError>("cannot train on '{}': it holds {}", name, type.dtype);
+    // An operator without a gradient is refused now, and not only when the data comes.
+    objective.training.outputs.front().port.name = name;
+    gradient_graph(objective.training, {objective.weights, {name}, Seeds::Ones, ".training.gradient"});
+    return objective;
+}
+
+}  // namespace onnxweld

@@ -1,0 +1,230 @@
+#include "onnxweld/trainer.h"
+
+#include <cmath>
+#include <cstring>
+
+#include "autodiff/parameters.h"
+#include "base/dtypes.h"
+#include "base/tensors.h"
+#include "base/thread_pool.h"
+#include "compiler/export.h"
+#include "compiler/normalise.h"
+#include "runtime/access.h"
+#include "train/optimizers.h"
+#include "train/trainer_state.h"
+
+namespace onnxweld {
+namespace {
+
+TrainerOptions checked(TrainerOptions options) {
+    check(options.optimizer);
+    if (!(options.l1 >= 0 && options.l2 >= 0 && std::isfinite(options.l1 + options.l2))) {
+        fail<InputError>("a penalty's l1 and l2 must be at least 0, not {} and {}", options.l1, options.l2);
+    }
+    return options;
+}
+
+Tensor zeros_like(const Tensor& tensor) {
+    Tensor zeros(tensor.dtype(), tensor.shape());
+    std::memset(zeros.data(), 0, zeros.bytes());
+    return zeros;
+}
+
+void check_sample_weights(const Tensor& weights) {
+    if (weights.rank() != 1 || weights.dtype() == DType::String) {
+        fail<InputError>("sample_weight must be a vector of numbers, not {}", describe(weights));
+    }
+    for (const double weight : to_doubles(weights)) {
+        if (!(weight >= 0 && std::isfinite(weight))) fail<InputError>("a sample weight may not be {}", weight);
+    }
+}
+
+void set_weight(Graph& written, const std::string& name, const Tensor& value) {
+    const auto found = std::ranges::find(written.values, name, &Value::name);
+    if (found != written.values.end()) {
+        found->data = std::make_shared<const Tensor>(value.clone());
+    } else if (!set_linear_weights(written, name, value)) {
+        fail<UnsupportedError>("'{}' cannot be trained, since it is inside a function", name);
+    }
+}
+
+}  // namespace
+
+uint64_t derive_seed(uint64_t seed, uint64_t count) {
+    // SplitMix64's constants.
+    uint64_t bits = seed * 0xd1342543de82ef95 + (count + 1) * 0x9e3779b97f4a7c15;
+    bits = (bits ^ (bits >> 30)) * 0xbf58476d1ce4e5b9;
+    bits = (bits ^ (bits >> 27)) * 0x94d049bb133111eb;
+    return bits ^ (bits >> 31);
+}
+
+Trainer::State::State(Model given_model, TrainerOptions given_options)
+    : model(std::move(given_model)),
+      options(checked(std::move(given_options))),
+      objective(make_objective(model, options)),
+      threads_(thread_count(options.threads)) {
+    for (const auto& [id, port] : std::span(objective.training.inputs).subspan(objective.data.size())) {
+        tensors.push_back(objective.training[id].data->clone());
+        names.push_back(port.name);
+    }
+    for (size_t i = 0; i < objective.weights.size(); ++i) {
+        for (const std::string_view slot : slot_names(options.optimizer)) {
+            tensors.push_back(zeros_like(tensors[i]));
+            names.push_back(text("{}.{}", names[i], slot));
+        }
+    }
+    coefficients_ = Tensor(tensors.front().dtype(), {std::ssize(Coefficients())});
+}
+
+Batch Trainer::State::prepare(const Examples& examples) const {
+    const std::vector<Terminal>& declared = ModelAccess::data(model).graph.inputs;
+    for (const auto& [name, datum] : examples.inputs) {
+        const auto is_it = [&name](const Terminal& input) { return input.port.name == name; };
+        const auto found = std::ranges::find_if(declared, is_it);
+        if (found == declared.end() || ModelAccess::data(model).graph[found->value].data) {
+            fail<InputError>("the model has no input '{}'; it takes {}", name,
+                             join(objective.data, ", ", [](const Port& port) { return text("'{}'", port.name); }));
+        }
+    }
+    Batch batch{.target = encode_target(objective, examples.target), .sample_weight = examples.sample_weight};
+    for (const Port& port : objective.data) {
+        if (!examples.inputs.contains(port.name))
+            fail<InputError>("input '{}' is missing: expected {}", port.name, port.type);
+        batch.inputs.push_back(examples.inputs.at(port.name));
+    }
+    if (batch.sample_weight) check_sample_weights(*batch.sample_weight);
+    return batch;
+}
+
+StepForm Trainer::State::form_of(const Batch& batch, bool updates) const {
+    return {onnxweld::form_of(objective, batch.target),
+            batch.sample_weight ? batch.sample_weight->dtype() : DType::Undefined, updates};
+}
+
+void Trainer::State::gather_inputs(const Batch& batch, std::vector<Datum>& inputs) const {
+    const Coefficients values = coefficients_at(options.optimizer, steps);
+    with_float_type(coefficients_.dtype(),
+                    [&]<class T>() { std::ranges::copy(values, static_cast<T*>(coefficients_.data())); });
+    constexpr int kSpareBits = 12;  // So that a float64 holds it, with a stream's number added.
+    *static_cast<double*>(key_.data()) =
+        static_cast<double>(derive_seed(options.seed, static_cast<uint64_t>(steps)) >> kSpareBits);
+
+    const size_t given = batch.inputs.size() + (batch.target ? 1 : 0) + (batch.sample_weight ? 1 : 0);
+    if (inputs.size() != given + 2 + tensors.size()) {
+        inputs.assign(given, Datum());
+        inputs.insert(inputs.end(), {coefficients_, key_});
+        inputs.insert(inputs.end(), tensors.begin(), tensors.end());
+    }
+    auto next = std::ranges::copy(batch.inputs, inputs.begin()).out;
+    if (batch.target) *next++ = *batch.target;
+    if (batch.sample_weight) *next = *batch.sample_weight;
+}
+
+Trainer::State::Runner& Trainer::State::runner_for(const StepForm& form) {
+    if (const auto found = std::ranges::find(runners_, form, &Runner::form); found != runners_.end()) return *found;
+    Graph graph = step_graph(objective, options, form);
+    seed_from_key(graph);
+    using Names = std::vector<std::string>;
+    return runners_.emplace_back(
+        Runner{form, std::make_unique<const Request>(Names(), Names(), std::move(graph), compile_options_)});
+}
+
+void Trainer::State::adopt_plan(Runner& runner) {
+    const std::shared_ptr<const Plan> plan = runner.request->plan_for(inputs_);
+    std::vector<Tensor> targets;
+    for (size_t i = 0; runner.form.updates && plan->structure->is_direct && i < tensors.size(); ++i) {
+        const bool is_safe = plan->may_overwrite(inputs_.size() - tensors.size() + i, 1 + i);
+        targets.push_back(is_safe ? tensors[i] : Tensor(tensors[i].dtype(), tensors[i].shape()));
+    }
+    runner.plan = plan;
+    runner.targets = std::move(targets);
+}
+
+double Trainer::State::run_in_place(const Runner& runner) {
+    double loss = 0;
+    terminals_.clear();
+    for (const Datum& input : inputs_) terminals_.push_back(input.tensor().data());
+    terminals_.push_back(&loss);
+    for (const Tensor& target : runner.targets) terminals_.push_back(target.data());
+    runner.plan->run(terminals_.data());
+    for (size_t i = 0; i < runner.targets.size(); ++i) {
+        const Tensor& written = runner.targets[i];
+        if (written.data() != tensors[i].data()) std::memcpy(tensors[i].data(), written.data(), written.bytes());
+    }
+    return loss;
+}
+
+double Trainer::State::run_and_copy(const Runner& runner) {
+    const std::vector<Datum> results = runner.request->program.run(inputs_);
+    for (size_t i = 1; i < results.size(); ++i) {
+        std::memmove(tensors[i - 1].data(), results[i].tensor().data(), tensors[i - 1].bytes());
+    }
+    return results.front().tensor().values<const double>().front();
+}
+
+double Trainer::State::run(const Batch& batch, bool updates) {
+    const ThreadBudget budget(threads_);
+    Runner& runner = runner_for(form_of(batch, updates));
+    gather_inputs(batch, inputs_);
+    if (!runner.plan || !runner.plan->fits(inputs_)) adopt_plan(runner);
+    const bool is_direct = runner.plan->structure->is_direct;
+    const double loss = is_direct ? run_in_place(runner) : run_and_copy(runner);
+    cycles_ = is_direct ? runner.plan->cycles : std::numeric_limits<double>::infinity();
+    std::fill_n(inputs_.begin(), inputs_.size() - tensors.size() - 2, Datum());
+    if (!updates) return loss;
+    if (!std::isfinite(loss)) {
+        fail<TrainingError>(
+            "the loss is {} at step {}, so the weights are left as they were; check the data for NaN and empty "
+            "batches, or lower the learning rate",
+            loss, steps + 1);
+    }
+    ++steps;
+    return loss;
+}
+
+Trainer::Trainer(const Model& model, TrainerOptions options)
+    : state_(std::make_unique<State>(without_checkpoint(model), std::move(options))) {
+    // A weight that cannot be written back is better refused now than after it is trained.
+    to_model();
+}
+
+Trainer::~Trainer() = default;
+Trainer::Trainer(Trainer&&) noexcept = default;
+Trainer& Trainer::operator=(Trainer&&) noexcept = default;
+
+double Trainer::step(const Examples& batch) {
+    return state_->run(state_->prepare(batch), true);
+}
+
+double Trainer::evaluate(const Examples& examples) {
+    return state_->run(state_->prepare(examples), false);
+}
+
+std::map<std::string, Tensor> Trainer::weights() const {
+    std::map<std::string, Tensor> copies;
+    for (size_t i = 0; i < state_->model_tensor_count(); ++i) copies[state_->names[i]] = state_->tensors[i].clone();
+    return copies;
+}
+
+const std::vector<Epoch>& Trainer::history() const {
+    return state_->history;
+}
+
+Model Trainer::to_model() const {
+    ModelData data = ModelAccess::data(state_->model);
+    for (size_t i = 0; i < state_->model_tensor_count(); ++i)
+        set_weight(data.graph, state_->names[i], state_->tensors[i]);
+    return ModelAccess::make(std::move(data));
+}
+
+std::pair<Model, Feeds> Trainer::step_model(const Examples& batch) const {
+    const Batch prepared = state_->prepare(batch);
+    const Graph graph = step_graph(state_->objective, state_->options, state_->form_of(prepared, true));
+    std::vector<Datum> inputs;
+    state_->gather_inputs(prepared, inputs);
+    Feeds feeds;
+    for (size_t i = 0; i < inputs.size(); ++i) feeds[graph.inputs[i].port.name] = owning(inputs[i]);
+    return {ModelAccess::make(export_model(graph, ModelAccess::data(state_->model))), std::move(feeds)};
+}
+
+}  // namespace onnxweld

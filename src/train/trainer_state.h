@@ -1,0 +1,80 @@
+// What stands behind a Trainer.
+#pragma once
+
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "runtime/engine.h"
+#include "train/step_graph.h"
+
+namespace onnxweld {
+
+/// Examples with their inputs in the objective's order, and their classes as indices.
+struct Batch {
+    std::vector<Datum> inputs;
+    std::optional<Tensor> target;
+    std::optional<Tensor> sample_weight;
+};
+
+/// Mixes a seed with a count, so that each count gives unrelated bits.
+uint64_t derive_seed(uint64_t seed, uint64_t count);
+
+/// The model without what `Trainer::save` adds, if it has any of that.
+Model without_checkpoint(const Model& model);
+
+struct Trainer::State {
+    State(Model given_model, TrainerOptions given_options);
+
+    Model model;
+    TrainerOptions options;
+    Objective objective;
+
+    /// The weights, the statistics, and each weight's slots, with their names.
+    std::vector<Tensor> tensors;
+    std::vector<std::string> names;
+    int64_t steps = 0;
+    std::vector<Epoch> history;
+
+    /// How many of the tensors are the model's own.
+    size_t model_tensor_count() const { return objective.weights.size() + objective.statistics.size(); }
+
+    /// Raises InputError for an input that is missing or unknown, and for a target that does not suit.
+    Batch prepare(const Examples& examples) const;
+
+    /// The loss; and, if it `updates`, one step.
+    double run(const Batch& batch, bool updates);
+
+    /// A rough cost of the last run.
+    double cycles() const { return cycles_; }
+
+    StepForm form_of(const Batch& batch, bool updates) const;
+
+    /// The inputs of the step graph.
+    void gather_inputs(const Batch& batch, std::vector<Datum>& inputs) const;
+
+  private:
+    /// A step graph, with the plan that it ran last.
+    struct Runner {
+        StepForm form;
+        std::unique_ptr<const Request> request;
+        std::shared_ptr<const Plan> plan;
+        std::vector<Tensor> targets;  ///< Where the plan writes each tensor: itself, if that is safe.
+    };
+
+    Runner& runner_for(const StepForm& form);
+    void adopt_plan(Runner& runner);
+    double run_in_place(const Runner& runner);
+    double run_and_copy(const Runner& runner);
+
+    int threads_;
+    Tensor coefficients_;
+    Tensor key_{DType::Float64, {}};
+    CompileOptions compile_options_;
+    std::vector<Runner> runners_;
+    std::vector<Datum> inputs_;
+    std::vector<void*> terminals_;
+    double cycles_ = std::numeric_limits<double>::infinity();
+};
+
+}  // namespace onnxweld
