@@ -5,9 +5,9 @@ import onnx
 from onnx import TensorProto, numpy_helper
 from onnxruntime.capi.onnxruntime_pybind11_state import InvalidGraph
 from onnxruntime.capi.onnxruntime_pybind11_state import NotImplemented as NoKernel
-from support import assert_same, declare, node_model, normal, on_onnxruntime
 
 import onnxweld as ow
+from support import assert_same, declare, node_model, normal, on_onnxruntime
 
 STEP = 1e-6  # Truncation costs about its square, and rounding about 1e-16 over it.
 

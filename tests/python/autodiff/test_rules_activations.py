@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+
 from gradients import check_gradient
 from support import Const, ints, normal
 
