@@ -1,7 +1,5 @@
 """The settings of training. The arithmetic is the extension's."""
 
-from __future__ import annotations
-
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
