@@ -7,7 +7,7 @@ export PATH := $(CURDIR)/.venv/bin:$(PATH)
 
 CPP_FILES = $(shell find include src python/bindings tests/cpp examples -name '*.cpp' -o -name '*.h')
 
-.PHONY: demo test test-downloads bench bench-shapes bench-profiles bench-trees operators picture lint format sanitize build packages clean
+.PHONY: demo test test-downloads bench bench-shapes bench-profiles bench-trees bench-training operators picture lint format sanitize build packages clean
 .NOTPARALLEL:
 
 demo: build
@@ -35,6 +35,10 @@ bench-profiles: build .venv/test.installed
 
 bench-trees: build .venv/test.installed .venv/trees.installed
 	.venv/bin/python benchmarks/trees.py
+
+# For example: make bench-training ARGS="--no-compile --no-module"
+bench-training: build .venv/test.installed
+	.venv/bin/python benchmarks/training.py $(ARGS)
 
 operators: build
 	.venv/bin/python scripts/operator_table.py
