@@ -8,17 +8,17 @@ import sys
 from collections.abc import Sequence
 
 from onnxweld import Error, __version__
-from onnxweld._cli import compare, profile, run, show
+from onnxweld._cli import compare, grad, profile, run, show, train
 from onnxweld._text import plain
 
-_COMMANDS = {"run": run, "show": show, "profile": profile, "compare": compare}
+_COMMANDS = {"run": run, "show": show, "profile": profile, "compare": compare, "grad": grad, "train": train}
 _BAD_USE = 2
 _INTERRUPTED = 130
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command, and give its exit status."""
-    parser = argparse.ArgumentParser(prog="onnxweld", description="Run an ONNX model, and see where its time goes.")
+    parser = argparse.ArgumentParser(prog="onnxweld", description="Run, inspect and train ONNX models.")
     parser.add_argument("--version", action="version", version=f"onnxweld {__version__}")
     commands = parser.add_subparsers(dest="command", required=True)
     for name, module in _COMMANDS.items():

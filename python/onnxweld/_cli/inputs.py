@@ -15,11 +15,12 @@ from onnxweld import InferenceSession, InputError
 from onnxweld._core import Model, NodeArg
 from onnxweld._frames import listed
 from onnxweld._sample_inputs import sample_inputs
-from onnxweld._tables import SUFFIXES, read_feeds
+from onnxweld._tables import SUFFIXES, Aside, read_feeds
 from onnxweld._text import plain
 
 Arrays = dict[str, NDArray[Any]]
 
+ARRAY_SUFFIXES = (".npz", ".npy", ".pb")
 _MOST_NOTES = 5
 
 
@@ -73,14 +74,23 @@ def read_model(options: argparse.Namespace) -> tuple[Model, Arrays | None]:
         return model, sample_inputs(model, dict(options.dim)) if options.dim else None
     if options.dim:
         raise InputError("--dim sizes made-up inputs, so it cannot be used with --input")
+    return model, read_inputs(model, options.input)
+
+
+def read_inputs(
+    model: Model, arguments: list[str], *, ports: list[NodeArg] | None = None, aside: Aside | None = None
+) -> Arrays:
+    """Read each --input for `ports`, by default all the model's. What `aside` asks for goes there."""
+    ports, aside = model.inputs() if ports is None else ports, aside or Aside()
     feeds: Arrays = {}
-    for argument in options.input:
+    for argument in arguments:
         given, _, file = ("", "", argument) if Path(argument).exists() else argument.rpartition("=")
-        path, missing = Path(file), [port for port in model.inputs() if port.name not in feeds]
+        path, missing = Path(file), [port for port in ports if port.name not in feeds]
         if path.suffix.lower() in SUFFIXES:
-            arrays = _read_table(path, model, given, missing, is_alone=len(options.input) == 1)
+            arrays = _read_table(path, model, given, missing, aside, is_alone=len(arguments) == 1)
         else:
-            arrays = _read(path)
+            arrays = read_arrays(path)
+            aside.take_arrays(arrays)
         if given and len(arrays) != 1:
             raise InputError(f"'{path}' holds {len(arrays)} arrays, so it cannot be the input '{given}'")
         for stored, array in arrays.items():
@@ -88,26 +98,32 @@ def read_model(options: argparse.Namespace) -> tuple[Model, Arrays | None]:
             if not name or name in feeds:
                 raise InputError(f"'{path}' is one input too many" + (f": '{name}' is given twice" if name else ""))
             feeds[name] = array
-    return model, feeds
+    return feeds
 
 
-def _read_table(path: Path, model: Model, given: str, missing: list[NodeArg], *, is_alone: bool) -> Arrays:
+def _read_table(
+    path: Path, model: Model, given: str, missing: list[NodeArg], aside: Aside, *, is_alone: bool
+) -> Arrays:
     ports = [port for port in model.inputs() if port.name == given] if given else missing
     if not ports:
         names = listed([port.name for port in model.inputs()])
         cause = f"cannot be '{given}'" if given else "is one input too many"
         raise InputError(f"'{path}' {cause}; the model's inputs are {names}")
-    arrays, notes = read_feeds(path, model, ports, all_of_them=is_alone)
-    if len(notes) > _MOST_NOTES:
-        notes[_MOST_NOTES:] = [f"and {len(notes) - _MOST_NOTES} more such notes"]
-    for note in notes:
-        print(plain(f"onnxweld: '{path}': {note}"), file=sys.stderr)
+    arrays, notes = read_feeds(path, model, ports, all_of_them=is_alone, aside=aside)
+    print_notes(path, notes)
     return arrays
 
 
-def _read(path: Path) -> Arrays:
+def print_notes(path: Path, notes: list[str]) -> None:
+    """Say on standard error what was left out of a file."""
+    more = len(notes) - _MOST_NOTES
+    for note in notes[:_MOST_NOTES] + [f"and {more} more such notes"] * (more > 0):
+        print(plain(f"onnxweld: '{path}': {note}"), file=sys.stderr)
+
+
+def read_arrays(path: Path) -> Arrays:
     """Read the arrays of a file. One that has no name is the first input that is still missing."""
-    if path.suffix not in (".npz", ".npy", ".pb"):
+    if path.suffix not in ARRAY_SUFFIXES:
         raise InputError(f"cannot read '{path}': inputs must be .npz, .npy, .pb, .csv, .tsv or .txt files")
     try:
         if path.suffix == ".pb":

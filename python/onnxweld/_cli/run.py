@@ -43,8 +43,13 @@ def execute(options: argparse.Namespace) -> None:
         if options.output.suffix == ".csv":
             _check_rows(results, feeds)
         write_atomically(options.output, _WRITERS[options.output.suffix](results))
-    if options.json:
-        print(_as_json(results))
+    print_values(results, as_json=options.json)
+
+
+def print_values(results: dict[str, Any], *, as_json: bool) -> None:
+    """Print every element as JSON, or the first few in a table."""
+    if as_json:
+        print(json_of(results))
     else:
         print_table(["value", "type", "shape", "first elements"], ([name, *_summary(x)] for name, x in results.items()))
 
@@ -60,7 +65,8 @@ def _plain(value: Any) -> Any:
     return str(value) if isinstance(value, float) and not math.isfinite(value) else value
 
 
-def _as_json(results: dict[str, Any]) -> str:
+def json_of(results: dict[str, Any]) -> str:
+    """Write values as strict JSON."""
     return json.dumps(_plain(results))
 
 
@@ -100,7 +106,7 @@ def _as_csv(results: dict[str, Any]) -> bytes:
 
 _WRITERS: dict[str, Callable[[dict[str, Any]], bytes]] = {
     ".npz": _as_npz,
-    ".json": lambda results: _as_json(results).encode(),
+    ".json": lambda results: json_of(results).encode(),
     ".csv": _as_csv,
 }
 

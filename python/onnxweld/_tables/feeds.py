@@ -18,20 +18,21 @@ from onnxweld._errors import InputError
 from onnxweld._feeds import numpy_dtype
 from onnxweld._frames import MISSING_TEXT, FrameReader, cast_column, listed, stored_columns
 from onnxweld._sample_inputs.needs import Needs, needs_of
+from onnxweld._tables.aside import Aside
 from onnxweld._tables.layout import name_key, read_table
 from onnxweld._tables.numbers import is_missing
 from onnxweld._tables.records import refusal
 from onnxweld._tables.table import Table, shown
 
-# What pandas calls an index that has no name: on saving it, and on saving it again after reading it as a column.
-_INDEX = re.compile(r"|Unnamed: \d+(\.\d+)?")
 _NOT_A_FEATURE = re.compile(r"index|id|row|target|label|class|y|outcome", re.IGNORECASE)
 
 
 def read_feeds(
-    path: Path, model: Model, ports: list[NodeArg], *, all_of_them: bool
+    path: Path, model: Model, ports: list[NodeArg], *, all_of_them: bool, aside: Aside | None = None
 ) -> tuple[dict[str, Any], list[str]]:
     """Fill some inputs from a file: `all_of_them`, or else those that its header names, or else the first.
+
+    The columns that `aside` asks for go there, and to no input.
 
     Returns:
         The arrays, and notes on what was left out.
@@ -40,7 +41,10 @@ def read_feeds(
     stored = stored_columns(metadata)
     names = {port.name: stored.get(port.name, [port.name]) for port in ports}
     wanted = ports if all_of_them else ports[:1]
-    table = read_table(path, [name for port in wanted for name in names[port.name]], _total_width(wanted))
+    aside, width = aside or Aside(), _total_width(wanted)
+    expected = [name for port in wanted for name in names[port.name]]
+    table = read_table(path, expected, width and width + len(aside.missing))
+    aside.take_columns(table, all_of_them=all_of_them)
     if not all_of_them:
         present = set(map(name_key, table.names or []))
         wanted = [port for port in ports if present.issuperset(map(name_key, names[port.name]))] or wanted
@@ -85,7 +89,7 @@ def _respelled(labels: list[str], names: list[str]) -> list[str]:
 def _features(table: Table, width: int | None, ports: Sequence[NodeArg]) -> list[int]:
     """Take the columns in order. Any too many must be plainly no features: by their names, or as text among numbers."""
     names = table.names or []
-    positions = [i for i in range(len(table.columns)) if not (names and _INDEX.fullmatch(names[i]))]
+    positions = table.free_positions()
     if width is None or len(positions) == width:
         return positions
     text = {i for i in positions if table.is_text(i)} if all(port._dtype != "string" for port in ports) else set()
@@ -97,7 +101,9 @@ def _features(table: Table, width: int | None, ports: Sequence[NodeArg]) -> list
     takes = f"input '{ports[0].name}' takes" if len(ports) == 1 else "the inputs take"
     found = f": {listed([names[i] for i in positions])}" if names else ""
     fix = "; delete those that it does not take" if len(positions) > width else ""
-    raise InputError(f"{takes} {width} column{'s' * (width != 1)}, but the file has {len(positions)}{found}{fix}")
+    aside = " and ".join(map(table.label, sorted(table.set_aside)))
+    has = f"{len(positions)} besides column {aside}" if aside else len(positions)
+    raise InputError(f"{takes} {width} column{'s' * (width != 1)}, but the file has {has}{found}{fix}")
 
 
 def _in_order(table: Table, ports: list[NodeArg]) -> list[tuple[NodeArg, list[int]]]:

@@ -21,6 +21,8 @@ from onnxweld._tables.records import refusal
 # Of a column's cells, joined: what numpy reads as it stands.
 _PLAIN_INTEGERS = re.compile(r"[0-9+-]*")
 _PLAIN_DECIMALS = re.compile(r"[0-9+\-.eE]*")
+# What pandas calls an index that has no name: on saving it, and on saving it again after reading it as a column.
+_INDEX = re.compile(r"|Unnamed: \d+(\.\d+)?")
 _CELLS_SAMPLED = 200
 _LONGEST_CELL_SHOWN = 40
 
@@ -51,10 +53,17 @@ class Table:
     lines: list[int]
     #: What was left out that a user may miss.
     notes: list[str] = field(default_factory=list)
+    #: The positions of the columns that are no input's.
+    set_aside: set[int] = field(default_factory=set)
 
     def label(self, position: int) -> str:
         """Call a column by its name, or else by its number."""
         return shown(self.names[position]) if self.names and self.names[position] else str(position + 1)
+
+    def free_positions(self) -> list[int]:
+        """List the columns, less those set aside and an unnamed index."""
+        indices = {i for i, name in enumerate(self.names or []) if _INDEX.fullmatch(name)}
+        return [i for i in range(len(self.columns)) if i not in self.set_aside and i not in indices]
 
     def refusal(self, row: int, position: int, cause: str) -> InputError:
         """Make the error for a cell."""

@@ -1,0 +1,75 @@
+"""Make a model that gives gradients as well; with --input, show their values too."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import sys
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from onnxweld import InferenceSession, _core
+from onnxweld._cli.inputs import Arrays, read_inputs
+from onnxweld._cli.run import print_values
+from onnxweld._cli.terminal import print_table
+from onnxweld._core import Model, NodeArg
+from onnxweld._text import plain
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Add the command's arguments."""
+    add = parser.add_argument
+    add("model", type=Path, help="an .onnx file")
+    add("--wrt", action="append", metavar="NAME", help="an input or initializer (default: float inputs, and weights)")
+    add("--loss-output", metavar="NAME", help="differentiate this output alone, seeded with ones")
+    add("--suffix", default="_grad", help="what a gradient's name ends in (default: _grad)")
+    add("--input", action="append", metavar="[NAME=]FILE", help="evaluate on an .npz, .npy, .pb or .csv file")
+    add("--json", action="store_true", help="print the signature, or with --input the values, as JSON")
+    add("--output", type=Path, metavar="FILE", help="save the model")
+
+
+def execute(options: argparse.Namespace) -> None:
+    """Run the command."""
+    model = Model.load(options.model)
+    gradient = _core.grad(model, options.wrt, options.loss_output, options.suffix)
+    if options.output:
+        gradient.save(options.output)
+    if options.input:
+        feeds = read_inputs(model, options.input)
+        print_values(_evaluate(model, gradient, feeds, options.suffix), as_json=options.json)
+    else:
+        _print_signature(gradient, as_json=options.json)
+        if not options.output:
+            print("onnxweld: nothing is saved without --output", file=sys.stderr)
+
+
+def _evaluate(model: Model, gradient: Model, feeds: Arrays, suffix: str) -> dict[str, Any]:
+    """The gradient of an output is all ones, unless it is fed."""
+    own = {port.name for port in model.inputs()}
+    seeds = [port.name for port in gradient.inputs() if port.name not in own]
+    if unfed := [seed for seed in seeds if seed not in feeds]:
+        forward_feeds = {name: array for name, array in feeds.items() if name not in seeds}
+        outputs = InferenceSession(model).run([seed.removesuffix(suffix) for seed in unfed], forward_feeds)
+        feeds = feeds | dict(zip(unfed, map(np.ones_like, outputs), strict=True))
+        print(plain(f"onnxweld: taken to be all ones: {', '.join(unfed)}"), file=sys.stderr)
+    session = InferenceSession(gradient)
+    return dict(zip((port.name for port in session.get_outputs()), session.run(None, feeds), strict=True))
+
+
+def _print_signature(model: Model, *, as_json: bool) -> None:
+    ports = {"input": model.inputs(), "output": model.inferred_outputs()}
+    if as_json:
+        print(json.dumps({f"{role}s": list(map(_fields, group)) for role, group in ports.items()}))
+    else:
+        rows = ([role, port.name, port.type, _shape(port)] for role, group in ports.items() for port in group)
+        print_table(["", "name", "type", "shape"], rows)
+
+
+def _fields(port: NodeArg) -> dict[str, Any]:
+    return {"name": port.name, "type": port.type, "shape": port.shape if port._has_rank else None}
+
+
+def _shape(port: NodeArg) -> str:
+    return f"[{', '.join('?' if size is None else str(size) for size in port.shape)}]" if port._has_rank else ""
