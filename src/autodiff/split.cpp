@@ -79,9 +79,9 @@ class Splitter {
     double cost_of_saving(ValueId id) const {
         const Value& value = joint_[id];
         const Node* producer = producers_[id];
-        if (producer == nullptr)
-            return value.data ? 0 : std::ceil(bytes_of_type(value.type) / 2);  // It is there anyway.
-        if (value.type.contents || recompute_) return can_repeat(*producer) ? FlowNetwork::kUnlimited : 1;
+        // An input is there anyway.
+        if (producer == nullptr) return value.data || recompute_ ? 0 : std::ceil(bytes_of_type(value.type) / 2);
+        if (value.type.contents) return can_repeat(*producer) ? FlowNetwork::kUnlimited : 1;
         return bytes_of_type(value.type) + (producer->op->view ? 1 : 0);  // Saving a view would copy it.
     }
 

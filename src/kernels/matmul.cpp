@@ -1,9 +1,10 @@
 // The product is cut into blocks of some rows by, mostly, one panel of columns. Each block is finished, epilogue and
-// all, by one thread, which walks the depth in slabs. A right operand that is not packed ahead is packed a slab at a
-// time.
+// all, by one thread, which walks the depth in slabs. A right operand that is not packed ahead is packed as it is
+// needed, and a panel that several blocks use is kept from one to the next.
 #include "kernels/matmul.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "base/memory.h"
 #include "base/shapes.h"
@@ -24,6 +25,9 @@ constexpr int64_t kEpilogueElements = 1024;
 
 // With no more rows than this, a slab is read only once, so packing it would be a waste.
 constexpr int64_t kRowsNotWorthPacking = 8;
+
+// A float32 panel of this depth is 256 KB, and stays in the second-level cache.
+constexpr int64_t kDeepestKeptPanel = 1024;
 
 // A block with fewer rows times depth than this takes several panels, to repay setting it up.
 constexpr int64_t kLeastPanelWork = 512;
@@ -60,10 +64,30 @@ struct Recipe {
     std::optional<TileProgram> epilogue;
 };
 
+/// Whether the transpose of the product is better to compute, as b' @ a'. The gradient of a weight often is.
+bool is_better_transposed(const Recipe& recipe, std::span<const Operand> operands) {
+    const Operand& result = operands.back();
+    if (recipe.packed || result.shape.size() != 2 || result.shape[0] <= 1) return false;
+    if (result.shape[1] == 1) return operands[kLeft].strides[0] == 1;
+    return recipe.epilogue && result.strides[0] == 1 &&
+           result.shape[0] >= std::min(result.shape[1], recipe.micro->lanes);
+}
+
+std::vector<Operand> transposed(std::span<const Operand> given) {
+    std::vector<Operand> operands(given.begin(), given.end());
+    std::swap(operands[kLeft], operands[kRight]);
+    for (Operand& operand : operands) {
+        std::swap(operand.shape[0], operand.shape[1]);
+        std::swap(operand.strides[0], operand.strides[1]);
+    }
+    return operands;
+}
+
 class Matmul {
   public:
-    Matmul(std::shared_ptr<const Recipe> recipe, std::span<const Operand> operands)
-        : recipe_(std::move(recipe)), micro_(*recipe_->micro) {
+    /// If `swapped`, the two factors' addresses come in the other order.
+    Matmul(std::shared_ptr<const Recipe> recipe, std::span<const Operand> operands, bool swapped)
+        : recipe_(std::move(recipe)), micro_(*recipe_->micro), swapped_(swapped) {
         const Operand& left = operands[kLeft];
         const Operand& right = operands[kRight];
         const Shape& product = operands[kResult].shape;
@@ -106,6 +130,7 @@ class Matmul {
         void** corners;  ///< Each operand at the block's first element.
         std::byte* slab;
         std::byte* product;
+        std::pair<const void*, int64_t> kept_panel;  ///< The source and width of the panel that `slab` holds.
     };
 
     void cut_into_blocks(int64_t matrices) {
@@ -116,16 +141,17 @@ class Matmul {
         column_blocks_ = divide_up(columns_, block_columns_);
         block_count_ = matrices * row_blocks_ * column_blocks_;
         block_elements_ = std::min(rows_, block_rows_) * block_columns_;
+        keeps_panels_ = !recipe_->packed && !narrow_ && row_blocks_ > 1 && depth_ <= kDeepestKeptPanel;
     }
 
     void run_blocks(Addresses operands, int64_t first, int64_t last) const {
         const auto aligned = [](int64_t bytes) { return round_up(static_cast<size_t>(bytes), kAlignment); };
-        const size_t slab_bytes = recipe_->packed ? 0 : aligned(kSlabDepth * micro_.panel_width * sizes_[kLeft]);
+        const int64_t slab_depth = recipe_->packed ? 0 : keeps_panels_ ? depth_ : kSlabDepth;
+        const size_t slab_bytes = aligned(slab_depth * micro_.panel_width * sizes_[kLeft]);
         const size_t product_bytes = recipe_->epilogue ? aligned(block_elements_ * sizes_[kLeft]) : 0;
         const Scratch scratch(slab_bytes + product_bytes + sizes_.size() * (sizeof(void*) + sizeof(TileStrides)));
         auto* const strides = reinterpret_cast<TileStrides*>(scratch.data() + slab_bytes + product_bytes);
-        const Workspace work{reinterpret_cast<void**>(strides + sizes_.size()), scratch.data(),
-                             scratch.data() + slab_bytes};
+        Workspace work{reinterpret_cast<void**>(strides + sizes_.size()), scratch.data(), scratch.data() + slab_bytes};
 
         // For the epilogue, the block of the product takes the right operand's place, just ahead of its own operands.
         std::optional<TileInterpreter> tiles;
@@ -134,8 +160,8 @@ class Matmul {
             tiles.emplace(*recipe_->epilogue, strides + kRight, std::min(block_elements_, kEpilogueElements));
         }
         for (int64_t block = first; block < last; ++block) {
-            const int64_t column = block % column_blocks_ * block_columns_;
-            const int64_t row = block / column_blocks_ % row_blocks_ * block_rows_;
+            const int64_t column = (keeps_panels_ ? block / row_blocks_ : block) % column_blocks_ * block_columns_;
+            const int64_t row = (keeps_panels_ ? block : block / column_blocks_) % row_blocks_ * block_rows_;
             const int64_t rows = std::min(block_rows_, rows_ - row);
             const int64_t columns = std::min(block_columns_, columns_ - column);
             find_corners(work.corners, operands, block / column_blocks_ / row_blocks_, row, column);
@@ -147,7 +173,7 @@ class Matmul {
                                     .c = tiles ? work.product : work.corners[kResult],
                                     .c_stride = tiles ? columns : strides_[kResult].row,
                                     .pairing = recipe_->pairing};
-            narrow_ ? multiply_narrow(whole) : multiply_panels(whole, column, work.slab);
+            narrow_ ? multiply_narrow(whole) : multiply_panels(whole, column, work);
             if (tiles) {
                 strides[kRight] = {columns, 1};
                 run_epilogue(*tiles, work, rows, columns);
@@ -157,7 +183,7 @@ class Matmul {
 
     void find_corners(void** corners, Addresses operands, int64_t matrix, int64_t row, int64_t column) const {
         for (size_t i = 0; i < sizes_.size(); ++i) {
-            corners[i] = static_cast<std::byte*>(operands[i]) +
+            corners[i] = static_cast<std::byte*>(operands[swapped_ && i < kResult ? kRight - i : i]) +
                          (row * strides_[i].row + column * strides_[i].column) * sizes_[i];
         }
         for (auto axis = batch_.rbegin(); matrix != 0; matrix /= axis->extent, ++axis) {
@@ -185,34 +211,47 @@ class Matmul {
         }
     }
 
-    void multiply_panels(const MatmulBlock& whole, int64_t first_column, std::byte* slab) const {
+    void multiply_panels(const MatmulBlock& whole, int64_t first_column, Workspace& work) const {
         MatmulBlock panel = whole;
         for (int64_t column = 0; column < whole.columns; column += micro_.panel_width) {
             panel.columns = std::min(micro_.panel_width, whole.columns - column);
             panel.b = after(whole.b, column * strides_[kRight].column);
             panel.c = static_cast<std::byte*>(whole.c) + column * sizes_[kLeft];
-            multiply_panel(panel, first_column + column, slab);
+            multiply_panel(panel, first_column + column, work);
         }
     }
 
-    void multiply_panel(const MatmulBlock& panel, int64_t column, std::byte* slab) const {
+    /// How much of the depth to read where it lies. A row that ends within a vector is read on into the next one, which
+    /// the last row does not have.
+    int64_t depth_in_place(const MatmulBlock& panel, int64_t width) const {
+        if (recipe_->packed || keeps_panels_ || strides_[kRight].column != 1 || panel.rows > kRowsNotWorthPacking)
+            return 0;
+        if (panel.columns == width) return depth_;
+        return right_depth_stride_ >= width - panel.columns ? std::max<int64_t>(depth_ - 1, 0) : 0;
+    }
+
+    void multiply_panel(const MatmulBlock& panel, int64_t column, Workspace& work) const {
         const TileStrides right{right_depth_stride_, strides_[kRight].column};
+        const int64_t width = round_up(panel.columns, micro_.lanes);
+        const int64_t in_place = depth_in_place(panel, width);
+        const std::pair source(panel.b, panel.columns);
+        if (keeps_panels_ && std::exchange(work.kept_panel, source) != source) {
+            micro_.pack(work.slab, panel.b, depth_, panel.columns, right);
+        }
         MatmulBlock block = panel;
-        block.b_stride = round_up(panel.columns, micro_.lanes);
-        const bool in_place =
-            right.column == 1 && panel.columns == block.b_stride && panel.rows <= kRowsNotWorthPacking;
-        for (int64_t k = 0; k == 0 || k < depth_; k += kSlabDepth) {
-            block.depth = std::min(kSlabDepth, depth_ - k);
-            block.accumulate = k > 0;
+        for (int64_t k = 0; !block.accumulate || k < depth_; k += block.depth, block.accumulate = true) {
+            block.depth = std::min(kSlabDepth, (k < in_place ? in_place : depth_) - k);
             block.a = after(panel.a, k * left_depth_stride_);
+            block.b_stride = k < in_place ? right.row : width;
             if (recipe_->packed) {
                 block.b = recipe_->packed->at(k, column);
-            } else if (in_place) {
+            } else if (k < in_place) {
                 block.b = after(panel.b, k * right.row);
-                block.b_stride = right.row;
+            } else if (keeps_panels_) {
+                block.b = after(work.slab, k * width);
             } else {
-                micro_.pack(slab, after(panel.b, k * right.row), block.depth, panel.columns, right);
-                block.b = slab;
+                micro_.pack(work.slab, after(panel.b, k * right.row), block.depth, panel.columns, right);
+                block.b = work.slab;
             }
             micro_.multiply(block);
         }
@@ -232,6 +271,7 @@ class Matmul {
 
     std::shared_ptr<const Recipe> recipe_;
     const MicroKernel& micro_;
+    bool swapped_;
     std::vector<LoopAxis> batch_;
     std::vector<TileStrides> strides_;  ///< Of each operand, along the product's rows and columns.
     std::vector<int64_t> sizes_;        ///< Of each operand's elements.
@@ -241,6 +281,7 @@ class Matmul {
     int64_t columns_ = 0;
     int64_t depth_ = 0;
     bool narrow_ = false;
+    bool keeps_panels_ = false;
     int64_t block_rows_ = 0;
     int64_t block_columns_ = 0;
     int64_t row_blocks_ = 0;
@@ -284,7 +325,9 @@ Kernel matmul_kernel(DType dtype, std::shared_ptr<const PackedMatrix> packed, st
         const auto depth = static_cast<double>(operands[kLeft].shape.back());
         const double per_pair = recipe->pairing == Pairing::Product ? 2 : 3;
         const double per_element = per_pair * depth + (recipe->epilogue ? recipe->epilogue->program().flops() : 0);
-        return Task{Matmul(recipe, operands), per_element * static_cast<double>(operands[kResult].shape.count())};
+        const double flops = per_element * static_cast<double>(operands[kResult].shape.count());
+        if (is_better_transposed(*recipe, operands)) return Task{Matmul(recipe, transposed(operands), true), flops};
+        return Task{Matmul(recipe, operands, false), flops};
     };
 }
 

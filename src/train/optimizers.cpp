@@ -69,10 +69,9 @@ Coefficients coefficients_at(const Optimizer& optimizer, int64_t step) {
             1 - rate * optimizer.weight_decay};
 }
 
-Exprs update(const Optimizer& optimizer, Expr coefficients, Expr weight, Expr gradient, std::span<const Expr> slots) {
-    const auto coefficient = [&](Coefficient which) {
-        return cast(gather(coefficients, static_cast<int64_t>(which), 0), weight.dtype());
-    };
+Exprs update(const Optimizer& optimizer, const Exprs& coefficients, Expr weight, Expr gradient,
+             std::span<const Expr> slots) {
+    const auto coefficient = [&](Coefficient which) { return cast(coefficients[which], weight.dtype()); };
     const bool decays = optimizer.weight_decay != 0;
     const bool is_decoupled = optimizer.kind == Optimizer::Kind::AdamW;
     const Expr g = decays && !is_decoupled ? gradient + optimizer.weight_decay * weight : gradient;

@@ -22,6 +22,7 @@ using Coefficients = std::array<double, 3>;
 Coefficients coefficients_at(const Optimizer& optimizer, int64_t step);
 
 /// The new weight, and then its new slots.
-Exprs update(const Optimizer& optimizer, Expr coefficients, Expr weight, Expr gradient, std::span<const Expr> slots);
+Exprs update(const Optimizer& optimizer, const Exprs& coefficients, Expr weight, Expr gradient,
+             std::span<const Expr> slots);
 
 }  // namespace onnxweld

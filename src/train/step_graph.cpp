@@ -27,7 +27,7 @@ class StepBuilder {
         const Exprs results = inline_graph(tape_, model_, inputs);
         name_step("loss", "Loss");
         Expr loss = mean_loss(objective_, results.front(), target_, form_.target, sample_weight_);
-        if (form_.updates) loss = penalised(loss);
+        if (form_.updates && options_.l1 + options_.l2 > 0) loss = penalised(loss);
         add_output("training.loss", cast(loss, DType::Float64));
         if (form_.updates) add_updates(loss, std::span(results).subspan(1));
         graph_.prune();
@@ -93,6 +93,10 @@ class StepBuilder {
             tape_.gradients({loss}, {scalar(loss, loss.dtype(), 1)}, {weights().begin(), weights().end()});
         name_step("check", "IsFinite");
         const Expr is_finite = abs(loss) < std::numeric_limits<double>::infinity();
+        name_step("schedule", "Schedule");
+        Exprs coefficients;
+        for (const int64_t i : axis_range(0, Coefficients().size()))
+            coefficients.push_back(gather(coefficients_, i, 0));
         Exprs next(state_.size());
         const auto commit = [&](size_t place, Expr value) { next[place] = where(is_finite, value, state_[place]); };
         const size_t slot_count = slot_names(options_.optimizer).size();
@@ -100,7 +104,7 @@ class StepBuilder {
         for (size_t i = 0; i < gradients.size(); ++i) {
             name_step(objective_.weights[i] + ".update", "Update");
             const size_t first_slot = gradients.size() + statistics.size() + i * slot_count;
-            const Exprs updated = update(options_.optimizer, coefficients_, state_[i], gradients[i],
+            const Exprs updated = update(options_.optimizer, coefficients, state_[i], gradients[i],
                                          std::span(state_).subspan(first_slot, slot_count));
             // The slots come first, since the old weight is needed until the last.
             for (size_t slot = 0; slot < slot_count; ++slot) commit(first_slot + slot, updated[1 + slot]);

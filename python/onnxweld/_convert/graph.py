@@ -100,9 +100,8 @@ class Graph:
         return value
 
     def constant(self, values: ArrayLike, dtype: DTypeLike) -> str:
-        """Add an initializer."""
-        self.constants.append(numpy_helper.from_array(np.asarray(values, dtype), self.unique_name("constant")))
-        return self.constants[-1].name
+        """Add a constant. It is a node, since a trainer would take an initializer for a weight."""
+        return self.node("Constant", value=numpy_helper.from_array(np.asarray(values, dtype)))
 
     def node(self, op_type: str, *inputs: Value | str, domain: str = "", **attributes: Any) -> str:
         """Add a node of one result, and give the name of that."""

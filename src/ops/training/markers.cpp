@@ -22,12 +22,10 @@ const Register kExpectShape(Op{
     .keeps_half = true,
     .infer =
         [](const Call& c) {
-            const Dims expected = c.sizes(1);
-            Dim fits = c.rank(0) == expected.size();
-            for (size_t axis = 0; axis < std::min(c.rank(0), expected.size()); ++axis) {
-                fits = fits && c.dims(0)[axis] == expected[axis];
+            const Dims expected = c.type(1).contents.value_or(Dims(c.dims(1).front().settle(), Dim::unknown()));
+            if (!std::ranges::equal(c.dims(0), expected, [](Dim a, Dim b) { return !holds(a != b); })) {
+                fail<InputError>("{} must have shape {}, not {}", c.attributes.string("what"), expected, c.dims(0));
             }
-            require(fits, "{} must have shape {}, not {}", c.attributes.string("what"), expected, c.dims(0));
             return Type{c.dtype(0), expected};
         },
     .decompose = [](const Call& c) { return apply("Reshape", c.inputs(), {{"allowzero", 1}}); },

@@ -65,3 +65,20 @@ def test_a_transpose_that_moves_nothing_transposes_nothing():
     a, b = whole(3, 3), whole(3, 3, seed=1)
     model = parse("g (float[3,3] A, float[3,3] B) => (Y) { t = Transpose<perm=[0,1]>(A) Y = MatMul(t, B) }")
     np.testing.assert_array_equal(ow.InferenceSession(model).run(None, {"A": a, "B": b})[0], a @ b)
+
+
+@pytest.mark.usefixtures("simd_target")
+@pytest.mark.parametrize(
+    ("rows", "depth", "columns"), [(100, 300, 1), (3, 5, 1), (50, 33, 70), (300, 129, 70), (2, 9, 21)]
+)
+@pytest.mark.parametrize(
+    ("body", "expected"),
+    [
+        ("Y = Gemm<transA=1>(A, B)", lambda a, b: a.T @ b),
+        ("p = Gemm<transA=1>(A, B) t = Transpose(p) Y = Neg(t)", lambda a, b: -b.T @ a),
+    ],
+)
+def test_gradients_of_weights_are_right_either_way_round(rows, depth, columns, body, expected):
+    a, b = np.round(3 * normal(depth, rows)), np.round(3 * normal(depth, columns))
+    session = ow.InferenceSession(parse(f"g (float[K,M] A, float[K,N] B) => (float[P,Q] Y) {{ {body} }}"))
+    np.testing.assert_array_equal(session.run(None, {"A": a, "B": b})[0], expected(a, b))

@@ -33,7 +33,7 @@ def test_a_vector_of_targets_is_matched_to_a_column_and_the_result_runs_elsewher
 
 @pytest.mark.parametrize("target", [np.ones(1), np.ones((101, 2)), np.ones((1, 101)), np.ones(())])
 def test_a_target_is_never_broadcast(target):
-    with pytest.raises(ow.InputError, match=r"the target must have shape \[101,1\]"):
+    with pytest.raises(ow.InputError, match=r"the target must have shape \[(101|\?),1\]"):
         ow.Trainer(LINE).step(X, target)
 
 
