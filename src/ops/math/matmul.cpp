@@ -32,6 +32,12 @@ Exprs to_float_matrices(const Call& c) {
     return {};
 }
 
+bool comes_from_transpose(const Call& c, size_t input) {
+    return std::ranges::any_of(c.builder().graph().nodes, [&](const Node& node) {
+        return node.outputs.front() == c.node().inputs[input] && node.op_type == "Transpose";
+    });
+}
+
 Exprs product_gradient(const Backward& b) {
     const Expr left = b.in(0);
     const Expr right = b.in(1);
@@ -39,7 +45,9 @@ Exprs product_gradient(const Backward& b) {
     if (right.rank() > 2) return {of_left, sum_to(matmul(transpose_matrices(left), b.grad()), right, {left}, 2)};
     // One product over all the rows, and not a stack of products to be summed.
     const auto rows = [](Expr x) { return x.rank() == 2 ? x : apply("Flatten", {x}, {{"axis", x.rank() - 1}}); };
-    return {of_left, matmul(transpose_matrices(rows(left)), rows(b.grad()))};
+    if (!comes_from_transpose(b, 1)) return {of_left, matmul(transpose_matrices(rows(left)), rows(b.grad()))};
+    // torch keeps its weights transposed. This way round the two transposes cancel, and the product is stored in order.
+    return {of_left, transpose_matrices(matmul(transpose_matrices(rows(b.grad())), rows(left)))};
 }
 
 Kernel make_kernel(const KernelCall& c, Pairing pairing) {

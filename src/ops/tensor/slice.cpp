@@ -39,11 +39,10 @@ Axes steps_of(const Call& c) {
 
 /// Follows each element on `axis` with zeros, so that they lie `stride` apart.
 Expr spaced_out(Expr x, int64_t axis, Expr stride) {
-    Exprs pads(2 * (x.rank() + 1), 0);
-    pads[x.rank() + 1 + axis + 1] = stride - 1;
+    const Expr is_first = unsqueeze(equal(iota(stride), 0), axis_range(1, x.rank() - static_cast<size_t>(axis)));
     Exprs extents = dims(x);
     extents[axis] = extents[axis] * stride;
-    return reshape(apply("Pad", {unsqueeze(x, {axis + 1}), size_vector(x, pads)}), extents);
+    return reshape(where(is_first, unsqueeze(x, {axis + 1}), 0), extents);
 }
 
 Expr slice_gradient(const Backward& b) {
