@@ -32,7 +32,7 @@ Value without_symbols(Value value) {
     return value;
 }
 
-/// The dtype and rank of each result, where both branches have the same.
+/// What both branches have in common: nothing, unless that includes the dtype and rank.
 Types infer_either(const Call& c) {
     std::vector<Value> captured;
     for (const ValueId id : std::span(c.node().inputs).subspan(1)) {
@@ -43,7 +43,9 @@ Types infer_either(const Call& c) {
     Types types(c.output_count());
     for (size_t i = 0; i < std::min({types.size(), one.size(), other.size()}); ++i) {
         if (one[i].dtype != other[i].dtype || one[i].rank() != other[i].rank()) continue;
-        types[i] = {one[i].dtype, Dims(one[i].rank(), Dim::unknown())};
+        types[i].dtype = one[i].dtype;
+        std::ranges::transform(one[i].dims, other[i].dims, std::back_inserter(types[i].dims),
+                               [](Dim a, Dim b) { return a.is_same(b) ? a : Dim::unknown(); });
     }
     return types;
 }

@@ -26,7 +26,7 @@ Expr total(Expr terms) {
 
 Expr minkowski(Expr x, Expr y, double power) {
     if (!(power > 0)) fail<ModelError>("p must be positive, and is {}", power);
-    if (power == 2) return sqrt(squared_distances(x, y));
+    if (power == 2) return apply("ReduceL2", {Pairs(x, y).difference(), integers(x, {2})}, {{"keepdims", 0}});
     const Expr gaps = abs(Pairs(x, y).difference());
     if (power == 1) return total(gaps);
     if (power == kInfinity) return reduce_max(gaps, {2}, Keep::No);

@@ -33,7 +33,7 @@ Exprs adam(const Step& step) {
     const double alpha = step.attributes.real("alpha", 0.9F);
     const double beta = step.attributes.real("beta", 0.999F);
     const Expr correction = sqrt(1 - pow(beta, step.count)) / (1 - pow(alpha, step.count));
-    const Expr rate = where(step.count > 0, step.rate * correction, step.rate);
+    const Expr rate = step.rate * where(step.count > 0, correction, 1);
     const Expr mean = alpha * step.state[0] + (1 - alpha) * step.gradient;
     const Expr squares = beta * step.state[1] + (1 - beta) * (step.gradient * step.gradient);
     const Expr moved = step.parameter - step.narrowed(rate) * (mean / (sqrt(squares) + step.epsilon()));

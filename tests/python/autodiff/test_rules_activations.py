@@ -25,10 +25,6 @@ ACTIVATIONS = [
     ("Swish", {"opset": 24, "alpha": 1.5}),
     ("Shrink", {"bias": 0.25}),
 ]
-GATED_UNITS = ["SwiGLU", "GeGLU"]
-SOFTMAXES = ["Softmax", "LogSoftmax"]
-LOSSES = ["NegativeLogLikelihoodLoss", "SoftmaxCrossEntropyLoss"]
-CHECKED = {*dict(ACTIVATIONS), *GATED_UNITS, *SOFTMAXES, *LOSSES, "PRelu"}
 
 
 @pytest.mark.parametrize(("op_type", "options"), ACTIVATIONS)
@@ -36,7 +32,7 @@ def test_activation(op_type, options):
     check_gradient(op_type, [X], **options)
 
 
-@pytest.mark.parametrize("op_type", GATED_UNITS)
+@pytest.mark.parametrize("op_type", ["SwiGLU", "GeGLU"])
 def test_gated_unit(op_type):
     check_gradient(op_type, [X, normal(3, 4, seed=1)], opset=29, onnxruntime=False)
 
@@ -47,13 +43,13 @@ def test_prelu_and_its_slope(slope, opset):
 
 
 @pytest.mark.parametrize(("axis", "opset"), [(-1, 17), (1, 17), (1, 11)])
-@pytest.mark.parametrize("op_type", SOFTMAXES)
+@pytest.mark.parametrize("op_type", ["Softmax", "LogSoftmax"])
 def test_softmax(op_type, axis, opset):
     check_gradient(op_type, [normal(2, 3, 2)], axis=axis, opset=opset)
 
 
 @pytest.mark.parametrize("reduction", ["mean", "sum", "none"])
-@pytest.mark.parametrize("op_type", LOSSES)
+@pytest.mark.parametrize("op_type", ["NegativeLogLikelihoodLoss", "SoftmaxCrossEntropyLoss"])
 def test_loss(op_type, reduction):
     check_gradient(op_type, [normal(4, 3), ints(2, 0, 2, 1)], reduction=reduction)
     labels = np.int32([[2, 1], [0, 2]])

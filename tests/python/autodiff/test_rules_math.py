@@ -19,11 +19,8 @@ UNARY = (
 )
 BINARY = ["Add", "Sub", "Mul", "Div", "Pow"]
 VARIADIC = ["Min", "Max", "Sum", "Mean"]
-REDUCTIONS = [
-    f"Reduce{kind}" for kind in ["Sum", "Mean", "Min", "Max", "Prod", "L1", "L2", "SumSquare", "LogSum", "LogSumExp"]
-]
-OTHERS = ["Mod", "Where", "Clip", "Cast", "CastLike", "MatMul", "Gemm", "Einsum", "CumSum", "TopK", "Det"]
-CHECKED = {*UNARY, *BINARY, *VARIADIC, *REDUCTIONS, *OTHERS, "Inverse", "Solve", "CDist"}
+REDUCTIONS = ["ReduceSum", "ReduceMean", "ReduceMin", "ReduceMax", "ReduceProd", "ReduceL1", "ReduceL2"]
+REDUCTIONS += ["ReduceSumSquare", "ReduceLogSum", "ReduceLogSumExp"]
 
 BROADCASTS = [((2, 3), (2, 3)), ((2, 1, 3), (4, 1)), ((), (3,)), ((1, 3), (1, 1))]
 
@@ -186,3 +183,17 @@ def test_distances(metric):
 )
 def test_empty_tensors(op_type, inputs):
     check_gradient(op_type, inputs)
+
+
+@pytest.mark.parametrize(
+    ("op_type", "states", "options"),
+    [
+        ("Adagrad", 1, {}),
+        ("Adam", 2, {}),
+        ("Momentum", 1, {"alpha": 0.9, "beta": 0.5, "mode": "nesterov", "norm_coefficient": 0.1}),
+    ],
+)
+@pytest.mark.parametrize("step", [0, 3])
+def test_optimiser_step(op_type, states, options, step):
+    inputs = [0.1, np.array(step), X[0], X[1], *POSITIVE[:states]]
+    check_gradient(op_type, inputs, domain="ai.onnx.preview.training", outputs=1 + states, onnxruntime=False, **options)

@@ -66,7 +66,6 @@ CASES = {
     "EyeLike": [([normal(2, 3)], {})],
     "Range": [([0.5, 3.0, 0.7], {})],
 }
-CHECKED = set(CASES)
 
 
 @pytest.mark.parametrize(
