@@ -1,0 +1,9 @@
+"""Run the forward and backward passes of a torch module in onnxweld."""
+
+from onnxweld._extras import import_extra
+
+import_extra("torch", "onnxweld.torch")
+
+from onnxweld.torch._module import Module  # noqa: E402
+
+__all__ = ["Module"]

@@ -1,0 +1,101 @@
+"""One export of a module, and how it is called."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import from_numpy
+from torch.utils import _pytree as pytree
+
+from onnxweld._errors import UnsupportedError
+from onnxweld._model import load_model
+from onnxweld.torch._draws import Draw
+from onnxweld.torch._passes import Passes, attach
+from onnxweld.torch._state import State
+from onnxweld.torch._trace import Trace
+from onnxweld.torch._translate import Translation
+
+
+class Export:
+    """A module's forward pass as a model, for all sizes of arguments that its guards allow."""
+
+    def __init__(self, state: State, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        try:
+            trace = Trace(state, args, kwargs, dynamic=True)
+        except UnsupportedError:
+            raise
+        except Exception:
+            trace = None  # Some code takes only true integers as sizes. A mistake of the caller's is raised again.
+        self.trace = trace = trace or Trace(state, args, kwargs, dynamic=False)
+        translation = Translation(trace)
+        self.extras = translation.extras
+        self.names = [port.name for port in translation.model.graph.input]
+        self._output_names = [port.name for port in translation.model.graph.output]
+        self._model = load_model(translation.model)
+        self._passes: dict[int, Passes] = {}
+        # Last, since translating may fix sizes too.
+        arguments = trace.inputs[len(state.tensors) :]
+        self._guards = trace.shape_env.produce_guards_expression(arguments, ignore_static=False)
+
+    def accepts(self, arguments: Sequence[torch.Tensor]) -> bool:
+        """Tell whether forward would take the same path for arguments of these sizes."""
+        likes = [torch.empty(argument.shape, device="meta") for argument in arguments]
+        return not self._guards or bool(self.trace.shape_env.evaluate_guards_expression(self._guards, likes))
+
+    def passes(self, threads: int) -> Passes:
+        """Give the sessions for a number of threads."""
+        if threads not in self._passes:
+            self._passes[threads] = Passes(self._model, self.names, self._output_names, self.trace.sources, threads)
+        return self._passes[threads]
+
+
+class Call:
+    """An export, ready for one state of the module and one set of sizes."""
+
+    def __init__(self, export: Export, state: State, arguments: Sequence[torch.Tensor], threads: int) -> None:
+        self._state, self._trace, self._names = state, export.trace, export.names
+        self._passes = export.passes(threads)
+        self._feeds = dict(zip(export.names, state.arrays, strict=False))
+        self._fresh_names = export.names[len(state.arrays) :]
+        inputs = [*state.tensors, *arguments]
+        sizes = {symbol: inputs[index].shape[axis] for symbol, (index, axis) in export.trace.symbols.items()}
+        self._extras: list[Callable[[], torch.Tensor]] = [
+            extra.at_sizes(sizes) if isinstance(extra, Draw) else extra.detach for extra in export.extras
+        ]
+        self._changes_state = bool(export.trace.updated or export.trace.replaced)
+        self._gives_one_tensor = export.trace.nesting.is_leaf() and export.trace.leaves == [torch.Tensor]
+
+    def run(self, arguments: Sequence[torch.Tensor]) -> Any:
+        """Run forward, and leave backward with autograd."""
+        passes = self._passes
+        if self._extras:
+            arguments = [*arguments, *(make() for make in self._extras)]
+        feeds = self._feeds.copy()
+        for name, argument in zip(self._fresh_names, arguments, strict=True):
+            feeds[name] = argument.numpy(force=True)
+        results = list(map(from_numpy, passes.forward.run(None, feeds)))
+        inputs = [*self._state.tensors, *arguments]
+        if self._changes_state:
+            self._apply_changes(inputs, results)
+        if passes.wrt:
+            attached = attach((passes, inputs, results), *[inputs[index] for index in passes.wrt])
+            for index, output in zip(passes.outputs, attached, strict=True):
+                results[index] = output
+        if self._gives_one_tensor:
+            return results[0]
+        tensors = iter(results)
+        leaves = [next(tensors) if leaf is torch.Tensor else leaf for leaf in self._trace.leaves]
+        return pytree.tree_unflatten(leaves, self._trace.nesting)
+
+    def _apply_changes(self, inputs: list[torch.Tensor], results: list[torch.Tensor]) -> None:
+        values = iter(results[len(self._trace.sources) :])
+        for index in self._trace.updated:
+            buffer = inputs[index]
+            if index in self._passes.kept:
+                inputs[index] = buffer.clone()  # Backward reads the value that forward did.
+            buffer.copy_(next(values))
+        for at in self._trace.replaced:
+            holder, key, _ = self._state.places[at]
+            holder[key] = next(values)

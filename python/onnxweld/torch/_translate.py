@@ -1,0 +1,100 @@
+"""From a trace to an ONNX model. Nothing is folded or merged: each tensor that the module holds is an input."""
+
+from __future__ import annotations
+
+import operator
+from typing import Any
+
+import torch
+
+from onnxweld._errors import UnsupportedError
+from onnxweld.torch._draws import Draw, is_draw
+from onnxweld.torch._rules import RULES
+from onnxweld.torch._trace import Trace
+from onnxweld.torch._values import check_tensor
+from onnxweld.torch._writer import Value, Writer
+
+aten = torch.ops.aten
+
+_SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool, int, float)
+
+
+class Translation:
+    """A trace as a model, whose inputs are the trace's, and then one for each of `extras`.
+
+    Attributes:
+        extras: Random draws, and tensors that forward found outside the module.
+    """
+
+    def __init__(self, trace: Trace) -> None:
+        self.extras: list[Draw | torch.Tensor] = []
+        self._trace = trace
+        self._graph = Writer(trace.shape_env)
+        self._values: dict[torch.fx.Node, Any] = {}
+        *nodes, end = trace.graph.graph.nodes
+        for node, name, like in zip(nodes, trace.names, trace.inputs, strict=False):
+            self._values[node] = self._graph.input(name, like)
+        for symbol, (index, axis) in trace.symbols.items():
+            self._graph.define(symbol, self._values[nodes[index]], axis)
+
+        needed = _needed_by(end)
+        _refuse_unknown([node for node in nodes if node in needed])
+        for node in nodes[len(trace.inputs) :]:
+            if is_draw(node):  # Even an unused one moves the generator on.
+                self.extras.append(Draw(node))
+                self._values[node] = self._graph.input(node.name, node.meta["val"])
+            elif node in needed:
+                self._values[node] = self._translate(node)
+        self.model = self._graph.model(self._arguments(end.args[0]))
+
+    def _arguments(self, given: Any) -> Any:
+        return torch.fx.node.map_arg(given, lambda node: node.meta["val"] if _is_number(node) else self._values[node])
+
+    def _translate(self, node: torch.fx.Node) -> Any:
+        if node.op == "get_attr":
+            return self._outside_tensor(node)
+        args, kwargs = self._arguments((node.args, node.kwargs))
+        if node.target is operator.getitem:
+            if args[0][args[1]] is None:
+                raise UnsupportedError(f"forward uses the indices of {node.args[0].target}")
+            return args[0][args[1]]
+        graph = self._graph
+        graph.result, graph.label = node.meta["val"], node.name
+        names = RULES[node.target._opname](graph, *args, **kwargs)
+        if isinstance(names, str):
+            return Value(names, graph.result)
+        return [name and Value(name, like) for name, like in zip(names, graph.result, strict=True)]
+
+    def _outside_tensor(self, node: torch.fx.Node) -> Value:
+        tensor = getattr(self._trace.graph, node.target)
+        check_tensor(tensor, "a tensor that forward uses")
+        if all(user.target is aten.lift_fresh_copy.default for user in node.users):  # A literal.
+            return Value(self._graph.constant(tensor.numpy(), tensor.dtype), tensor)
+        self.extras.append(tensor)
+        return self._graph.input(node.name, tensor)
+
+
+def _is_number(node: torch.fx.Node) -> bool:
+    """Tell whether a node is a function of sizes. The writer computes those from their formulas."""
+    return isinstance(node.meta.get("val"), _SYMBOLIC)
+
+
+def _needed_by(end: torch.fx.Node) -> set[torch.fx.Node]:
+    needed = {end}
+    for node in reversed(end.graph.nodes):
+        if node in needed and not is_draw(node):
+            needed.update(source for source in node.all_input_nodes if not _is_number(source))
+    return needed
+
+
+def _refuse_unknown(nodes: list[torch.fx.Node]) -> None:
+    unknown = {
+        str(node.target)
+        for node in nodes
+        if node.op == "call_function"
+        and node.target is not operator.getitem
+        and not is_draw(node)
+        and not (getattr(node.target, "namespace", "") == "aten" and node.target._opname in RULES)
+    }
+    if unknown:
+        raise UnsupportedError(f"forward calls operators that cannot be exported: {', '.join(sorted(unknown))}")

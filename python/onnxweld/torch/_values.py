@@ -1,0 +1,58 @@
+"""What may pass into and out of a graph."""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Hashable
+from typing import Any
+
+import numpy as np
+import torch
+from torch.utils import _pytree as pytree
+
+from onnxweld._errors import UnsupportedError
+
+NUMPY_TYPES = {
+    getattr(torch, name): np.dtype(name)
+    for name in ("bool", "uint8", "int8", "int16", "int32", "int64", "float16", "float32", "float64")
+}
+
+_PLAIN_TYPES = (type(None), int, float, str, bytes, range, enum.Enum, np.number, np.bool_, torch.dtype, torch.device)
+
+
+def is_plain(value: object) -> bool:
+    """Tell whether a value cannot change and holds no tensor, so that an export may treat it as a constant."""
+    return isinstance(value, _PLAIN_TYPES)
+
+
+def key_of_plain(value: object) -> Hashable:
+    """Give a key that tells 1 from 1.0 and 0.0 from -0.0, and under which NaN equals itself."""
+    return type(value), value.hex() if isinstance(value, float) else value
+
+
+def check_tensor(tensor: torch.Tensor, role: str) -> None:
+    """Refuse a tensor whose memory cannot be shared."""
+    if not tensor.is_cpu:
+        raise UnsupportedError(f"{role} is on {tensor.device}, and onnxweld runs only on the CPU")
+    if tensor.layout != torch.strided or tensor.is_nested:
+        raise UnsupportedError(f"{role} is sparse or nested, and must be dense")
+    if tensor.dtype not in NUMPY_TYPES:
+        raise UnsupportedError(f"{role} holds {tensor.dtype}, which is not supported")
+
+
+def flatten_arguments(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[list[torch.Tensor], Hashable]:
+    """Give the tensors among a call's arguments, and a key for all else about them."""
+    leaves, nesting = pytree.tree_flatten((args, kwargs))
+    tensors = []
+    others: list[Hashable] = []
+    for leaf in leaves:
+        if isinstance(leaf, torch.Tensor):
+            tensors.append(leaf)
+            others.append(torch.Tensor)
+        elif is_plain(leaf):
+            others.append(key_of_plain(leaf))
+        else:
+            raise UnsupportedError(
+                f"an argument is a {type(leaf).__name__}: pass tensors, numbers and strings, in tuples, lists and dicts"
+            )
+    return tensors, (nesting, *others)
