@@ -9,7 +9,7 @@
 #define HWY_TARGET_INCLUDE "kernels/forest_sweep.cpp"
 #include <hwy/foreach_target.h>
 
-#include "kernels/simd_shim-inl.h"
+#include "kernels/short_rows-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace onnxweld::HWY_NAMESPACE {
@@ -115,22 +115,6 @@ void fill_categories(int32_t first, const T* values, size_t rows, uint8_t* bytes
         const uint32_t at = CategorySet::position(values[row], first);
         bytes[row] = static_cast<uint8_t>(at % CategorySet::kPageSize / 8);
         bits[row] = static_cast<uint8_t>(static_cast<uint32_t>(at < CategorySet::kPageSize) << at % 8);
-    }
-}
-
-template <class T>
-HWY_INLINE void transpose(Vector<T> (&square)[kLanes<T>]) {
-    constexpr size_t kHalf = kLanes<T> / 2;
-#pragma GCC unroll 4
-    for (size_t stage = 1; stage < kLanes<T>; stage *= 2) {
-        Vector<T> next[kLanes<T>];
-#pragma GCC unroll 8
-        for (size_t i = 0; i < kHalf; ++i) {
-            next[i] = hn::ConcatEven(Tag<T>(), square[2 * i + 1], square[2 * i]);
-            next[kHalf + i] = hn::ConcatOdd(Tag<T>(), square[2 * i + 1], square[2 * i]);
-        }
-#pragma GCC unroll 16
-        for (size_t i = 0; i < kLanes<T>; ++i) square[i] = next[i];
     }
 }
 

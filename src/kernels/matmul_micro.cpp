@@ -154,9 +154,35 @@ void multiply(const MatmulBlock& block) {
     }
 }
 
+/// For a matrix whose columns are dense, `stride` apart, as torch's weights are.
+template <class T>
+void pack_transposed(T* to, const T* from, int64_t depth, int64_t columns, int64_t stride) {
+    constexpr auto kStep = static_cast<int64_t>(kLanes<T>);
+    const Tag<T> tag;
+    const int64_t width = round_up(columns, kStep);
+    for (int64_t column = 0; column < columns; column += kStep) {
+        for (int64_t k = 0; k < depth; k += kStep) {
+            const int64_t count = std::min(kStep, depth - k);
+            Vector<T> square[kStep];
+#pragma GCC unroll 16
+            for (int64_t i = 0; i < kStep; ++i) {
+                square[i] = column + i < columns ? load_first(from + (column + i) * stride + k, count) : hn::Zero(tag);
+            }
+            transpose<T>(square);
+#pragma GCC unroll 16
+            for (int64_t i = 0; i < kStep; ++i) {
+                if (i < count) hn::StoreU(square[i], tag, to + (k + i) * width + column);
+            }
+        }
+    }
+}
+
 template <class T>
 void pack(void* to, const void* from, int64_t depth, int64_t columns, TileStrides strides) {
     constexpr auto kStep = static_cast<int64_t>(kLanes<T>);
+    if (strides.row == 1 && strides.column != 1 && std::min(depth, columns) > kStep / 4) {
+        return pack_transposed(static_cast<T*>(to), static_cast<const T*>(from), depth, columns, strides.column);
+    }
     const Tag<T> tag;
     const int64_t width = round_up(columns, kStep);
     for (int64_t k = 0; k < depth; ++k) {

@@ -39,6 +39,25 @@ HWY_INLINE auto combine_lanes(size_t first, VectorOf vector_of, Combine combine)
     }
 }
 
+/// A square of as many vectors as each has lanes.
+template <class T>
+HWY_INLINE void transpose([[maybe_unused]] Vector<T> (&square)[kLanes<T>]) {
+#if HWY_TARGET != HWY_SCALAR
+    constexpr size_t kHalf = kLanes<T> / 2;
+#pragma GCC unroll 4
+    for (size_t stage = 1; stage < kLanes<T>; stage *= 2) {
+        Vector<T> next[kLanes<T>];
+#pragma GCC unroll 8
+        for (size_t i = 0; i < kHalf; ++i) {
+            next[i] = hn::ConcatEven(Tag<T>(), square[2 * i + 1], square[2 * i]);
+            next[kHalf + i] = hn::ConcatOdd(Tag<T>(), square[2 * i + 1], square[2 * i]);
+        }
+#pragma GCC unroll 16
+        for (size_t i = 0; i < kLanes<T>; ++i) square[i] = next[i];
+    }
+#endif
+}
+
 /// For rows of 2 to 4 elements. Calls `body(first_row, row_count, columns)` for each vector's worth of dense rows.
 /// Lanes past the last row are zero.
 template <size_t kColumns, class T, class Body>

@@ -28,6 +28,7 @@ Expr one_minus_square(Expr x) {
     return (1 - x) * (1 + x);
 }
 
+// A part of a rule that does not involve `g` may be computed on the way forward, and stored. The hottest have none.
 const Register kUnary{
     unary("Not", 1, Opcode::Not),
     unary("BitwiseNot", 18, Opcode::Not),
@@ -40,9 +41,9 @@ const Register kUnary{
     unary("Sqrt", 1, Opcode::Sqrt, [](Expr g, Expr, Expr y) { return g / (2 * y); }),
     unary("Exp", 1, Opcode::Exp, [](Expr g, Expr, Expr y) { return g * y; }),
     unary("Log", 1, Opcode::Log, [](Expr g, Expr x, Expr) { return g / x; }),
-    unary("Tanh", 1, Opcode::Tanh, [](Expr g, Expr, Expr y) { return g * (1 - y * y); }),
+    unary("Tanh", 1, Opcode::Tanh, [](Expr g, Expr, Expr y) { return g - g * y * y; }),
     unary("Erf", 9, Opcode::Erf, [](Expr g, Expr x, Expr) { return g * (2 * std::numbers::inv_sqrtpi * exp(-x * x)); }),
-    unary("Sigmoid", 1, Opcode::Sigmoid, [](Expr g, Expr, Expr y) { return g * (y * (1 - y)); }),
+    unary("Sigmoid", 1, Opcode::Sigmoid, [](Expr g, Expr, Expr y) { return g * y - g * y * y; }),
     unary("Sin", 7, Opcode::Sin, [](Expr g, Expr x, Expr) { return g * cos(x); }),
     unary("Cos", 7, Opcode::Cos, [](Expr g, Expr x, Expr) { return -g * sin(x); }),
     unary("Tan", 7, Opcode::Tan, [](Expr g, Expr, Expr y) { return g * (1 + y * y); }),
