@@ -157,6 +157,7 @@ ConvRun multiply_patches(ConvProblem problem, MakePatches make_patches) {
 
 Kernel conv_kernel(ConvSettings settings) {
     return conv_problem_kernel(std::move(settings), ConvProblem::Direction::Forward, [](ConvProblem problem) {
+        if (has_long_window(problem)) return convolve_long_window(std::move(problem));
         if (suits_depthwise(problem)) return convolve_depthwise(std::move(problem));
         return multiply_patches(std::move(problem), plain_patches);
     });

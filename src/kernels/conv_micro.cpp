@@ -50,6 +50,41 @@ HWY_INLINE void copy_runs(void* row, const void* image, std::span<const Run> run
     }
 }
 
+/// Adds `count` elements, times `factor`, to places that lie `kStride` apart. Touches no memory after the last.
+template <int kStride, class T>
+HWY_INLINE void add_spaced(T* to, const T* from, size_t count, Vector<T> factor) {
+    constexpr size_t kStep = std::max<size_t>(kLanes<T> / kStride, 1);
+    for (size_t i = 0; i < count; i += kStep, to += kStride * kStep) {
+        const size_t taken = std::min(kStep, count - i);
+        const size_t span = kStride * (taken - 1) + 1;
+        const Vector<T> terms = load_first(from + i, taken);
+        const Vector<T> sums = load_first(to, span);
+        if constexpr (kStride == 1 || kLanes<T> == 1) {
+            store_first(hn::MulAdd(terms, factor, sums), to, span);
+        } else {
+            const auto halves = hn::ShiftRight<1>(hn::Iota(hn::RebindToSigned<Tag<T>>(), 0));
+            const Vector<T> twice = hn::TableLookupLanes(terms, hn::IndicesFromVec(Tag<T>(), halves));
+            store_first(hn::OddEven(sums, hn::MulAdd(twice, factor, sums)), to, span);
+        }
+    }
+}
+
+template <class T>
+void add_runs(void* image, const void* row, std::span<const Run> runs, int64_t stride, const void* factor) {
+    const T scale = *static_cast<const T*>(factor);
+    for (const Run run : runs) {
+        T* to = static_cast<T*>(image) + run.in_image;
+        const T* from = static_cast<const T*>(row) + run.in_row;
+        if (stride == 1) {
+            add_spaced<1>(to, from, static_cast<size_t>(run.count), hn::Set(Tag<T>(), scale));
+        } else if (stride == 2) {
+            add_spaced<2>(to, from, static_cast<size_t>(run.count), hn::Set(Tag<T>(), scale));
+        } else {
+            for (int64_t i = 0; i < run.count; ++i) to[i * stride] += from[i] * scale;
+        }
+    }
+}
+
 template <class T>
 void gather_patches(void* to, const PatchSlab& slab) {
     const int64_t taps = slab.runs.tap_count();
@@ -108,7 +143,7 @@ void apply_stencil(void* result, const void* source, const void* weights, const 
 }
 
 template <class T>
-constexpr ConvMicroKernel kConvMicroKernel{&gather_patches<T>, &copy_runs<T>, &apply_stencil<T>};
+constexpr ConvMicroKernel kConvMicroKernel{&gather_patches<T>, &copy_runs<T>, &add_runs<T>, &apply_stencil<T>};
 
 }  // namespace
 

@@ -26,6 +26,9 @@ struct ConvMicroKernel {
     void (*gather_patches)(void* to, const PatchSlab& slab);
     void (*copy_runs)(void* to, const void* image, std::span<const Run> runs, int64_t stride);
 
+    /// The reverse of `copy_runs`: adds the row, times the one number at `factor`, to the image.
+    void (*add_runs)(void* image, const void* row, std::span<const Run> runs, int64_t stride, const void* factor);
+
     /// `source` must be readable to the end of each line's last vector.
     void (*apply_stencil)(void* result, const void* source, const void* weights, const Stencil& stencil);
 };

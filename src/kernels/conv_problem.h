@@ -93,4 +93,8 @@ ConvRun multiply_patches(ConvProblem problem, MakePatches make_patches);
 bool suits_depthwise(const ConvProblem& problem);
 ConvRun convolve_depthwise(ConvProblem problem);
 
+/// Whether the window has so many taps, and so few positions, that vectors had better lie along the taps.
+bool has_long_window(const ConvProblem& problem);
+ConvRun convolve_long_window(ConvProblem problem);
+
 }  // namespace onnxweld

@@ -1,5 +1,6 @@
 // A transposed convolution multiplies weights [filters * taps, channels] by a panel of the input, and adds each row of
 // the product to the places that its tap reaches. Windows overlap, so one thread takes every panel of its filters.
+// With one channel a group there is nothing to multiply first: the channel itself is added, times each weight.
 #include "base/dtypes.h"
 #include "base/thread_pool.h"
 #include "kernels/conv_problem.h"
@@ -27,12 +28,14 @@ class Transposed {
             static_cast<double>(block_filters_ * problem_.taps) * static_cast<double>(problem_.positions);
         parallel_for(blocks_.count(), elements * per_element, [&](int64_t first, int64_t last) {
             ConvResults::Writer writer = problem_.writer(operands, block_filters_ * image_size_);
-            for (int64_t i = first; i < last; ++i) run_block(operands, index_at(i, blocks_), writer);
+            TapRuns runs(problem_.window);
+            if (problem_.group_channels == 1) runs.select({0, problem_.positions});
+            for (int64_t i = first; i < last; ++i) run_block(operands, index_at(i, blocks_), runs, writer);
         });
     }
 
   private:
-    void run_block(Addresses operands, const Shape& index, ConvResults::Writer& writer) const {
+    void run_block(Addresses operands, const Shape& index, TapRuns& runs, ConvResults::Writer& writer) const {
         const int64_t group = index[1];
         const int64_t in_group = index[2] * block_filters_;
         const int64_t filters = std::min(block_filters_, problem_.group_filters - in_group);
@@ -40,30 +43,34 @@ class Transposed {
         const ConvBlock block{index[0], {filter, filter + filters}, {0, image_size_}};
         T* const images = reinterpret_cast<T*>(writer.start(block).first);
         std::fill_n(images, filters * image_size_, T{0});
-        if (problem_.group_channels > 0) {
-            const int64_t weight =
-                (group * problem_.group_channels * problem_.group_filters + in_group) * problem_.taps;
-            add_panels(images, filters,
-                       reinterpret_cast<const T*>(problem_.at(operands, ConvProblem::kWeights, weight)),
-                       reinterpret_cast<const T*>(problem_.channels_of(operands, block.image, group)));
+        const int64_t weight = (group * problem_.group_channels * problem_.group_filters + in_group) * problem_.taps;
+        const auto* weights = reinterpret_cast<const T*>(problem_.at(operands, ConvProblem::kWeights, weight));
+        const auto* channels = reinterpret_cast<const T*>(problem_.channels_of(operands, block.image, group));
+        if (problem_.group_channels == 1) {
+            for (int64_t row = 0; row < filters * problem_.taps; ++row)
+                add_row(images, row, runs, channels, weights[row]);
+        } else if (problem_.group_channels > 1) {
+            add_panels(images, filters, weights, channels, runs);
         }
         writer.finish(block);
     }
 
-    void add_panels(T* images, int64_t filters, const T* weights, const T* channels) const {
+    /// Rows are numbered by filter, and then by tap.
+    void add_row(T* images, int64_t row, const TapRuns& runs, const T* values, T factor) const {
+        problem_.recipe->micro.add_runs(images + row / problem_.taps * image_size_, values,
+                                        runs.of(row % problem_.taps), runs.stride(), &factor);
+    }
+
+    void add_panels(T* images, int64_t filters, const T* weights, const T* channels, TapRuns& runs) const {
         const int64_t rows = filters * problem_.taps;
         const int64_t width = matmul_.panel_width;
         const Scratch product(static_cast<size_t>(rows * width) * sizeof(T));
-        TapRuns runs(problem_.window);
         for (int64_t position = 0; position < problem_.positions; position += width) {
             const int64_t columns = std::min(width, problem_.positions - position);
             multiply({.rows = rows, .columns = columns, .c = product.data(), .c_stride = width}, weights,
                      channels + position);
             runs.select({position, position + columns});
-            for (int64_t row = 0; row < rows; ++row) {
-                runs.add_to_image(images + row / problem_.taps * image_size_, row % problem_.taps,
-                                  product.data<T>() + row * width);
-            }
+            for (int64_t row = 0; row < rows; ++row) add_row(images, row, runs, product.data<T>() + row * width, 1);
         }
     }
 

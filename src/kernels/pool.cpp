@@ -18,6 +18,12 @@ constexpr T kLowest = std::is_integral_v<T> ? std::numeric_limits<T>::lowest() :
 // A float32 sum of more terms than this is kept in float64, so that its error does not grow with the window.
 constexpr int64_t kMostNarrowTerms = 256;
 
+/// Those that have no tap in the padding.
+Interval whole_positions(const WindowAxis& axis) {
+    const int64_t first = axis.positions_inside(0).first;
+    return {first, std::max(first, axis.positions_inside(axis.taps - 1).last)};
+}
+
 template <class T, Pooling kPooling>
 class Pool {
   public:
@@ -25,9 +31,7 @@ class Pool {
         Shape shape = window_.image;
         for (size_t i = 0; i < shape.size(); ++i) {
             const WindowAxis& axis = window_.axes[i];
-            Pass& pass = passes_.emplace_back(Pass{axis, shape.count(0, i), shape.count(i + 1, shape.size())});
-            pass.whole.first = axis.positions_inside(0).first;
-            pass.whole.last = std::max(pass.whole.first, axis.positions_inside(axis.taps - 1).last);
+            passes_.push_back({axis, shape.count(0, i), shape.count(i + 1, shape.size()), whole_positions(axis)});
             shape[i] = axis.positions;
             largest_pass_ = std::max(largest_pass_, shape.count());
             steps_ += static_cast<double>(shape.count()) * static_cast<double>(std::min(axis.taps, axis.image));
@@ -62,7 +66,7 @@ class Pool {
         WindowAxis axis;
         int64_t outer;
         int64_t inner;
-        Interval whole;  ///< The positions that have no tap in the padding.
+        Interval whole;
     };
 
     template <class Total>
@@ -175,26 +179,119 @@ std::pair<T, int64_t> find_maximum(const T* image, const Window& window, const S
     return best;
 }
 
+/// Windows that have no tap in the padding, and no NaN, take a short way.
 template <class T>
-void pool_with_indices(Addresses operands, const Window& window, int64_t channels, StorageOrder order) {
-    const int64_t image_size = window.image.count();
-    const int64_t result_size = window.positions.count();
-    const Shape strides = dense_strides(window.image);
-    Shape numbering = strides;
-    if (order == StorageOrder::ColumnMajor) {
-        for (size_t i = 0; i < numbering.size(); ++i) numbering[i] = window.image.count(0, i);
-    }
-    constexpr double kCyclesPerWindow = 100;
-    parallel_for(channels * result_size, kCyclesPerWindow, [&](int64_t first, int64_t last) {
-        Shape position = index_at(first % result_size, window.positions);
-        for (int64_t i = first; i < last; ++i, advance(position, window.positions)) {
-            const int64_t start = i / result_size * image_size;
-            const auto [value, index] =
-                find_maximum(static_cast<const T*>(operands[0]) + start, window, position, strides, numbering);
-            static_cast<T*>(operands[1])[i] = value;
-            static_cast<int64_t*>(operands[2])[i] = index < 0 ? index : start + index;
+class IndexedMaxPool {
+  public:
+    IndexedMaxPool(Window window, int64_t channels, StorageOrder order)
+        : window_(std::move(window)),
+          strides_(dense_strides(window_.image)),
+          numbering_(strides_),
+          lines_(window_.positions),
+          channels_(channels) {
+        lines_.back() = 1;
+        for (size_t i = 0; order == StorageOrder::ColumnMajor && i < numbering_.size(); ++i) {
+            numbering_[i] = window_.image.count(0, i);
         }
-    });
+        for (const WindowAxis& axis : window_.axes) whole_.push_back(whole_positions(axis));
+        if (std::ranges::any_of(whole_, [](Interval whole) { return whole.size() == 0; })) return;
+        Shape tap = zeros(strides_.size());
+        do {
+            Shape point = tap;
+            for (size_t i = 0; i < tap.size(); ++i) point[i] *= window_.axes[i].dilation;
+            taps_.push_back({offset_of(point, strides_), offset_of(point, numbering_)});
+        } while (advance(tap, window_.taps));
+    }
+
+    double flops() const {
+        auto steps = static_cast<double>(channels_ * window_.positions.count());
+        for (const WindowAxis& axis : window_.axes) steps *= static_cast<double>(std::min(axis.taps, axis.image));
+        return steps;
+    }
+
+    void operator()(Addresses operands) const {
+        constexpr double kCyclesPerTap = 3;
+        const int64_t lines = lines_.count();
+        const int64_t length = window_.positions.back();
+        const int64_t image_size = window_.image.count();
+        const double cycles = kCyclesPerTap * flops() / static_cast<double>(channels_ * lines);
+        parallel_for(channels_ * lines, cycles, [&](int64_t first, int64_t last) {
+            Shape position = index_at(first % lines, lines_);
+            for (int64_t line = first; line < last; ++line, advance(position, lines_)) {
+                const int64_t start = line / lines * image_size;
+                run_line(static_cast<const T*>(operands[0]) + start, start, position,
+                         static_cast<T*>(operands[1]) + line * length,
+                         static_cast<int64_t*>(operands[2]) + line * length);
+                position.back() = 0;
+            }
+        });
+    }
+
+  private:
+    /// Where an element lies, and what it adds to an index.
+    struct Place {
+        int64_t offset;
+        int64_t number;
+    };
+
+    void run_line(const T* image, int64_t start, Shape& position, T* values, int64_t* indices) const {
+        Interval whole = whole_.back();
+        Place corner{0, start};
+        for (size_t i = 0; i < position.size(); ++i) {
+            const int64_t at = i + 1 == position.size() ? whole.first : position[i];
+            if (at < whole_[i].first || at >= whole_[i].last) {
+                whole = {0, 0};
+                break;
+            }
+            corner.offset += window_.axes[i].coordinate(at, 0) * strides_[i];
+            corner.number += window_.axes[i].coordinate(at, 0) * numbering_[i];
+        }
+        if (!run_whole(image, corner, whole, values, indices)) whole = {0, 0};
+        for (const Interval border : {Interval{0, whole.first}, Interval{whole.last, window_.positions.back()}}) {
+            for (int64_t i = border.first; i < border.last; ++i) {
+                position.back() = i;
+                const auto [value, index] = find_maximum(image, window_, position, strides_, numbering_);
+                values[i] = value;
+                indices[i] = index < 0 ? index : start + index;
+            }
+        }
+    }
+
+    /// False if it met a NaN. Which tap wins cannot be predicted, so there is no branch on that.
+    bool run_whole(const T* image, Place corner, Interval positions, T* values, int64_t* indices) const {
+        const int64_t stride = window_.axes.back().stride;
+        const Place step{stride, stride * numbering_.back()};
+        const std::span<const Place> taps = taps_;
+        bool has_nan = false;
+        for (int64_t i = positions.first; i < positions.last; ++i) {
+            T best = kLowest<T>;
+            int64_t number = 0;
+            for (const Place tap : taps) {
+                const T x = image[corner.offset + tap.offset];
+                has_nan |= x != x;
+                number += (tap.number - number) & -static_cast<int64_t>(x > best);
+                best = x > best ? x : best;
+            }
+            values[i] = best;
+            indices[i] = corner.number + number;
+            corner = {corner.offset + step.offset, corner.number + step.number};
+        }
+        return !has_nan;
+    }
+
+    Window window_;
+    Shape strides_;
+    Shape numbering_;
+    Shape lines_;
+    int64_t channels_;
+    std::vector<Interval> whole_;
+    std::vector<Place> taps_;  ///< From the first. None if no window is whole.
+};
+
+template <class T>
+Task indexed_max_pool(Window window, int64_t channels, StorageOrder order) {
+    const IndexedMaxPool<T> pool(std::move(window), channels, order);
+    return {pool, pool.flops()};
 }
 
 template <class Body>
@@ -215,16 +312,11 @@ Kernel pool_kernel(DType dtype, Pooling pooling, WindowRule rule, const Shape& t
 }
 
 Kernel indexed_max_pool_kernel(DType dtype, StorageOrder order, WindowRule rule, const Shape& taps) {
-    const auto run = with_max_pool_type(dtype, []<class T>() { return &pool_with_indices<T>; });
-    return [run, order, rule = std::move(rule), taps](std::span<const Operand> operands) {
+    const auto make = with_max_pool_type(dtype, []<class T>() { return &indexed_max_pool<T>; });
+    return [make, order, rule = std::move(rule), taps](std::span<const Operand> operands) {
         const Shape& result = operands[1].shape;
         if (result.count() == 0) return Task{[](Addresses) {}};
-        const Window window = rule.place(operands[0].shape, taps, result);
-        auto steps = static_cast<double>(result.count());
-        for (const WindowAxis& axis : window.axes) steps *= static_cast<double>(std::min(axis.taps, axis.image));
-        return Task{
-            [=, channels = result.count(0, 2)](Addresses addresses) { run(addresses, window, channels, order); },
-            steps};
+        return make(rule.place(operands[0].shape, taps, result), result.count(0, 2), order);
     };
 }
 

@@ -51,6 +51,22 @@ def test_conv_transpose(window, group):
     check_node("ConvTranspose", inputs, group=group, atol=1e-5, **window)
 
 
+@pytest.mark.parametrize("window", [{}, {"strides": [2, 1], "dilations": [1, 2], "pads": [1, 20, 2, 21]}], ids=str)
+@pytest.mark.parametrize(("rows", "filters", "group"), [(1, 3, 1), (2, 4, 4), (40, 140, 2)])
+@pytest.mark.usefixtures("simd_target")
+def test_a_window_nearly_as_large_as_the_image(window, rows, filters, group):
+    inputs = [normal(rows, 4, 30, 42), normal(filters, 4 // group, 28, 40) / 50, normal(filters)]
+    check_node("Conv", inputs, group=group, atol=2e-5, **window)
+
+
+@pytest.mark.parametrize("stride", [1, 2, 3])
+@pytest.mark.parametrize("group", [1, 3])
+@pytest.mark.usefixtures("simd_target")
+def test_conv_transpose_of_long_lines(stride, group):
+    inputs = [normal(2, 3, 3, 45), normal(3, 2, 2, 3)]
+    check_node("ConvTranspose", inputs, group=group, strides=[stride] * 2, pads=[0, 1, 1, 1], atol=1e-5)
+
+
 def test_half_precision_is_summed_in_float32():
     ones = np.ones((1, 4096, 1), np.float16)
     np.testing.assert_array_equal(run_node("Conv", [ones, ones]), np.full((1, 1, 1), 4096, np.float16), strict=True)
