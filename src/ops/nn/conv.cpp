@@ -1,6 +1,6 @@
 #include "kernels/conv.h"
 
-#include "ops/nn/window_attributes.h"
+#include "ops/nn/window_gradients.h"
 #include "ops/rules.h"
 
 namespace onnxweld {
@@ -66,12 +66,19 @@ ConvSettings settings_of(const KernelCall& c, WindowRule rule) {
     return {c.dtype(0), std::move(rule), group_count(c), c.input_count(), c.epilogue};
 }
 
+Exprs conv_gradient(const Backward& b) {
+    const GraphWindow window(window_rule(b, spatial_rank(b)), b.in(0), spatial_extents(b.in(1)), b.out(),
+                             group_count(b));
+    return {window.spread(b.grad(), b.in(1)), window.correlate(b.in(0), b.grad())};
+}
+
 const Register kConv(Op{
     .name = "Conv",
     .inputs = {2, 3},
     .takes_epilogue = true,
     .infer = [](const Call& c) { return checked_result(c, 2, convolved_dims(c, 1)); },
     .decompose = add_bias_after(2),
+    .gradient = conv_gradient,
     .kernel = [](const KernelCall& c) { return conv_kernel(settings_of(c, window_rule(c, spatial_rank(c)))); },
 });
 
@@ -101,12 +108,18 @@ Type infer_transposed(const Call& c) {
     return checked_result(c, 2, image_dims(x[0], w[1] * groups, image));
 }
 
+Exprs transposed_gradient(const Backward& b) {
+    const GraphWindow window(transposed_rule(b), b.out(), spatial_extents(b.in(1)), b.in(0), group_count(b));
+    return {window.convolve(b.grad(), b.in(1)), window.correlate(b.grad(), b.in(0))};
+}
+
 const Register kConvTranspose(Op{
     .name = "ConvTranspose",
     .inputs = {2, 3},
     .takes_epilogue = true,
     .infer = infer_transposed,
     .decompose = add_bias_after(2),
+    .gradient = transposed_gradient,
     .kernel = [](const KernelCall& c) { return conv_transpose_kernel(settings_of(c, transposed_rule(c))); },
 });
 

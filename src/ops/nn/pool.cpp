@@ -1,6 +1,6 @@
 #include "kernels/pool.h"
 
-#include "ops/nn/window_attributes.h"
+#include "ops/nn/window_gradients.h"
 #include "ops/rules.h"
 
 namespace onnxweld {
@@ -19,6 +19,17 @@ Kernel pool(const Call& c, Pooling pooling) {
     return pool_kernel(c.dtype(0), pooling, window_rule(c, spatial_rank(c)), kernel_shape(c));
 }
 
+/// All of a window's gradient goes to its first maximum.
+Expr max_pool_gradient(const Backward& b) {
+    const Expr x = b.in(0);
+    Attributes row_major = b.attributes;
+    row_major.erase("storage_order");
+    const Expr indices = reshape(apply_many("MaxPool", 2, {x}, row_major)[1], {-1});
+    const Expr updates = where(indices < 0, 0, reshape(b.grad(), {-1}));  // A window of only padding has no maximum.
+    const Expr zeros = expand(scalar(x, x.dtype(), 0), {size_product(dims(x))});
+    return reshape(apply("ScatterElements", {zeros, indices, updates}, {{"reduction", std::string("add")}}), dims(x));
+}
+
 const Register kMaxPool(Op{
     .name = "MaxPool",
     .outputs = {1, 2},
@@ -27,6 +38,7 @@ const Register kMaxPool(Op{
             const Type pooled = infer_pooled(c);
             return Types{pooled, {DType::Int64, pooled.dims}};
         },
+    .gradient = max_pool_gradient,
     .kernel =
         [](const KernelCall& c) {
             if (c.output_count() == 1) return pool(c, Pooling::Max);
@@ -35,9 +47,32 @@ const Register kMaxPool(Op{
         },
 });
 
+Exprs tap_counts(const Call& c) {
+    Exprs taps;
+    for (const int64_t count : kernel_shape(c)) taps.push_back(constant(c.in(0), Tensor::scalar(count)));
+    return taps;
+}
+
+GraphWindow window_of(const Backward& b) {
+    return {window_rule(b, spatial_rank(b)), b.in(0), tap_counts(b), b.out(), 1, b.attributes.flag("ceil_mode")};
+}
+
+/// For each element of the input, the sum of the values of the windows that it is in.
+Expr spread_evenly(const Backward& b, Expr values) {
+    const Expr x = b.in(0);
+    const Expr planes = reshape(values, image_extents(dim(x, 0) * dim(x, 1), 1, spatial_extents(b.out())));
+    const Expr ones = expand(scalar(x, x.dtype(), 1), image_extents(1, 1, tap_counts(b)));
+    return reshape(window_of(b).spread(planes, ones), dims(x));
+}
+
 const Register kAveragePool(Op{
     .name = "AveragePool",
     .infer = infer_pooled,
+    .gradient =
+        [](const Backward& b) {
+            const Expr divisor = window_of(b).taps_inside(b.attributes.flag("count_include_pad"));
+            return spread_evenly(b, b.grad() / cast(max(divisor, 1), b.dtype(0)));
+        },
     .kernel =
         [](const KernelCall& c) {
             return pool(c, c.attributes.flag("count_include_pad") ? Pooling::PaddedMean : Pooling::Mean);
@@ -64,7 +99,11 @@ Expr norm(const Call& c, const std::function<Expr(Expr)>& sum) {
     const Expr x = c.in(0);
     const double p = order_of(c);
     if (p == 1) return sum(abs(x));
-    return p == 2 ? sqrt(sum(x * x)) : pow(sum(pow(abs(x), p)), 1 / p);
+    const Expr total = sum(p == 2 ? x * x : pow(abs(x), p));
+    // The root never sees a zero, where its slope is infinite, so a window of zeros has a gradient of zeros.
+    const Expr is_zero = equal(total, 0);
+    const Expr nonzero = where(is_zero, 1, total);
+    return where(is_zero, 0, p == 2 ? sqrt(nonzero) : pow(nonzero, 1 / p));
 }
 
 /// The kernel is for p = 1.
@@ -81,6 +120,7 @@ const Register kLpPool(Op{
     .upgrade = upgrade_order,
     .infer = infer_pooled,
     .decompose = through_first_order,
+    .gradient = [](const Backward& b) { return sign(b.in(0)) * spread_evenly(b, b.grad()); },
     .kernel = [](const KernelCall& c) { return pool(c, Pooling::SumOfMagnitudes); },
 });
 
@@ -89,8 +129,19 @@ Axes spatial_axes(const Call& c) {
     return axis_range(2, c.rank(0));
 }
 
+/// As for MaxPool. ReduceMax would share it among equal maxima.
+Expr global_max_gradient(const Backward& b) {
+    const Expr x = b.in(0);
+    const Expr size = size_product(spatial_extents(x));
+    const Expr flat = reshape(x, {dim(x, 0), dim(x, 1), size});
+    const Expr is_first = equal(iota(dim(flat, 2)), argmax(flat, 2));
+    return where(reshape(is_first, dims(x)), b.grad(), 0);
+}
+
 const Register kGlobalPools{
-    Op{.name = "GlobalMaxPool", .decompose = [](const Call& c) { return reduce_max(c.in(0), spatial_axes(c)); }},
+    Op{.name = "GlobalMaxPool",
+       .decompose = [](const Call& c) { return reduce_max(c.in(0), spatial_axes(c)); },
+       .gradient = global_max_gradient},
     Op{.name = "GlobalAveragePool", .decompose = [](const Call& c) { return reduce_mean(c.in(0), spatial_axes(c)); }},
     Op{.name = "GlobalLpPool",
        .upgrade = upgrade_order,

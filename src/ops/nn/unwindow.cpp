@@ -41,12 +41,22 @@ void unpool(const Arrays& a) {
     }
 }
 
+Expr unpool_gradient(const Backward& b) {
+    const Expr indices = reshape(b.in(1), {-1});
+    const Expr gradient = reshape(b.grad(), {-1});
+    const Expr serials = iota(dim(indices, 0));
+    const Expr stayed =
+        apply("ScatterElements", {expand(scalar(serials, DType::Int64, 0), dims(gradient)), indices, serials});
+    return reshape(where(equal(gather(stayed, indices, 0), serials), gather(gradient, indices, 0), 0), dims(b.in(0)));
+}
+
 const Register kMaxUnpool(Op{
     .name = "MaxUnpool",
     .since = 9,
     .inputs = {2, 3},
     .keeps_half = true,
     .infer = infer_unpooled,
+    .gradient = unpool_gradient,
     .kernel =
         [](const KernelCall& c) {
             return simple_kernel(c, with_storage_type(c.dtype(0), []<class T>() { return &unpool<T>; }));
@@ -90,6 +100,29 @@ void fold_columns(const Arrays& a, const WindowRule& rule) {
     });
 }
 
+/// Gathers each axis of the padded image into two, for taps and for positions, and then brings the taps to the front.
+Expr unfold_gradient(const Backward& b) {
+    const size_t rank = b.out().rank() - 2;
+    const WindowRule rule = window_rule(b, rank);
+    std::vector<int64_t> pads(2 * (rank + 2));
+    for (size_t i = 0; i < rank; ++i) {
+        pads[2 + i] = rule.axes[i].pad_before;
+        pads[rank + 4 + i] = rule.axes[i].pad_after;
+    }
+    Expr blocks = apply("Pad", {b.grad(), integers(b.grad(), pads)});
+    Axes order = axis_range(0, 2 + 2 * rank);
+    for (size_t i = 0; i < rank; ++i) {
+        const Sliding& sliding = rule.axes[i];
+        const auto axis = static_cast<int64_t>(2 + 2 * i);
+        const Expr taps = gather(b.in(2), i, 0);
+        const Expr starts = apply("Range", {0, dim(blocks, axis) - (taps - 1) * sliding.dilation, sliding.stride});
+        blocks = gather(blocks, unsqueeze(iota(taps) * sliding.dilation, {1}) + starts, axis);
+        order[2 + i] = axis;
+        order[2 + rank + i] = axis + 1;
+    }
+    return reshape(transpose(blocks, order), dims(b.in(0)));
+}
+
 const Register kCol2Im(Op{
     .name = "Col2Im",
     .since = 18,
@@ -99,6 +132,7 @@ const Register kCol2Im(Op{
         if (c.dtype(0) != DType::Bool) return {};
         return {cast(apply("Col2Im", {cast(c.in(0), DType::Int64), c.in(1), c.in(2)}, c.attributes), DType::Bool)};
     },
+    .gradient = unfold_gradient,
     .kernel =
         [](const KernelCall& c) {
             const auto run = with_number_type(c.dtype(0), []<class T>() { return &fold_columns<T>; });
