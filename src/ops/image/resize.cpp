@@ -178,6 +178,72 @@ Kernel make_kernel(const KernelCall& c) {
     return simple_kernel(c, Resizer{ResizeSampling(c.attributes), resized_axes(c), aspect_of(c), outside});
 }
 
+/// What the resize does along the i-th of its axes, as a matrix [resized, original]: an identity, resized.
+Expr axis_matrix(const Backward& b, size_t i) {
+    const Axes axes = resized_axes(b);
+    const Expr original = dim(b.in(X), axes[i]);
+    const Expr coordinates = iota(original);
+    Exprs inputs{cast(equal(unsqueeze(coordinates, {1}), coordinates), b.dtype(X)), {}, {}, {}};
+    if (ResizeSampling(b.attributes).crops()) {
+        const Expr start = gather(b.in(Roi), i, 0);
+        const Expr end = gather(b.in(Roi), axes.size() + i, 0);
+        const Expr zero = expand(scalar(start, start.dtype(), 0), {1});
+        inputs[Roi] = concat({zero + start, zero, zero + end, zero + 1}, 0);
+    }
+    if (is_given(b, Sizes)) {
+        inputs[Sizes] = size_vector(original, {dim(b.out(), axes[i]), original});
+    } else {
+        inputs[Scales] = constant(original, from_doubles(DType::Float32, {2}, {to_doubles(b.fixed(Scales))[i], 1}));
+    }
+    Attributes attributes = b.attributes;
+    attributes.erase("axes");
+    attributes.erase("extrapolation_value");
+    return apply("Resize", inputs, attributes);
+}
+
+/// How many times the resize repeats each element along the i-th of its axes, if that is surely all that it does.
+std::optional<int64_t> repeats_along(const Backward& b, size_t i) {
+    const ResizeSampling sampling(b.attributes);
+    if (sampling.crops()) return std::nullopt;
+    if (is_given(b, Sizes)) {
+        const int64_t axis = resized_axes(b)[i];
+        return holds(b.dims(X)[axis] == type_of(b.out()).dims[axis]) ? std::optional(1) : std::nullopt;
+    }
+    const double scale = to_doubles(b.fixed(Scales))[i];
+    const bool repeats = scale == 1 || (scale == std::floor(scale) && sampling.repeats_at_whole_scales());
+    return repeats ? std::optional(static_cast<int64_t>(scale)) : std::nullopt;
+}
+
+Expr sum_repeats(Expr x, int64_t axis, int64_t repeats) {
+    if (repeats == 1) return x;
+    Exprs extents = dims(x);
+    extents[axis] = extents[axis] / repeats;
+    extents.insert(extents.begin() + axis + 1, repeats);
+    return reduce_sum(reshape(x, extents), {axis + 1}, Keep::No);
+}
+
+Expr resize_gradient(const Backward& b) {
+    const ResizeSampling sampling(b.attributes);
+    if (sampling.crops() && sampling.interpolation() != Interpolation::Nearest && b.wants(Roi)) {
+        fail<UnsupportedError>("Resize has no gradient for its roi");
+    }
+    if (is_given(b, Sizes) && aspect_of(b) != Aspect::Stretch) {
+        fail<UnsupportedError>("Resize has no gradient where it keeps the aspect");
+    }
+    const Axes axes = resized_axes(b);
+    Expr gradient = b.grad();
+    for (size_t i = axes.size(); i-- > 0;) {
+        if (const std::optional<int64_t> repeats = repeats_along(b, i)) {
+            gradient = sum_repeats(gradient, axes[i], *repeats);
+            continue;
+        }
+        Axes order = axis_range(0, gradient.rank());
+        std::swap(order[axes[i]], order.back());
+        gradient = transpose(matmul(transpose(gradient, order), axis_matrix(b, i)), order);
+    }
+    return gradient;
+}
+
 /// From inputs (X, scales), and coordinates that start at the corner.
 void upgrade_first_form(const Revision& r) {
     if (r.node.inputs.size() != 2) fail<ModelError>("it needs an input and its scales");
@@ -219,6 +285,7 @@ const Register kResize(Op{
     .downgrade = downgrade_resize,
     .infer = infer_resized,
     .decompose = decompose_resize,
+    .gradient = resize_gradient,
     .kernel = make_kernel,
 });
 

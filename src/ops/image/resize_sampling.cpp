@@ -22,6 +22,12 @@ ResizeSampling::ResizeSampling(const Attributes& attributes)
       antialias_(attributes.flag("antialias")),
       exclude_outside_(attributes.flag("exclude_outside")) {}
 
+bool ResizeSampling::repeats_at_whole_scales() const {
+    if (interpolation_ != Interpolation::Nearest) return false;
+    if (transform_ == Transform::Asymmetric) return rounding_ == Rounding::Floor;
+    return transform_ == Transform::HalfPixel && (rounding_ == Rounding::HalfDown || rounding_ == Rounding::HalfUp);
+}
+
 AxisSources ResizeSampling::sources(const ResizedAxis& axis) const {
     const bool unchanged =
         axis.input == axis.result && axis.scale.value() == 1 && axis.crop_start == 0 && axis.crop_end == 1;

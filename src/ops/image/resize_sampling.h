@@ -30,6 +30,9 @@ class ResizeSampling {
     Interpolation interpolation() const { return interpolation_; }
     bool crops() const { return transform_ == Transform::Crop; }
 
+    /// Whether a scale that is a whole number repeats each element that many times.
+    bool repeats_at_whole_scales() const;
+
     /// Neither extent may be zero.
     AxisSources sources(const ResizedAxis& axis) const;
 
