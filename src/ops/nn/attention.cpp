@@ -180,11 +180,13 @@ Expr score_bias(const Call& c, Expr scores) {
     return c.has(kMask) ? mask_bias(c, scores) + by_position : by_position;
 }
 
-/// A query that sees no key gets weights of zero, where a softmax would give NaN.
-Expr zero_blind_rows(const Call& c, Expr weights, Expr bias) {
-    if (!c.has(kMask) && !c.has(kKeyCounts) && !window(c, "left_window_size")) return weights;
-    const Expr largest = bias.rank() == 0 ? bias : reduce_max(bias, {-1});
-    return where(equal(largest, -kInfinity), 0, weights);
+/// A query that sees no key gets weights of zero. The softmax is kept from its row, since the NaN that it would make
+/// there would reach the gradient.
+Expr weights_of(const Call& c, Expr biased, Expr bias) {
+    const Expr logits = cast(biased, softmax_dtype(c));
+    if (!c.has(kMask) && !c.has(kKeyCounts) && !window(c, "left_window_size")) return softmax(logits, -1);
+    const Expr is_blind = equal(bias.rank() == 0 ? bias : reduce_max(bias, {-1}), -kInfinity);
+    return where(is_blind, 0, softmax(where(is_blind, 0, logits), -1));
 }
 
 Exprs attend(const Call& c) {
@@ -195,7 +197,7 @@ Exprs attend(const Call& c) {
     const Expr capped = cap > 0 ? cap * tanh(scores / cap) : scores;
     const Expr bias = score_bias(c, scores);
     const Expr biased = bias.is_absent() ? capped : capped + bias;
-    const Expr weights = zero_blind_rows(c, softmax(cast(biased, softmax_dtype(c)), -1), bias);
+    const Expr weights = weights_of(c, biased, bias);
 
     Expr result = weighted_values(c, weights, value);
     if (c.rank(kQuery) == 3) {

@@ -15,13 +15,36 @@ struct Moments {
     Expr variance;
 };
 
-Expr inverse_deviation(const Call& c, Expr variance) {
-    return 1 / sqrt(variance + c.attributes.real("epsilon", 1e-5F));
+double epsilon(const Call& c) {
+    return c.attributes.real("epsilon", 1e-5F);
 }
 
+Expr inverse_deviation(const Call& c, Expr variance) {
+    return 1 / sqrt(variance + epsilon(c));
+}
+
+/// An operator for its gradient's sake. This form takes one pass fewer than its decomposition's, and needs only the
+/// result and the deviation. Whoever else takes the same moments shares them, once equal nodes are merged.
+const Register kStandardise(Op{
+    .name = "Standardise",
+    .domain = kInternalDomain,
+    .infer = same_as_input,
+    .decompose =
+        [](const Call& c) {
+            const Moments moments(c.in(0), c.attributes.integers("axes"));
+            return moments.centred * inverse_deviation(c, moments.variance);
+        },
+    .gradient =
+        [](const Backward& b) {
+            const Axes& axes = b.attributes.integers("axes");
+            const Expr g = b.grad();
+            const Expr free = g - reduce_mean(g, axes) - b.out() * reduce_mean(g * b.out(), axes);
+            return free * inverse_deviation(b, Moments(b.in(0), axes).variance);
+        },
+});
+
 Expr standardised(const Call& c, Expr x, const Axes& axes) {
-    const Moments moments(x, axes);
-    return moments.centred * inverse_deviation(c, moments.variance);
+    return apply(text("{}:Standardise", kInternalDomain), {x}, {{"axes", axes}, {"epsilon", epsilon(c)}});
 }
 
 /// An input in the dtype of input 0.
@@ -62,7 +85,7 @@ Types infer_layer(const Call& c) {
 Exprs normalise_layer(const Call& c) {
     const Moments moments(c.in(0), trailing_axes(c));
     const Expr factor = inverse_deviation(c, moments.variance);
-    const Expr scaled = moments.centred * factor * parameter(c, 1);
+    const Expr scaled = standardised(c, c.in(0), trailing_axes(c)) * parameter(c, 1);
     return {c.has(2) ? scaled + parameter(c, 2) : scaled, cast(moments.mean, stash_type(c)),
             cast(factor, stash_type(c))};
 }
@@ -190,9 +213,9 @@ Exprs normalise_batch(const Call& c) {
         const double momentum = c.attributes.real("momentum", 0.9F);
         return c.in(input) * momentum + statistic(kept) * (1 - momentum);
     };
-    const Expr factor = spread(parameter(c, 1)) * inverse_deviation(c, moments.variance);
-    return {moments.centred * factor + spread(parameter(c, 2)), running(3, moments.mean), running(4, moments.variance),
-            statistic(moments.mean), statistic(moments.variance)};
+    const Expr y = standardised(c, x, axes) * spread(parameter(c, 1)) + spread(parameter(c, 2));
+    return {y, running(3, moments.mean), running(4, moments.variance), statistic(moments.mean),
+            statistic(moments.variance)};
 }
 
 const Register kBatchNormalization(Op{
@@ -229,7 +252,20 @@ Expr to_unit_norm(const Call& c) {
     return x * (1 / max(norm, 1));
 }
 
-const Register kLpNormalization(Op{.name = "LpNormalization", .infer = same_float_type, .decompose = to_unit_norm});
+/// The decomposition has kinks where the result has none, such as where one element holds the whole norm.
+Expr unit_norm_gradient(const Backward& b) {
+    const Axes axes{static_cast<int64_t>(b.axis(-1))};
+    const Expr slope = b.attributes.integer("p", 2) == 1 ? sign(b.in(0)) : b.out();
+    const Expr norm = reduce_sum(b.in(0) * slope, axes);
+    return (b.grad() - slope * reduce_sum(b.grad() * b.out(), axes)) / where(equal(norm, 0), kInfinity, norm);
+}
+
+const Register kLpNormalization(Op{
+    .name = "LpNormalization",
+    .infer = same_float_type,
+    .decompose = to_unit_norm,
+    .gradient = unit_norm_gradient,
+});
 
 }  // namespace
 }  // namespace onnxweld
