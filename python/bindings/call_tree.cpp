@@ -79,8 +79,8 @@ class CallRecorder final : public StepObserver {
         // No step calls Python, so any that is still open was cut short by an error.
         while (!open_.empty() && branches_[open_.back().first].step) leave();
         if (event == PyTrace_CALL) {
-            nb::object code = nb::steal(reinterpret_cast<PyObject*>(PyFrame_GetCode(frame)));
-            open(code.ptr()).called = code;
+            auto* const code = reinterpret_cast<PyObject*>(PyFrame_GetCode(frame));
+            open(code).called = nb::steal(code);
         } else if (event == PyTrace_C_CALL) {
             // A bound built-in is a new object each time, and keeps alive what it is bound to.
             const bool is_plain = PyCFunction_Check(builtin);

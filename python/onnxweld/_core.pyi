@@ -116,9 +116,23 @@ class Binding:
     @property
     def outputs(self) -> dict[str, Any]: ...
 
-class Loss(enum.Enum): ...
-class OptimizerKind(enum.Enum): ...
-class ScheduleKind(enum.Enum): ...
+class Loss(enum.Enum):
+    square = 0
+    absolute = 1
+    elastic = 2
+    log = 3
+    cross_entropy = 4
+
+class OptimizerKind(enum.Enum):
+    SGD = 0
+    Adam = 1
+    AdamW = 2
+
+class ScheduleKind(enum.Enum):
+    constant = 0
+    inverse_scaling = 1
+    optimal = 2
+    cosine = 3
 
 class Schedule:
     def __init__(self, kind: ScheduleKind, power: float, alpha: float, steps: int, final_rate: float, /) -> None: ...

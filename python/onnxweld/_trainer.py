@@ -74,7 +74,9 @@ class Trainer:
             raise InputError(f"optimizer must be an onnxweld.SGD, Adam or AdamW, not {type(optimizer).__name__}")
         penalty = as_penalty(penalty)
         choices = member_of(_core.Loss, loss, "loss"), optimizer._for_engine(), output, loss_output
-        counts = as_count(threads or 0, "threads"), as_count(seed, "seed")
+        if not isinstance(seed, numbers.Integral) or not 0 <= seed < 2**64:
+            raise InputError(f"seed must be a whole number that fits in 64 bits, not {seed!r}")
+        counts = as_count(threads or 0, "threads"), int(seed)
         try:
             options = _core.TrainerOptions(*choices, names_or_none(wrt, "wrt"), penalty.l1, penalty.l2, *counts)
         except TypeError:
@@ -193,10 +195,14 @@ class Trainer:
             feeds = named_feeds(engine.model, {ports[0].name: x})
         else:
             feeds = {}
-        missing = [port.name for port in ports if port.name not in feeds]
-        if y is not None and not engine.takes_target and len(missing) == 1:
-            feeds[missing[0]], y = _as_array(y, "y"), None
-        return fit_feeds(ports, feeds), _as_array(y, "y"), _as_array(sample_weight, "sample_weight")
+        target, weights = _as_array(y, "y"), _as_array(sample_weight, "sample_weight")
+        missing = [port for port in ports if port.name not in feeds]
+        if target is not None and not engine.takes_target and len(missing) == 1:
+            is_column = target.ndim == 1 and missing[0].shape[1:] == [1]
+            feeds[missing[0].name], target = target[:, None] if is_column else target, None
+        if weights is not None and weights.shape[1:] == (1,):
+            weights = weights[:, 0]
+        return fit_feeds(ports, feeds), target, weights
 
 
 def _as_array(value: Any, name: str) -> NDArray[Any] | None:

@@ -102,9 +102,19 @@ class Fit {
         }
     }
 
+    /// However it ends, the best epoch's state is not lost.
+    ~Fit() {
+        if (best_.empty()) return;
+        for (size_t i = 0; i < best_.size(); ++i)
+            std::memcpy(state_.tensors[i].data(), best_[i].data(), best_[i].bytes());
+        state_.steps = best_steps_;
+    }
+
+    Fit(const Fit&) = delete;
+    Fit& operator=(const Fit&) = delete;
+
     void run() {
         double least = std::numeric_limits<double>::infinity();
-        std::vector<Tensor> best;
         for (int64_t stale = 0; done_ < options_.epochs && stale != options_.patience;) {
             const Epoch epoch = run_epoch();
             if (!options_.patience) continue;
@@ -112,10 +122,11 @@ class Fit {
             if (!(epoch.validation_loss < least)) continue;
             least = epoch.validation_loss.value();
             stale = 0;
-            best.clear();
-            for (const Tensor& tensor : state_.tensors) best.push_back(tensor.clone());
+            std::vector<Tensor> copies;
+            for (const Tensor& tensor : state_.tensors) copies.push_back(tensor.clone());
+            best_ = std::move(copies);
+            best_steps_ = state_.steps;
         }
-        for (size_t i = 0; i < best.size(); ++i) std::memcpy(state_.tensors[i].data(), best[i].data(), best[i].bytes());
     }
 
   private:
@@ -161,6 +172,8 @@ class Fit {
     Dataset training_;
     std::optional<Dataset> validation_;
     int64_t done_ = 0;
+    std::vector<Tensor> best_;
+    int64_t best_steps_ = 0;
     Clock::time_point last_told_ = Clock::now();
 };
 

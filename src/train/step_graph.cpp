@@ -92,23 +92,26 @@ class StepBuilder {
         const Exprs gradients =
             tape_.gradients({loss}, {scalar(loss, loss.dtype(), 1)}, {weights().begin(), weights().end()});
         name_step("check", "IsFinite");
-        const Expr is_finite = abs(loss) < std::numeric_limits<double>::infinity();
+        constexpr double kInfinity = std::numeric_limits<double>::infinity();
+        const Expr limit = where(abs(loss) < kInfinity, scalar(loss, loss.dtype(), kInfinity), 0);
         name_step("schedule", "Schedule");
         Exprs coefficients;
         for (const int64_t i : axis_range(0, Coefficients().size()))
             coefficients.push_back(gather(coefficients_, i, 0));
         Exprs next(state_.size());
-        const auto commit = [&](size_t place, Expr value) { next[place] = where(is_finite, value, state_[place]); };
+        const auto commit = [&](size_t place, Expr value, Expr cause) {
+            next[place] = where(abs(cause) < cast(limit, cause.dtype()), value, state_[place]);
+        };
         const size_t slot_count = slot_names(options_.optimizer).size();
-        for (size_t i = 0; i < statistics.size(); ++i) commit(gradients.size() + i, statistics[i]);
+        for (size_t i = 0; i < statistics.size(); ++i) commit(gradients.size() + i, statistics[i], statistics[i]);
         for (size_t i = 0; i < gradients.size(); ++i) {
             name_step(objective_.weights[i] + ".update", "Update");
             const size_t first_slot = gradients.size() + statistics.size() + i * slot_count;
             const Exprs updated = update(options_.optimizer, coefficients, state_[i], gradients[i],
                                          std::span(state_).subspan(first_slot, slot_count));
             // The slots come first, since the old weight is needed until the last.
-            for (size_t slot = 0; slot < slot_count; ++slot) commit(first_slot + slot, updated[1 + slot]);
-            commit(i, updated.front());
+            for (size_t slot = 0; slot < slot_count; ++slot) commit(first_slot + slot, updated[1 + slot], gradients[i]);
+            commit(i, updated.front(), gradients[i]);
         }
         for (size_t i = 0; i < next.size(); ++i) add_output(tape_.value(state_[i]).name + ".next", next[i]);
     }

@@ -176,7 +176,7 @@ double Trainer::State::run(const Batch& batch, bool updates) {
         fail<TrainingError>(
             "the loss is {} at step {}, so the weights are left as they were; check the data for NaN and empty "
             "batches, or lower the learning rate",
-            loss, steps + 1);
+            std::abs(loss), steps + 1);
     }
     ++steps;
     return loss;

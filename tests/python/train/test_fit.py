@@ -95,6 +95,20 @@ def test_a_loss_that_is_not_finite_changes_nothing(optimizer):
     assert_identical(hit, spared)
 
 
+def test_an_infinite_gradient_does_not_spoil_its_weight():
+    model = parse("g (float[N,2] X) => (float[N,2] Y) <float[2] W = {0, 4}> { r = Sqrt(W) Y = Mul(X, r) }")
+    trainer = ow.Trainer(model, optimizer=ow.SGD(1, momentum=0.9), seed=2**63)
+    trainer.step(np.ones((1, 2), np.float32), np.ones((1, 2)), sample_weight=[[2]])
+    assert trainer.weights["W"].tolist() == [0, 3.75]
+
+
+def test_the_best_epoch_survives_a_divergence():
+    trainer = ow.Trainer(LINE, optimizer=ow.SGD(1.5))
+    with pytest.raises(ow.TrainingError):
+        trainer.fit(X, Y, epochs=1000, validation=(X, Y), patience=1000)
+    assert trainer.evaluate(X, Y) == pytest.approx(min(epoch["validation_loss"] for epoch in trainer.history), rel=1e-5)
+
+
 def test_a_fit_that_diverges_leaves_finite_weights():
     trainer = ow.Trainer(LINE, optimizer=ow.SGD(100))
     with pytest.raises(ow.TrainingError, match="lower the learning rate"):
