@@ -12,6 +12,11 @@ bool runs_by_itself(const Op& op) {
     return op.view || op.element || op.reduction || op.kernel || op.procedure;
 }
 
+/// Whether it may hold quantised values. Sizes and positions are int64.
+bool may_hold_codes(const Type& type) {
+    return is_integer(type.dtype) && type.dtype != DType::Int64;
+}
+
 Exprs decompose_if_possible(const Call& call) try { return decompose(call); } catch (const Undetermined&) {
     return {};  // If a gradient reaches the node, it is refused then.
 }
@@ -97,10 +102,16 @@ Exprs Tape::emit(Node node) {
     if (op.decompose && (op.random || (is_on_path && (!op.gradient || runs_by_itself(op))))) {
         if (Exprs results = decompose_if_possible(call); !results.empty()) return results;
     }
+    // Integers end a path, except for a quantiser's codes. Those are followed, so that its rule is asked, and refuses.
+    const bool follows_codes =
+        (op.gradient && !runs_by_itself(op)) || std::ranges::any_of(node.inputs, [&](ValueId id) {
+            return is_watched(id) && may_hold_codes(graph()[id].type);
+        });
     Exprs results = Builder::emit(std::move(node));
     for (const Expr& result : results) {
         const Type& type = value(result).type;
-        if (is_on_path && (!type.is_tensor() || is_float(type.dtype))) watch(result);
+        if (is_on_path && (!type.is_tensor() || is_float(type.dtype) || (follows_codes && may_hold_codes(type))))
+            watch(result);
     }
     return results;
 }

@@ -1,5 +1,6 @@
 #include "kernels/conv.h"
 
+#include "ops/gradient_pieces.h"
 #include "ops/nn/window_gradients.h"
 #include "ops/rules.h"
 
@@ -183,7 +184,13 @@ Expr convolve_integers(const Call& c) {
 }
 
 const Register kConvInteger(Op{
-    .name = "ConvInteger", .since = 10, .inputs = {2, 4}, .infer = infer_integer, .decompose = convolve_integers});
+    .name = "ConvInteger",
+    .since = 10,
+    .inputs = {2, 4},
+    .infer = infer_integer,
+    .decompose = convolve_integers,
+    .gradient = refuse_gradient,
+});
 
 enum QuantisedInput : uint8_t { X, XScale, XZero, W, WScale, WZero, YScale, YZero, Bias };
 
@@ -208,7 +215,13 @@ Expr convolve_quantised(const Call& c) {
 }
 
 const Register kQLinearConv(Op{
-    .name = "QLinearConv", .since = 10, .inputs = {8, 9}, .infer = infer_quantised, .decompose = convolve_quantised});
+    .name = "QLinearConv",
+    .since = 10,
+    .inputs = {8, 9},
+    .infer = infer_quantised,
+    .decompose = convolve_quantised,
+    .gradient = refuse_gradient,
+});
 
 }  // namespace
 }  // namespace onnxweld

@@ -1,4 +1,5 @@
 // Linear quantisation, with one scale for a tensor, for each index of an axis, or for each block along an axis.
+#include "ops/gradient_pieces.h"
 #include "ops/quantise/codes.h"
 
 namespace onnxweld {
@@ -73,7 +74,8 @@ Expr with_parameters_aligned(const Call& c, Formula formula) {
 }
 
 /// `result_dtype` also checks the dtypes of the inputs.
-Op linear(std::string_view name, DType (*result_dtype)(const Call&), Formula formula) {
+Op linear(std::string_view name, DType (*result_dtype)(const Call&), Formula formula,
+          decltype(Op::gradient) gradient = {}) {
     return {
         .name = name,
         .since = 10,
@@ -85,6 +87,7 @@ Op linear(std::string_view name, DType (*result_dtype)(const Call&), Formula for
                 return Type{result_dtype(c), c.dims(0)};
             },
         .decompose = [formula](const Call& c) { return with_parameters_aligned(c, formula); },
+        .gradient = std::move(gradient),
     };
 }
 
@@ -135,7 +138,7 @@ Expr dequantise(const Call& c, Expr codes, Expr scale, Expr zero_point) {
 }
 
 const Register kLinear{
-    linear("QuantizeLinear", quantised_dtype, quantise),
+    linear("QuantizeLinear", quantised_dtype, quantise, refuse_gradient),
     linear("DequantizeLinear", dequantised_dtype, dequantise),
 };
 
@@ -156,6 +159,7 @@ const Register kDynamicQuantizeLinear(Op{
     .outputs = {1, 3},
     .keeps_half = true,
     .decompose = quantise_to_own_range,
+    .gradient = refuse_gradient,
 });
 
 }  // namespace

@@ -4,6 +4,7 @@
 
 #include "base/shapes.h"
 #include "base/tensors.h"
+#include "ops/gradient_pieces.h"
 #include "ops/quantise/codes.h"
 
 namespace onnxweld {
@@ -126,6 +127,7 @@ const Register kMatMulInteger(Op{
             constexpr Factor kRight{1, 3, kRightDepth};
             return without_added_axes(c, kLeft, kRight, integer_product(c, kLeft, kRight));
         },
+    .gradient = refuse_gradient,
 });
 
 Expr single_value(const Call& c, size_t input) {
@@ -156,6 +158,7 @@ const Register kQLinearMatMul(Op{
     .since = 10,
     .inputs = {8},
     .decompose = requantised_product,
+    .gradient = refuse_gradient,
 });
 
 }  // namespace
