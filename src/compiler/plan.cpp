@@ -59,7 +59,9 @@ void run_some_blocks(const Plan& plan, const Plan::RowBlocks& blocks, Addresses 
             const Plan::Place& place = plan.places[first_place + i];
             switch (place.base) {
                 case Plan::Place::kBlockArena: own[i] = scratch.data() + place.offset; break;
-                case Plan::Place::kBlockStrings: own[i] = strings.data() + place.offset / sizeof(std::string); break;
+                case Plan::Place::kBlockStrings:
+                    own[i] = reinterpret_cast<std::byte*>(strings.data()) + place.offset;
+                    break;
                 default: own[i] = static_cast<std::byte*>(addresses[first_place + i]) + block * blocks.advances[i];
             }
         }

@@ -23,7 +23,8 @@ constexpr int64_t kBlockRows = 96;
 
 constexpr int64_t kEpilogueElements = 1024;
 
-// With no more rows than this, a slab is read only once, so packing it would be a waste.
+// With no more rows than this, a slab is read only once, so packing it would be a waste. Nor is it
+// worth packing for one block of rows if its own rows are short, since it is then nearly a packed slab already.
 constexpr int64_t kRowsNotWorthPacking = 8;
 
 // A float32 panel of this depth is 256 KB, and stays in the second-level cache.
@@ -224,8 +225,9 @@ class Matmul {
     /// How much of the depth to read where it lies. A row that ends within a vector is read on into the next one, which
     /// the last row does not have.
     int64_t depth_in_place(const MatmulBlock& panel, int64_t width) const {
-        if (recipe_->packed || keeps_panels_ || strides_[kRight].column != 1 || panel.rows > kRowsNotWorthPacking)
-            return 0;
+        if (recipe_->packed || keeps_panels_ || strides_[kRight].column != 1) return 0;
+        const bool is_compact = std::abs(right_depth_stride_) <= 2 * micro_.panel_width;
+        if (panel.rows > (is_compact ? kBlockRows : kRowsNotWorthPacking)) return 0;
         if (panel.columns == width) return depth_;
         return right_depth_stride_ >= width - panel.columns ? std::max<int64_t>(depth_ - 1, 0) : 0;
     }
