@@ -6,6 +6,7 @@
 #include <set>
 
 #include "base/dtypes.h"
+#include "base/tensors.h"
 #include "graph/known_types.h"
 #include "graph/op.h"
 
@@ -62,8 +63,18 @@ constexpr std::array<Slots, 12> kWeights{{
     {"RMSNormalization", 1},
 }};
 
+/// What reads the result of one of these counts as reading its input.
+constexpr std::array<std::string_view, 5> kRearranging{"Identity", "Reshape", "Squeeze", "Transpose", "Unsqueeze"};
+
 bool is_among(std::span<const Slots> slots, const Node& node, size_t input) {
     return std::ranges::any_of(slots, [&](const Slots& s) { return s.op_type == node.op_type && input >= s.first; });
+}
+
+/// An attention mask shuts places out with minus infinity, or with the lowest float.
+bool is_mask(const Value& value) {
+    constexpr double kBeyondAnyWeight = -1e30;
+    if (!value.data || !is_float(value.data->dtype())) return false;
+    return std::ranges::any_of(to_doubles(*value.data), [](double element) { return element < kBeyondAnyWeight; });
 }
 
 /// How the nodes of a graph use each of its values.
@@ -73,14 +84,16 @@ struct Uses {
         std::iota(sources.begin(), sources.end(), 0);
         std::set<ValueId> products;
         for (const Node& node : graph.nodes) {
-            if (node.op_type == "Identity") sources[node.outputs.front()] = sources[node.inputs.front()];
+            if (std::ranges::count(kRearranging, node.op_type) > 0)
+                sources[node.outputs.front()] = sources[node.inputs.front()];
             if (node.op_type == "MatMul" || node.op_type == "Conv") products.insert(node.outputs.front());
             for (size_t i = 0; i < node.inputs.size(); ++i) {
                 if (node.inputs[i] == kAbsent) continue;
                 const ValueId id = sources[node.inputs[i]];
                 const bool is_bias = node.op_type == "Add" && products.contains(sources[node.inputs[1 - i]]);
                 read.insert(id);
-                if (is_among(kNotWeights, node, i)) not_as_weight.insert(id);
+                if (is_among(kNotWeights, node, i) || (node.op_type == "Add" && is_mask(graph[id])))
+                    not_as_weight.insert(id);
                 if (is_bias || is_among(kWeights, node, i)) as_weight.insert(id);
             }
         }

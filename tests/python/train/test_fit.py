@@ -207,3 +207,18 @@ def test_the_bar_the_plot_and_the_profile(capsys):
 def test_mistakes_are_named(call, message):
     with pytest.raises(ow.InputError, match=message):
         call()
+
+
+@pytest.mark.parametrize("shut", [-np.inf, np.finfo(np.float32).min])
+def test_an_attention_mask_is_not_a_weight(shut):
+    model = parse("""g (float[N,2] X) => (float[N,2] Y) <float[2,2] W = {1, 2, 3, 4}> {
+        scores = MatMul(X, W)  masked = Add(scores, mask)  Y = Softmax(masked) }""")
+    model.graph.initializer.append(onnx.numpy_helper.from_array(np.float32([0, shut]), "mask"))
+    assert list(ow.Trainer(model, penalty="l2").fit(X, X).weights) == ["W"]
+
+
+def test_a_weight_of_one_element_is_found_behind_a_view():
+    model = parse("""g (float[N,1] X) => (float[N,1] Y)
+        <float[1,1] W = {2}, float[1] slope = {0.25}, float[1] scale = {3}, int64[1] axes = {1}> {
+        w = Transpose(W)  h = MatMul(X, w)  s = Unsqueeze(slope, axes)  p = PRelu(h, s)  Y = Mul(p, scale) }""")
+    assert ow.parameters(model) == ["W", "slope"]
