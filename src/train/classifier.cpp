@@ -31,29 +31,42 @@ bool is_activation(const Node* node) {
     return is_one_of(node, {"Softmax", "LogSoftmax", "Sigmoid", "LinearClassifier"});
 }
 
-/// The one activation that all of a value comes from. Null if it comes from none.
-const Node* only_activation_behind(const Graph& graph, ValueId output) {
-    std::vector<bool> reached(graph.values.size());
-    reached[output] = true;
-    std::set<const Node*> activations;
-    bool has_bare_scores = false;
-    for (const Node& node : std::views::reverse(graph.nodes)) {
-        if (std::ranges::none_of(node.outputs, [&](ValueId id) { return reached[id]; })) continue;
-        if (is_activation(&node)) {
-            activations.insert(&node);
-        } else if (is_one_of(&node, {"MatMul", "Gemm", "Conv", "Einsum"})) {
-            has_bare_scores = true;
-        } else {
-            for (const ValueId id : node.inputs) {
-                if (id != kAbsent) reached[id] = true;
+/// What lies between a value and the last layers before it.
+struct Tail {
+    Tail(const Graph& graph, ValueId output) {
+        std::vector<bool> reached(graph.values.size());
+        reached[output] = true;
+        std::set<std::string_view> between;
+        for (const Node& node : std::views::reverse(graph.nodes)) {
+            if (std::ranges::none_of(node.outputs, [&](ValueId id) { return reached[id]; })) continue;
+            if (is_activation(&node)) {
+                activations.push_back(&node);
+            } else if (is_one_of(&node, {"MatMul", "Gemm", "Conv", "Einsum", "Log"})) {
+                has_bare_scores = true;
+            } else {
+                between.insert(node.op_type);
+                for (const ValueId id : node.inputs) {
+                    if (id != kAbsent) reached[id] = true;
+                }
             }
         }
+        spells_out_probabilities = between.contains("Exp") || (between.contains("Clip") && between.contains("Div"));
     }
-    if (activations.size() + (has_bare_scores ? 1 : 0) > 1) {
-        fail<UnsupportedError>("'{}' comes from several sets of scores; name the logits as the output",
-                               graph[output].name);
-    }
-    return activations.empty() ? nullptr : *activations.begin();
+
+    std::vector<const Node*> activations;
+    bool has_bare_scores = false;
+
+    /// As the converters of SGDClassifier and naive Bayes do, in place of an activation.
+    bool spells_out_probabilities = false;
+};
+
+bool squashes(const Node* activation) {
+    if (activation->op_type != "LinearClassifier") return activation->op_type != "LogSoftmax";
+    return post_transform_of(activation->attributes) != PostTransform::None;
+}
+
+Node& editable(Graph& graph, const Node* node) {
+    return *std::ranges::find(graph.nodes, node, [](const Node& each) { return &each; });
 }
 
 /// Makes the node give its scores as they are.
@@ -73,6 +86,50 @@ Logits expose_linear_scores(Graph& graph, Node& node) {
     return {node.outputs[1], transform == PostTransform::Softmax                  ? Softmax
                              : transform == PostTransform::None && !has_one_score ? None
                                                                                   : Sigmoid};
+}
+
+Logits logits_of(Graph& graph, const Node* activation) {
+    if (activation->op_type == "LinearClassifier") return expose_linear_scores(graph, editable(graph, activation));
+    if (activation->op_type == "Sigmoid") return {activation->inputs.front(), Logits::Activation::Sigmoid};
+    return {activation->inputs.front(), Logits::Activation::Softmax, activation->attributes.integer("axis", -1)};
+}
+
+Logits classifier_logits(Graph& graph, ValueId output) {
+    const Tail tail(graph, output);
+    if (tail.spells_out_probabilities) return {output, Logits::Activation::Softmax, std::nullopt, true};
+    if (tail.activations.size() + (tail.has_bare_scores ? 1 : 0) > 1) {
+        fail<UnsupportedError>("'{}' comes from several sets of scores; name the logits as the output",
+                               graph[output].name);
+    }
+    return tail.activations.empty() ? Logits{output} : logits_of(graph, tail.activations.front());
+}
+
+/// Whatever only moves the activation's results about is made to move the logits instead.
+Logits network_logits(Graph& graph, ValueId output) {
+    const std::vector<const Node*> producers = producers_in(graph);
+    const Node* found = producer_behind(producers, output, {"Identity", "Cast"});
+    if (is_activation(found)) return logits_of(graph, found);
+    const Node* reader = nullptr;
+    bool picks = false;
+    bool clips = false;
+    for (; found != nullptr && !is_activation(found); found = producers[found->inputs.front()]) {
+        if (is_one_of(found, {"Gather", "Slice", "Split"})) {
+            picks = true;
+        } else if (is_one_of(found, {"Clip"})) {
+            clips = true;
+        } else if (!is_one_of(found, {"Identity", "Cast", "Flatten", "Reshape", "Squeeze", "Transpose", "Unsqueeze"})) {
+            return {output};
+        }
+        reader = found;
+    }
+    if (found == nullptr) return {output};
+    const Logits logits = logits_of(graph, found);
+    if (clips || (picks && logits.activation == Logits::Activation::Softmax)) {
+        fail<UnsupportedError>("'{}' is not all of the result of {}, so it has no logits; name those as the output",
+                               graph[output].name, found->origins);
+    }
+    editable(graph, reader).inputs.front() = logits.value;
+    return {output, logits.activation};
 }
 
 }  // namespace
@@ -95,14 +152,14 @@ ValueId unzipped(const Graph& graph, ValueId id) {
     return is_one_of(node, {"ZipMap"}) ? node->inputs.front() : id;
 }
 
+bool holds_probabilities(const Graph& graph, ValueId output) {
+    const Tail tail(graph, output);
+    return tail.spells_out_probabilities ||
+           (!tail.has_bare_scores && !tail.activations.empty() && std::ranges::all_of(tail.activations, squashes));
+}
+
 Logits find_logits(Graph& graph, ValueId output, bool is_classifier) {
-    const Node* found = is_classifier ? only_activation_behind(graph, output)
-                                      : producer_behind(producers_in(graph), output, {"Identity", "Cast"});
-    if (!is_activation(found)) return {output};
-    Node& node = *std::ranges::find(graph.nodes, found, [](const Node& each) { return &each; });
-    if (node.op_type == "LinearClassifier") return expose_linear_scores(graph, node);
-    if (node.op_type == "Sigmoid") return {node.inputs.front(), Logits::Activation::Sigmoid};
-    return {node.inputs.front(), Logits::Activation::Softmax, node.attributes.integer("axis", -1)};
+    return is_classifier ? classifier_logits(graph, output) : network_logits(graph, output);
 }
 
 }  // namespace onnxweld

@@ -13,12 +13,16 @@ std::optional<Tensor> find_class_labels(const Graph& graph);
 /// The tensor that a value is, or that it is a ZipMap of.
 ValueId unzipped(const Graph& graph, ValueId id);
 
+/// Whether a classifier's output is probabilities, rather than scores of any size.
+bool holds_probabilities(const Graph& graph, ValueId output);
+
 struct Logits {
     enum class Activation : uint8_t { None, Softmax, Sigmoid };
 
     ValueId value = kAbsent;
     Activation activation = Activation::None;  ///< What the model does to them.
     std::optional<int64_t> class_axis;
+    bool needs_log = false;  ///< The value is probabilities, whose logarithms serve as logits.
 };
 
 /// What a softmax or sigmoid makes `output` from; or else `output` itself. In a classifier, any rescaling may come

@@ -11,6 +11,7 @@
 #include "compiler/normalise.h"
 #include "compiler/rewriter.h"
 #include "runtime/access.h"
+#include "train/classifier.h"
 
 namespace onnxweld {
 namespace {
@@ -25,15 +26,30 @@ std::vector<std::string> float_inputs_and_weights(const Graph& graph) {
     return names;
 }
 
+/// What to do about an output that is a ZipMap, if one of those that are asked for is; or any, if none is asked for.
+std::string advice_on_zip_map(const Graph& graph, const std::vector<std::string>& asked) {
+    for (const auto& [id, port] : graph.outputs) {
+        const ValueId scores = unzipped(graph, id);
+        if (scores == id || (!asked.empty() && std::ranges::count(asked, port.name) == 0)) continue;
+        return text("'{0}' is a ZipMap of '{1}', so differentiate extract(model, [\"{1}\"]), or convert without ZipMap",
+                    port.name, graph[scores].name);
+    }
+    return {};
+}
+
 /// Fills in what the request leaves open.
 Graph differentiate(const Model& model, const std::optional<std::vector<std::string>>& wrt, GradientRequest& request) {
     Graph graph = trainable_graph(model);
     request.wrt = wrt ? *wrt : float_inputs_and_weights(graph);
     if (request.wrt.empty()) fail<InputError>("there is nothing to take a gradient for: no float input, and no weight");
+    const std::string advice = advice_on_zip_map(graph, request.outputs);
+    if (!request.outputs.empty() && !advice.empty()) fail<InputError>("only a tensor has a gradient: {}", advice);
     expose_as_parameters(graph, request.wrt, true);
     graph = simplify(graph, true);
     if (request.outputs.empty()) request.outputs = float_outputs(graph);
-    if (request.outputs.empty()) fail<InputError>("the model has no output that is a tensor of floats");
+    if (request.outputs.empty()) {
+        fail<InputError>("the model has no output that is a tensor of floats{}{}", advice.empty() ? "" : ": ", advice);
+    }
     return simplify(gradient_graph(graph, request), true);
 }
 

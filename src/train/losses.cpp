@@ -10,10 +10,33 @@
 namespace onnxweld {
 namespace {
 
-/// torch has the classes second, and language models have them last. The target's shape tells which.
-size_t class_axis_of(const Objective& objective, const Shape& target) {
+/// How far from 0 or 1 rounding may leave a probability or a sum of them, even in float16.
+constexpr double kRounding = 1e-2;
+
+bool takes_logits(const Objective& objective) {
+    return objective.loss == Loss::Log || objective.loss == Loss::CrossEntropy;
+}
+
+/// A sample that is masked out has all zeros.
+bool sums_to_one(const Tensor& chances, size_t axis) {
+    const Shape& shape = chances.shape();
+    const std::vector<double> values = to_doubles(chances);
+    const int64_t inner = shape.count(axis + 1, shape.size());
+    std::vector<double> sums(static_cast<size_t>(shape.count(0, axis) * inner));
+    for (int64_t i = 0; i < std::ssize(values); ++i) sums[i / (shape[axis] * inner) * inner + i % inner] += values[i];
+    return std::ranges::all_of(sums, [](double sum) { return sum == 0 || std::abs(sum - 1) < kRounding; });
+}
+
+/// torch has the classes second, and language models have them last. The target tells which.
+size_t class_axis_of(const Objective& objective, const Tensor& given) {
     const Dims& dims = objective.prediction().dims;
+    const Shape& target = given.shape();
     if (objective.class_axis) return resolve_axis(*objective.class_axis, dims.size());
+    if (objective.loss == Loss::CrossEntropy && dims.size() > 2 && target.size() == dims.size() && target.back() > 1 &&
+        given.dtype() != DType::String) {
+        if (sums_to_one(given, dims.size() - 1)) return dims.size() - 1;
+        if (sums_to_one(given, 1)) return 1;
+    }
     if (dims.size() <= 2 || target.size() < 2) return dims.empty() ? 0 : dims.size() - 1;
     const bool is_second = dims[1].is_constant() && (!dims.back().is_constant() || !dims[1].is(target[1]));
     return is_second ? 1 : dims.size() - 1;
@@ -24,16 +47,31 @@ std::string describe_element(const Tensor& tensor, int64_t index) {
     return text("{}", to_doubles(tensor)[index]);
 }
 
+std::string describe_labels(const Tensor& labels) {
+    constexpr int64_t kMostShown = 10;
+    const std::string shown = join(axis_range(0, std::min(labels.count(), kMostShown)), ", ",
+                                   [&](int64_t i) { return describe_element(labels, i); });
+    return labels.count() > kMostShown ? text("{} and {} more", shown, labels.count() - kMostShown) : shown;
+}
+
 Tensor positions_among(const Tensor& labels, const Tensor& target) {
     if ((labels.dtype() == DType::String) != (target.dtype() == DType::String)) {
-        fail<InputError>("the target holds {}, and the model's labels are {}", target.dtype(), labels.dtype());
+        fail<InputError>("the target holds {}, and the model's labels are {}: {}", target.dtype(), labels.dtype(),
+                         describe_labels(labels));
     }
     Tensor positions(DType::Int64, target.shape());
     const std::span<int64_t> found = positions.values<int64_t>();
     KeyIndex(labels).find(target, found.data());
+    if (is_float(target.dtype()) && !is_float(labels.dtype())) {
+        // The index finds 0.5 at 0.
+        const std::vector<double> values = to_doubles(target);
+        for (size_t i = 0; i < values.size(); ++i) {
+            if (values[i] != std::floor(values[i])) found[i] = KeyIndex::kMissing;
+        }
+    }
     if (const auto missing = std::ranges::find(found, KeyIndex::kMissing); missing != found.end()) {
-        fail<InputError>("the target {} is not one of the model's labels",
-                         describe_element(target, missing - found.begin()));
+        fail<InputError>("the target {} is not one of the model's labels: {}",
+                         describe_element(target, missing - found.begin()), describe_labels(labels));
     }
     return positions;
 }
@@ -47,6 +85,28 @@ Tensor whole_numbers(const Tensor& target) {
         classes.push_back(static_cast<int64_t>(value));
     }
     return Tensor::of(target.shape(), classes);
+}
+
+/// Any other target would make a loss that falls for ever.
+void check_probabilities(const Tensor& target) {
+    for (const double value : to_doubles(target)) {
+        if (value < -kRounding || value > 1 + kRounding) {
+            fail<InputError>("the target {} is not a probability: this loss needs values from 0 to 1", value);
+        }
+    }
+}
+
+Shape with_last_axis(Shape shape) {
+    shape.push_back(1);
+    return shape;
+}
+
+Shape without_axis(const Shape& shape, size_t axis) {
+    Shape rest;
+    for (size_t i = 0; i < shape.size(); ++i) {
+        if (i != axis) rest.push_back(shape[i]);
+    }
+    return rest;
 }
 
 Expr with_shape(Expr x, const Exprs& extents, const std::string& what) {
@@ -91,7 +151,12 @@ Expr cross_entropy(Expr logits, Expr target, const TargetForm& form) {
     return reshape(apply("SoftmaxCrossEntropyLoss", {rows, reshape(classes, {-1})}, each_sample), dims(classes));
 }
 
-Expr losses_of(Loss loss, Expr prediction, Expr target, const TargetForm& form) {
+Expr losses_of(const Objective& objective, Expr prediction, Expr target, const TargetForm& form) {
+    const Loss loss = objective.loss.value();
+    // Its reciprocal is in the gradient, and must be finite with room to spare.
+    constexpr double kLeastProbability = 1e-30;
+    if (loss == Loss::CrossEntropy && objective.holds_probabilities)
+        prediction = log(max(prediction, kLeastProbability));
     if (loss == Loss::CrossEntropy) return cross_entropy(prediction, target, form);
     const Expr wanted = values_for(prediction, target, form);
     if (loss == Loss::Log) return apply("Softplus", {prediction}) - wanted * prediction;
@@ -115,7 +180,7 @@ TargetForm form_of(const Objective& objective, const std::optional<Tensor>& targ
     const Shape& shape = target->shape();
     const Dims& dims = objective.prediction().dims;
     TargetForm form{target->dtype(), shape.size(), shape.size() > 0 && shape.back() == 1};
-    form.class_axis = class_axis_of(objective, shape);
+    form.class_axis = class_axis_of(objective, *target);
     const bool is_one_a_sample = form.rank < dims.size() || form.rank <= 1 || form.ends_in_one;
     form.holds_classes = is_one_a_sample && (objective.labels || objective.loss == Loss::CrossEntropy);
     if (objective.loss == Loss::CrossEntropy && (dims.size() < 2 || dims[form.class_axis].is(1))) {
@@ -123,20 +188,48 @@ TargetForm form_of(const Objective& objective, const std::optional<Tensor>& targ
             "cross-entropy needs a score for each class, and the output is {}; for one score, use the log loss",
             objective.prediction());
     }
+    if (form.holds_classes && !takes_logits(objective) && !objective.holds_probabilities) {
+        fail<InputError>("this classifier gives scores, not probabilities, so train it with the cross_entropy loss");
+    }
     if (!form.holds_classes && form.dtype == DType::String)
         fail<InputError>("the target must hold numbers, not strings");
     return form;
 }
 
 std::optional<Tensor> encode_target(const Objective& objective, const std::optional<Tensor>& target) {
-    if (!form_of(objective, target).holds_classes) return target;
+    if (!form_of(objective, target).holds_classes) {
+        if (target && takes_logits(objective)) check_probabilities(*target);
+        return target;
+    }
     if (objective.labels) return positions_among(*objective.labels, *target);
     if (target->dtype() == DType::String) fail<InputError>("the model has no labels, so the target must hold indices");
     return target->dtype() == DType::Int64 ? *target : whole_numbers(*target);
 }
 
+void explain_mismatch(const Objective& objective, const Shape& prediction, const std::optional<Tensor>& target,
+                      const std::optional<Tensor>& sample_weight) {
+    if (sample_weight && !prediction.empty() && sample_weight->count() != prediction[0]) {
+        fail<InputError>("sample_weight must have shape [{}], not {}", prediction[0], sample_weight->shape());
+    }
+    if (!target) return;
+    const TargetForm form = form_of(objective, target);
+    const bool picks_a_class = form.holds_classes && prediction.size() >= 2 && prediction[form.class_axis] > 1;
+    const Shape expected = picks_a_class ? without_axis(prediction, form.class_axis) : prediction;
+    const Shape& given = target->shape();
+    if (given != expected && given != with_last_axis(expected) && with_last_axis(given) != expected) {
+        fail<InputError>("the target must have shape {}, not {}", expected, given);
+    }
+    if (!picks_a_class) return;
+    const int64_t count = prediction[form.class_axis];
+    for (const int64_t index : target->values<const int64_t>()) {
+        if (index < 0 || index >= count) {
+            fail<InputError>("the target {} is not the index of a class: those are 0 to {}", index, count - 1);
+        }
+    }
+}
+
 Expr mean_loss(const Objective& objective, Expr prediction, Expr target, const TargetForm& form, Expr sample_weight) {
-    const Expr losses = objective.loss ? losses_of(*objective.loss, prediction, target, form) : prediction;
+    const Expr losses = objective.loss ? losses_of(objective, prediction, target, form) : prediction;
     if (sample_weight.is_absent()) return mean_of_all(losses);
     if (losses.rank() == 0) fail<InputError>("sample weights need a loss for each row, and the model gives only one");
     const Expr weights = cast(with_shape(sample_weight, {dim(losses, 0)}, "sample_weight"), losses.dtype());

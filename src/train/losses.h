@@ -24,6 +24,10 @@ TargetForm form_of(const Objective& objective, const std::optional<Tensor>& targ
 /// The target with classes as int64 indices. Raises InputError for a class that the model does not have.
 std::optional<Tensor> encode_target(const Objective& objective, const std::optional<Tensor>& target);
 
+/// For a step that failed: raises InputError if an encoded target or the sample weights do not fit such a prediction.
+void explain_mismatch(const Objective& objective, const Shape& prediction, const std::optional<Tensor>& target,
+                      const std::optional<Tensor>& sample_weight);
+
 /// The scalar loss. The target and the weights may be absent.
 Expr mean_loss(const Objective& objective, Expr prediction, Expr target, const TargetForm& form, Expr sample_weight);
 

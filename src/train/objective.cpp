@@ -101,11 +101,15 @@ ValueId choose_prediction(Graph& graph, const TrainerOptions& options, Objective
     objective.labels = find_class_labels(graph);
     const ValueId output =
         unzipped(graph, options.output ? value_named(graph, *options.output) : first_output_of_floats(graph));
-    if (options.loss != Loss::Log && options.loss != Loss::CrossEntropy) return output;
+    if (options.loss != Loss::Log && options.loss != Loss::CrossEntropy) {
+        objective.holds_probabilities = objective.labels && holds_probabilities(graph, output);
+        return output;
+    }
     const Logits logits = find_logits(graph, output, objective.labels.has_value());
     if (logits.activation == Logits::Activation::Softmax) objective.loss = Loss::CrossEntropy;
     if (logits.activation == Logits::Activation::Sigmoid) objective.loss = Loss::Log;
     objective.class_axis = logits.class_axis;
+    objective.holds_probabilities = logits.needs_log;
     return logits.value;
 }
 

@@ -24,6 +24,7 @@ struct Objective {
     std::optional<Loss> loss;
     std::optional<Tensor> labels;
     std::optional<int64_t> class_axis;
+    bool holds_probabilities = false;  ///< Of the prediction, in a classifier.
 
     const Type& prediction() const { return training[training.outputs.front().value].type; }
 };

@@ -162,8 +162,26 @@ double Trainer::State::run_and_copy(const Runner& runner) {
     return results.front().tensor().values<const double>().front();
 }
 
+Shape Trainer::State::prediction_shape(const Batch& batch) const {
+    std::vector<Datum> inputs = batch.inputs;
+    inputs.insert(inputs.end(), tensors.begin(), tensors.begin() + static_cast<ptrdiff_t>(model_tensor_count()));
+    const Request forward({}, {}, objective.evaluation, compile_options_);
+    forward.check(inputs);
+    return forward.program.run(inputs).front().tensor().shape();
+}
+
 double Trainer::State::run(const Batch& batch, bool updates) {
     const ThreadBudget budget(threads_);
+    try {
+        return run_step(batch, updates);
+    } catch (const InputError&) {
+        // The step graph's own message would be about nodes that the user never wrote.
+        explain_mismatch(objective, prediction_shape(batch), batch.target, batch.sample_weight);
+        throw;
+    }
+}
+
+double Trainer::State::run_step(const Batch& batch, bool updates) {
     Runner& runner = runner_for(form_of(batch, updates));
     gather_inputs(batch, inputs_);
     if (!runner.plan || !runner.plan->fits(inputs_)) adopt_plan(runner);

@@ -64,6 +64,8 @@ struct Trainer::State {
 
     Runner& runner_for(const StepForm& form);
     void adopt_plan(Runner& runner);
+    double run_step(const Batch& batch, bool updates);
+    Shape prediction_shape(const Batch& batch) const;
     double run_in_place(const Runner& runner);
     double run_and_copy(const Runner& runner);
 

@@ -34,6 +34,11 @@ def test_every_operator_on_floats_is_checked_or_refused():
     assert unchecked - set(" ".join(REFUSED.values()).split()) == set()
 
 
+def test_the_manual_lists_what_is_refused():
+    manual = (Path(__file__).parents[3] / "docs" / "training.md").read_text()
+    assert [name for name in " ".join(REFUSED.values()).split() if f"`{name}`" not in manual] == []
+
+
 @pytest.mark.parametrize(
     ("op_type", "more_inputs", "options"),
     [

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import skl2onnx
-from sklearn import datasets, linear_model, metrics, neural_network
+from sklearn import datasets, linear_model, metrics, naive_bayes, neural_network, svm
 from sklearn.decomposition import PCA
 from sklearn.ensemble import RandomForestRegressor
 from sklearn.pipeline import make_pipeline
@@ -45,12 +45,57 @@ def test_a_classifiers_loss_is_that_of_its_probabilities_and_falls(estimator, na
     assert np.mean(labels == y) > fitted.score(X, y)
 
 
+@pytest.mark.parametrize(
+    ("estimator", "y"),
+    [
+        (linear_model.SGDClassifier("log_loss", alpha=0.1, random_state=0), KINDS),
+        (linear_model.SGDClassifier("modified_huber", alpha=30, random_state=0), KINDS % 2),
+        (naive_bayes.GaussianNB(), KINDS),
+    ],
+)
+def test_probabilities_without_an_activation_are_not_taken_for_logits(estimator, y):
+    trainer = ow.Trainer(skl2onnx.to_onnx(estimator.fit(X, y), X), loss="cross_entropy", optimizer=ow.Adam(0.01))
+    before = metrics.log_loss(y, estimator.predict_proba(X))
+    assert trainer.evaluate(X, y) == pytest.approx(before, rel=1e-4)
+    assert metrics.log_loss(y, probabilities_of(trainer.fit(X, y, batch_size=300).to_onnx())[1]) < before
+
+
+@pytest.mark.parametrize("estimator", [linear_model.LogisticRegression(), naive_bayes.GaussianNB()])
+def test_the_square_loss_of_probabilities_is_the_brier_score(estimator):
+    trainer = ow.Trainer(skl2onnx.to_onnx(estimator.fit(X, KINDS + 5), X))
+    brier = np.mean((estimator.predict_proba(X) - np.eye(3)[KINDS]) ** 2)
+    assert trainer.evaluate(X, KINDS + 5) == pytest.approx(brier, rel=1e-4)
+
+
+@pytest.mark.parametrize("y", [KINDS, KINDS % 2])
+@pytest.mark.parametrize("estimator", [linear_model.Perceptron(), svm.LinearSVC()])
+def test_the_square_loss_of_decision_scores_is_refused(estimator, y):
+    trainer = ow.Trainer(skl2onnx.to_onnx(estimator.fit(X, y), X))
+    with pytest.raises(ow.InputError, match="scores, not probabilities, so train it with the cross_entropy loss"):
+        trainer.fit(X, y)
+
+
+def test_a_fraction_is_not_rounded_to_a_label():
+    model = skl2onnx.to_onnx(linear_model.LogisticRegression().fit(X, np.arange(300) % 12), X)
+    with pytest.raises(ow.InputError, match=r"the target 0\.5 is not one of .*: 0, 1, .* 9 and 2 more$"):
+        ow.Trainer(model).step(X[:2], [1.0, 0.5])
+
+
+@pytest.mark.parametrize("options", [{}, {"loss_output": "output_probability"}])
+def test_the_gradient_of_a_zip_map_points_to_its_scores(options):
+    model = skl2onnx.to_onnx(linear_model.LogisticRegression().fit(X, KINDS), X)
+    with pytest.raises(ow.InputError, match=r'differentiate extract\(model, \["probabilities"\]\)'):
+        ow.grad(model, **options)
+
+
 def test_a_label_that_the_model_lacks_is_named():
     model = skl2onnx.to_onnx(linear_model.LogisticRegression().fit(X, np.array(["a", "b", "c"])[KINDS]), X)
     trainer = ow.Trainer(model, loss="log")
-    with pytest.raises(ow.InputError, match="the target 'z' is not one of the model's labels"):
+    with pytest.raises(ow.InputError, match=r"the target 'z' is not one of the model's labels: 'a', 'b', 'c'$"):
         trainer.step(X[:2], ["a", "z"])
-    with pytest.raises(ow.InputError, match="the target holds int64, and the model's labels are string"):
+    with pytest.raises(
+        ow.InputError, match=r"the target holds int64, and the model's labels are string: 'a', 'b', 'c'$"
+    ):
         trainer.step(X, KINDS)
 
 
