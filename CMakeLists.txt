@@ -17,17 +17,22 @@ set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 
+string(REGEX MATCH "^(x86_64|AMD64)$" ONNXWELD_X86 "${CMAKE_SYSTEM_PROCESSOR}")
+
 include(cmake/compiler.cmake)
 include(cmake/dependencies.cmake)
 
 # Operators register themselves, so the engine is a set of objects: a static library would drop them as unused.
 file(GLOB_RECURSE engine_sources CONFIGURE_DEPENDS src/*.cpp)
+if(NOT ONNXWELD_X86)
+  list(FILTER engine_sources EXCLUDE REGEX "/x86_[a-z_]*\\.cpp$")
+endif()
 add_library(onnxweld_engine OBJECT ${engine_sources})
 target_include_directories(onnxweld_engine PUBLIC include src)
 target_compile_definitions(onnxweld_engine PUBLIC ONNXWELD_VERSION="${PROJECT_VERSION}")
 target_link_libraries(onnxweld_engine PUBLIC onnxweld_options onnxweld_dependencies)
 
-file(GLOB_RECURSE kernel_sources CONFIGURE_DEPENDS src/kernels/*.cpp)
+file(GLOB kernel_sources CONFIGURE_DEPENDS src/kernels/*.cpp)
 set_source_files_properties(${kernel_sources} PROPERTIES COMPILE_OPTIONS $<$<NOT:$<CONFIG:Debug>>:-O3>)
 
 if(ONNXWELD_LIBRARY)

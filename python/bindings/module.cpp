@@ -5,6 +5,7 @@
 
 #include "convert.h"
 #include "interrupt.h"
+#include "kernels/emitter/machine_code.h"
 #include "kernels/simd.h"
 #include "onnxweld/trainer.h"
 #include "python_session.h"
@@ -40,6 +41,7 @@ void bind_all(nb::module_& module) {
     module.def("simd_targets", &simd_targets);
     module.def("simd_target", &simd_target);
     module.def("use_simd_target", &use_simd_target);
+    module.def("use_emitter", &emitter::use_emitter);
     bind_model(module);
     bind_inputs(module);
     bind_session(module);

@@ -36,6 +36,7 @@ nb::dict to_dict(const ProfileRow& row) {
     fields["depth"] = row.depth;
     fields["flops"] = row.flops;
     fields["bytes"] = row.bytes;
+    fields["executor"] = row.executor.empty() ? nb::object(nb::none()) : to_str(row.executor);
     return fields;
 }
 

@@ -170,4 +170,4 @@ def _row(index: int, name: str, step: dict[str, Any], size: int, total: float) -
     row |= {"share": seconds / total if total else 0.0, "flops": step["flops"], "bytes": step["bytes"]}
     for count, rate in (("flops", "flop_rate"), ("bytes", "byte_rate")):
         row[rate] = step[count] / seconds if step[count] is not None and seconds else None
-    return row
+    return row | {"executor": step.get("executor")}

@@ -26,7 +26,8 @@ class Profile:
         cumulative: Whether each row's time is that of the model cut after the row's node.
         load_time: Seconds to read the model and load it in the runtime.
         rows: A dict for each step at each batch size: `index`, `name`, `op_type`, `nodes` (the user's), `depth` (in
-            subgraphs), `batch_size`, the timing, `share`, `flops`, `bytes`, `flop_rate` and `byte_rate`.
+            subgraphs), `batch_size`, the timing, `share`, `flops`, `bytes`, `flop_rate`, `byte_rate` and
+            `executor`.
         wall: The timing of an unprofiled call, by batch size.
         folded: The user's nodes that are in no row.
         arena: Bytes for intermediate values, by batch size, if the runtime tells.

@@ -27,7 +27,8 @@ void report_work(const Plan& plan, StepObserver& observer) {
     for (const Plan::RowBlocks& blocks : plan.row_blocks) block_bytes = std::max(block_bytes, blocks.arena_bytes);
     observer.count_arena(plan.arena_bytes + block_bytes);
     for (size_t index = 0; index < plan.steps.size(); ++index) {
-        observer.count_work(plan.structure->steps[index].info, plan.steps[index].flops, plan.steps[index].bytes);
+        const Plan::Step& step = plan.steps[index];
+        observer.count_work(plan.structure->steps[index].info, step.flops, step.bytes, step.task.executor);
     }
 }
 

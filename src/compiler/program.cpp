@@ -33,7 +33,8 @@ void run_procedure(const ProcedureStep& step, std::vector<Datum>& slots) {
         std::vector<Datum> results = step.run(follow(step.inputs, slots));
         if (observer != nullptr) observer->leave();
         if (observer != nullptr && observer->counts) {
-            observer->count_work(step.info, 0, tensor_bytes(follow(step.inputs, slots)) + tensor_bytes(results));
+            const double bytes = tensor_bytes(follow(step.inputs, slots)) + tensor_bytes(results);
+            observer->count_work(step.info, 0, bytes, Executor::None);
         }
         if (results.size() < step.output_count) {
             fail<ModelError>("it has {} outputs, but only {} can be computed", step.output_count, results.size());

@@ -38,7 +38,8 @@ Kernel conv_problem_kernel(ConvSettings settings, ConvProblem::Direction directi
         const double products = static_cast<double>(operands[ConvProblem::kWeights].shape.count()) *
                                 static_cast<double>(problem.batch) * static_cast<double>(problem.positions);
         const double epilogue = recipe->epilogue ? count * recipe->epilogue->program().flops() : 0;
-        return Task{choose(std::move(problem)), 2 * products + epilogue};
+        const Executor executor = problem.results.executor();
+        return Task{choose(std::move(problem)), 2 * products + epilogue, executor};
     };
 }
 

@@ -3,8 +3,8 @@
 
 #include <optional>
 
+#include "kernels/epilogue.h"
 #include "kernels/iteration_space.h"
-#include "kernels/tile_interpreter.h"
 #include "kernels/window.h"
 
 namespace onnxweld {
@@ -20,6 +20,8 @@ class ConvResults {
   public:
     /// `operands` are the dense result, or else the operands of `epilogue` after its first.
     ConvResults(DType dtype, const TileProgram* epilogue, std::span<const Operand> operands);
+
+    Executor executor() const { return epilogue_ ? epilogue_->executor() : Executor::None; }
 
     /// One thread's way to them, for one call.
     class Writer {
@@ -39,15 +41,14 @@ class ConvResults {
         Addresses operands_;
         Scratch product_;
         std::vector<void*> corners_;
-        std::vector<TileStrides> strides_;
-        std::optional<TileInterpreter> tiles_;
+        std::optional<Epilogue::Runner> epilogue_;
     };
 
   private:
     std::byte* address(Addresses operands, size_t operand, const ConvBlock& block) const;
 
     int64_t element_size_;
-    const TileProgram* epilogue_;
+    std::optional<Epilogue> epilogue_;
     std::vector<Operand> operands_;
     std::vector<LoopAxis> spatial_;  ///< At least one, and only one if every operand allows.
 };

@@ -31,4 +31,7 @@ bool can_merge(const LoopAxis& outer, const LoopAxis& inner);
 /// Merges every pair of neighbours that can be.
 void collapse(std::vector<LoopAxis>& axes);
 
+/// The axes of a loop that may take its points in any order: as they lie in its result, and collapsed.
+std::vector<LoopAxis> axes_in_memory_order(std::span<const Operand> operands, AxisSet reduced);
+
 }  // namespace onnxweld

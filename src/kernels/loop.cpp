@@ -1,9 +1,3 @@
-// Cuts an iteration space into tiles, and walks them.
-//
-// The two innermost axes make the tile, so that short rows still fill whole vectors. That leaves a grid of tiles. Its
-// kept axes number the *units*, which are independent and go to threads. Its reduced axes number the *visits* that each
-// unit makes. When units are few, a unit's visits are cut into *parts* whose accumulators are merged in order. All of
-// this follows from the shapes alone, so the number of threads never changes a result.
 #include "kernels/loop.h"
 
 #include <algorithm>
@@ -13,230 +7,14 @@
 
 #include "base/shapes.h"
 #include "base/thread_pool.h"
-#include "kernels/tile_interpreter.h"
+#include "kernels/emitted_loop.h"
+#include "kernels/interpreted_loop.h"
 
 namespace onnxweld {
 namespace {
 
-// A dozen live float32 tiles of this size fit in a 32 KB first-level cache.
-constexpr int64_t kTileElements = 512;
-
-// A row that a reduction divides is held whole up to this length, which saves computing it once more for each phase.
-constexpr int64_t kLongestWholeRow = 4096;
-
-// A transposing tile reads whole cache lines along one axis and writes them along the other.
-constexpr int64_t kTransposingColumns = 32;
-
-// Less than this is likely to stay in the last-level cache, where prefetching only costs.
-constexpr double kStreamingBytes = 8 << 20;
-
-constexpr int64_t kFewUnits = 16;
-constexpr int64_t kMostParts = 32;
-constexpr int64_t kLeastVisitsInPart = 32;
-
-/// Puts the axes in the memory order of the operand that matters most: the last that varies along all of them.
-void order_by_memory(std::vector<LoopAxis>& axes, size_t operand_count) {
-    for (size_t lead = operand_count; lead-- > 0 && axes.size() > 1;) {
-        const auto stride = [&](const LoopAxis& axis) { return std::abs(axis.strides[lead]); };
-        if (std::ranges::any_of(axes, [&](const LoopAxis& axis) { return stride(axis) == 0; })) continue;
-        if (!std::ranges::is_sorted(axes, std::greater(), stride)) {
-            std::ranges::stable_sort(axes, std::greater(), stride);
-        }
-        return;
-    }
-}
-
-/// If some operand is strided along the columns but dense along another axis, makes that axis the rows.
-bool turn_for_transpose(std::vector<LoopAxis>& axes) {
-    const std::vector<int64_t>& column_strides = axes.back().strides;
-    for (size_t operand = 0; operand < column_strides.size(); ++operand) {
-        if (std::abs(column_strides[operand]) <= 1) continue;
-        const auto dense = std::find_if(axes.begin(), axes.end() - 1,
-                                        [&](const LoopAxis& axis) { return axis.strides[operand] == 1; });
-        if (dense == axes.end() - 1) continue;
-        std::rotate(dense, dense + 1, axes.end() - 1);
-        return true;
-    }
-    return false;
-}
-
-/// Some axes of the grid of tiles.
-struct Grid {
-    static constexpr size_t kAbsent = Shape::kMaxRank;
-
-    Shape counts;
-    std::vector<int64_t> steps;  ///< In bytes, by axis and then by operand.
-    size_t row_axis = kAbsent;
-    size_t column_axis = kAbsent;
-};
-
-/// A tile's place in every operand, and its size.
-struct Tile {
-    void** addresses;
-    size_t rows;
-    size_t columns;
-};
-
-class Loop {
-  public:
-    Loop(std::shared_ptr<const TileProgram> program, std::span<const Operand> operands, AxisSet reduced)
-        : program_(std::move(program)), operand_count_(operands.size()) {
-        std::vector<LoopAxis> axes = axes_of(operands, reduced);
-        order_by_memory(axes, operand_count_);
-        collapse(axes);
-        while (axes.size() < 2) axes.insert(axes.begin(), {1, false, std::vector<int64_t>(operand_count_)});
-        size_tile(axes);
-        walk_.streams = bytes_touched(operands) >= kStreamingBytes;
-        for (size_t axis = 0; axis < axes.size(); ++axis) add_to_grid(axes[axis], axes.size() - axis, operands);
-        unit_count_ = units_.counts.count();
-        visit_count_ = visits_.counts.count();
-        if (unit_count_ < kFewUnits && program_->has_one_sweep()) {
-            part_count_ = std::clamp<int64_t>(visit_count_ / kLeastVisitsInPart, 1, kMostParts);
-        }
-    }
-
-    void operator()(Addresses operands) const {
-        if (unit_count_ == 1 && visit_count_ == 1) {
-            return interpreter().run(program_->straight(), operands, rows_, columns_);
-        }
-        const double cycles =
-            program_->cycles() * static_cast<double>(rows_ * columns_) * static_cast<double>(visit_count_);
-        if (part_count_ > 1) return run_in_parts(operands, cycles);
-        parallel_for(unit_count_, cycles, [&](int64_t first, int64_t last) { run_units(operands, first, last); });
-    }
-
-  private:
-    void size_tile(std::vector<LoopAxis>& axes) {
-        const bool divided = axes.back().reduced && program_->program().has(Opcode::Spread);
-        const bool transposes = turn_for_transpose(axes) && !divided;
-        const LoopAxis& rows = axes[axes.size() - 2];
-        const LoopAxis& columns = axes.back();
-        const int64_t longest = transposes ? kTransposingColumns : divided ? kLongestWholeRow : 2 * kTileElements;
-        const int64_t width = columns.extent <= longest ? columns.extent : std::min(longest, kTileElements);
-        row_extent_ = static_cast<size_t>(rows.extent);
-        column_extent_ = static_cast<size_t>(columns.extent);
-        columns_ = static_cast<size_t>(std::max<int64_t>(width, 1));
-        rows_ = std::max<size_t>(std::min(row_extent_, kTileElements / columns_), 1);
-        walk_ = {rows.reduced, columns.reduced};
-        strides_.reserve(operand_count_);
-        for (size_t i = 0; i < operand_count_; ++i) strides_.push_back({rows.strides[i], columns.strides[i]});
-    }
-
-    void add_to_grid(const LoopAxis& axis, size_t from_end, std::span<const Operand> operands) {
-        const auto span = static_cast<int64_t>(from_end == 1 ? columns_ : from_end == 2 ? rows_ : 1);
-        if (axis.extent == span) return;
-        Grid& grid = axis.reduced ? visits_ : units_;
-        if (from_end == 1) grid.column_axis = grid.counts.size();
-        if (from_end == 2) grid.row_axis = grid.counts.size();
-        grid.counts.push_back(divide_up(axis.extent, span));
-        for (size_t i = 0; i < operand_count_; ++i) {
-            grid.steps.push_back(axis.strides[i] * span * static_cast<int64_t>(size_of(operands[i].dtype)));
-        }
-    }
-
-    TileInterpreter interpreter() const { return {*program_, strides_.data(), rows_ * columns_, walk_}; }
-
-    /// Moves `tile` to `index` of `grid`, counted from the tile at `origin`.
-    void place(Tile& tile, Addresses origin, const Grid& grid, const Shape& index) const {
-        for (size_t operand = 0; operand < operand_count_; ++operand) {
-            int64_t offset = 0;
-            for (size_t axis = 0; axis < index.size(); ++axis) {
-                offset += index[axis] * grid.steps[axis * operand_count_ + operand];
-            }
-            tile.addresses[operand] = static_cast<std::byte*>(origin[operand]) + offset;
-        }
-        if (grid.row_axis != Grid::kAbsent) {
-            tile.rows = std::min(rows_, row_extent_ - static_cast<size_t>(index[grid.row_axis]) * rows_);
-        }
-        if (grid.column_axis != Grid::kAbsent) {
-            tile.columns = std::min(columns_, column_extent_ - static_cast<size_t>(index[grid.column_axis]) * columns_);
-        }
-    }
-
-    /// `unit.addresses` has room for a second tile's, after its own.
-    void sweep(TileInterpreter& tiles, const Segment& segment, const Tile& unit, int64_t first, int64_t last) const {
-        Tile visit{unit.addresses + operand_count_, unit.rows, unit.columns};
-        Shape index = index_at(first, visits_.counts);
-        for (int64_t position = first; position < last; ++position, advance(index, visits_.counts)) {
-            place(visit, unit.addresses, visits_, index);
-            tiles.run(segment, visit.addresses, visit.rows, visit.columns);
-        }
-    }
-
-    /// Calls `body(interpreter, tile, position)` for units [first, last).
-    template <class Body>
-    void for_units(Addresses operands, int64_t first, int64_t last, Body body) const {
-        TileInterpreter tiles = interpreter();
-        const Scratch addresses(2 * operand_count_ * sizeof(void*));
-        Tile unit{addresses.data<void*>(), rows_, columns_};
-        Shape index = index_at(first, units_.counts);
-        for (int64_t position = first; position < last; ++position, advance(index, units_.counts)) {
-            place(unit, operands, units_, index);
-            body(tiles, unit, position);
-        }
-    }
-
-    void run_units(Addresses operands, int64_t first, int64_t last) const {
-        const std::vector<Segment>& phases = program_->phases();
-        for_units(operands, first, last, [&](TileInterpreter& tiles, const Tile& unit, int64_t /*position*/) {
-            if (visit_count_ == 1) return tiles.run(program_->straight(), unit.addresses, unit.rows, unit.columns);
-            for (size_t phase = 0; phase < phases.size(); phase += 2) {
-                if (phase > 0) sweep(tiles, phases[phase - 1], unit, 0, visit_count_);
-                tiles.run(phases[phase], unit.addresses, unit.rows, unit.columns);
-            }
-        });
-    }
-
-    size_t kept_count(size_t rows, size_t columns) const {
-        return (walk_.reduces_rows ? 1 : rows) * (walk_.reduces_columns ? 1 : columns);
-    }
-
-    void run_in_parts(Addresses operands, double unit_cycles) const {
-        const std::vector<Segment>& phases = program_->phases();
-        const size_t part_bytes = TileInterpreter::accumulator_bytes(*program_, kept_count(rows_, columns_));
-        const Scratch saved(part_bytes * static_cast<size_t>(unit_count_ * part_count_));
-        const auto accumulators = [&](int64_t unit, int64_t part) {
-            return saved.data() + static_cast<size_t>(unit * part_count_ + part) * part_bytes;
-        };
-        const double part_cycles = unit_cycles * static_cast<double>(unit_count_) / static_cast<double>(part_count_);
-        parallel_for(part_count_, part_cycles, [&](int64_t first, int64_t last) {
-            for_units(operands, 0, unit_count_, [&](TileInterpreter& tiles, const Tile& unit, int64_t position) {
-                for (int64_t part = first; part < last; ++part) {
-                    tiles.run(phases[0], unit.addresses, unit.rows, unit.columns);
-                    sweep(tiles, phases[1], unit, visit_count_ * part / part_count_,
-                          visit_count_ * (part + 1) / part_count_);
-                    tiles.save_accumulators(accumulators(position, part), kept_count(unit.rows, unit.columns));
-                }
-            });
-        });
-        for_units(operands, 0, unit_count_, [&](TileInterpreter& tiles, const Tile& unit, int64_t position) {
-            tiles.run(phases[0], unit.addresses, unit.rows, unit.columns);
-            for (int64_t part = 0; part < part_count_; ++part) {
-                tiles.merge_accumulators(accumulators(position, part), kept_count(unit.rows, unit.columns));
-            }
-            tiles.run(phases[2], unit.addresses, unit.rows, unit.columns);
-        });
-    }
-
-    std::shared_ptr<const TileProgram> program_;
-    size_t operand_count_;
-    size_t rows_ = 1;
-    size_t columns_ = 1;
-    size_t row_extent_ = 1;
-    size_t column_extent_ = 1;
-    int64_t unit_count_ = 1;
-    int64_t visit_count_ = 1;
-    int64_t part_count_ = 1;
-    TileWalk walk_;
-    std::vector<TileStrides> strides_;
-    Grid units_;
-    Grid visits_;
-};
-
-bool is_dense_copy(const LoopProgram& program, std::span<const Operand> operands) {
+bool is_dense_copy(const LoopProgram& program, std::span<const LoopAxis> axes) {
     if (program.size() != 2) return false;
-    std::vector<LoopAxis> axes = axes_of(operands, 0);
-    collapse(axes);
     return axes.empty() || (axes.size() == 1 && axes[0].strides[0] == 1 && axes[0].strides[1] == 1);
 }
 
@@ -268,14 +46,15 @@ Task copy_strings(const Operand& from, const Operand& to) {
 }  // namespace
 
 Kernel loop_kernel(LoopProgram program, AxisSet reduced) {
-    return
-        [tiles = std::make_shared<const TileProgram>(std::move(program)), reduced](std::span<const Operand> operands) {
-            const double flops = static_cast<double>(operands.front().shape.count()) * tiles->program().flops();
-            if (is_dense_copy(tiles->program(), operands)) {
-                return copy_bytes(bytes_of(operands[0].dtype, operands[0].shape));
-            }
-            return Task{Loop(tiles, operands, reduced), flops};
-        };
+    const auto tiles = std::make_shared<const TileProgram>(std::move(program));
+    return [tiles, reduced](std::span<const Operand> operands) {
+        std::vector<LoopAxis> axes = axes_in_memory_order(operands, reduced);
+        if (is_dense_copy(tiles->program(), axes)) return copy_bytes(bytes_of(operands[0].dtype, operands[0].shape));
+        std::optional<Task> emitted = emitted_loop(*tiles, std::move(axes), operands);
+        Task task = emitted ? *std::move(emitted) : interpreted_loop(tiles, operands, reduced);
+        task.flops = static_cast<double>(operands.front().shape.count()) * tiles->program().flops();
+        return task;
+    };
 }
 
 Kernel copy_kernel(DType dtype) {

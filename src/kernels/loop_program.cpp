@@ -63,6 +63,45 @@ int LoopProgram::flops() const {
     }));
 }
 
+std::vector<int> LoopProgram::sweeps_before() const {
+    std::vector<int> sweeps;
+    for (const Instruction& instruction : instructions_) {
+        int needed = 0;
+        for (const int argument : instruction.arguments) {
+            if (argument != Instruction::kNone) needed = std::max(needed, sweeps[argument]);
+        }
+        sweeps.push_back(needed + (instruction.opcode == Opcode::Reduce ? 1 : 0));
+    }
+    return sweeps;
+}
+
+int LoopProgram::sweep_count() const {
+    const std::vector<int> before = sweeps_before();
+    int count = 1;
+    for (int value = 0; value < size(); ++value) {
+        count = std::max(count, before[value] + ((*this)[value].level == Level::Full ? 1 : 0));
+    }
+    return count;
+}
+
+std::pair<LoopProgram, std::vector<int>> LoopProgram::kept_level() const {
+    LoopProgram kept;
+    std::vector<int> sources;
+    std::vector<int> copies(instructions_.size(), Instruction::kNone);
+    for (int value = 0; value < size(); ++value) {
+        Instruction copy = (*this)[value];
+        if (copy.level != Level::Kept) continue;
+        for (int& argument : copy.arguments) {
+            if (argument != Instruction::kNone) argument = copies[argument];
+        }
+        if (copy.opcode == Opcode::Reduce) copy.arguments[0] = kept.load(copy.dtype, Level::Full);
+        if (copy.operand != Instruction::kNone) copy.operand = kept.operand_count_++;
+        sources.resize(static_cast<size_t>(kept.operand_count_), value);
+        copies[value] = kept.append(copy);
+    }
+    return {std::move(kept), std::move(sources)};
+}
+
 bool LoopProgram::may_overwrite(int loaded, int stored) const {
     const auto index_of = [&](int operand) {
         return static_cast<int>(std::ranges::find(instructions_, operand, &Instruction::operand) -

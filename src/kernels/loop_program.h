@@ -4,6 +4,7 @@
 
 #include <array>
 #include <cstdint>
+#include <utility>
 #include <vector>
 
 #include "base/narrow_types.h"
@@ -103,6 +104,14 @@ class LoopProgram {
 
     /// The operations at each point of the space.
     int flops() const;
+
+    /// For each instruction, how many sweeps along the reduced axes must be over before it can be computed.
+    std::vector<int> sweeps_before() const;
+    int sweep_count() const;
+
+    /// For a program without Spread: its kept level, with each Reduce reading an operand of partial results. With it,
+    /// for each of its operands, the Load, Store or Reduce here that it stands for.
+    std::pair<LoopProgram, std::vector<int>> kept_level() const;
 
     /// Whether operand `stored` may be the very memory of operand `loaded`: the last use of the one comes no later than
     /// the instruction that makes the other.

@@ -1,21 +1,12 @@
-// The hot maths functions, for float32 and float64, within 4 ULP. Each is branch-free, and uses only the primitives of
-// math_primitives-inl.h. They rely on `mul_add` rounding once.
-#if defined(ONNXWELD_MATH_INL_H) == defined(HWY_TARGET_TOGGLE)
-#ifdef ONNXWELD_MATH_INL_H
-#undef ONNXWELD_MATH_INL_H
-#else
-#define ONNXWELD_MATH_INL_H
-#endif
-
-#include "kernels/math_constants.h"
-#include "kernels/math_primitives-inl.h"
-
-HWY_BEFORE_NAMESPACE();
-namespace onnxweld::HWY_NAMESPACE::math {
+// The hot maths functions, for float32 and float64, within 4 ULP. Each is branch-free, and relies on `mul_add` rounding
+// once.
+//
+// This is included inside a namespace called `math`, after the primitives that it is written over: once for each SIMD
+// target by vector_math-inl.h, and once for the emitter by emitter/lane_math.cpp. Both give the same bits.
 
 /// By Horner's rule, from coefficients in rising order.
 template <class V, size_t kCount>
-HWY_INLINE V polynomial(V x, const std::array<double, kCount>& coefficients) {
+ONNXWELD_MATH_FUNCTION V polynomial(V x, const std::array<double, kCount>& coefficients) {
     V sum = splat<V>(coefficients.back());
 #pragma GCC unroll 16
     for (size_t i = 2; i <= kCount; ++i) sum = mul_add(sum, x, splat<V>(coefficients[kCount - i]));
@@ -24,7 +15,7 @@ HWY_INLINE V polynomial(V x, const std::array<double, kCount>& coefficients) {
 
 /// `x - multiple * constant`, for a constant given as a sum of ever smaller parts.
 template <class V, size_t kCount>
-HWY_INLINE V remainder(V x, V multiple, const std::array<double, kCount>& parts) {
+ONNXWELD_MATH_FUNCTION V remainder(V x, V multiple, const std::array<double, kCount>& parts) {
 #pragma GCC unroll 4
     for (const double part : parts) x = mul_add(multiple, splat<V>(-part), x);
     return x;
@@ -32,7 +23,7 @@ HWY_INLINE V remainder(V x, V multiple, const std::array<double, kCount>& parts)
 
 /// e^x as `(1 + mantissa) * 2^exponent`.
 template <class V>
-HWY_INLINE Split<V> exponential_parts(V x) {
+ONNXWELD_MATH_FUNCTION Split<V> exponential_parts(V x) {
     using Constants = MathConstants<Lane<V>>;
     const V k = nearest_whole(x * splat<V>(std::numbers::log2e));
     const V r = remainder(x, k, Constants::kLn2);
@@ -40,7 +31,7 @@ HWY_INLINE Split<V> exponential_parts(V x) {
 }
 
 template <class V>
-HWY_INLINE V exp(V x) {
+ONNXWELD_MATH_FUNCTION V exp(V x) {
     using Constants = MathConstants<Lane<V>>;
     // Lanes that must give zero are kept out of the arithmetic, where underflow is slow on some processors.
     const V zero = splat<V>(0);
@@ -50,7 +41,7 @@ HWY_INLINE V exp(V x) {
 }
 
 template <class V>
-HWY_INLINE V log(V x) {
+ONNXWELD_MATH_FUNCTION V log(V x) {
     using T = Lane<V>;
     using Constants = MathConstants<T>;
     // log(1 + f) = 2 atanh(s) with s = f / (2 + f), and 2s = f - sf.
@@ -61,18 +52,18 @@ HWY_INLINE V log(V x) {
     const V of_mantissa = mul_add(s, z * polynomial(z, Constants::kAtanh) - f, f);
     const V low = mul_add(parts.exponent, splat<V>(Constants::kLn2[1]), of_mantissa);
     const V result = mul_add(parts.exponent, splat<V>(Constants::kLn2[0]), low);
-    return rescue_outside<Rescue::Log>(result, x, std::numeric_limits<T>::min(), std::numeric_limits<T>::max());
+    return rescue_outside<Opcode::Log>(result, x, std::numeric_limits<T>::min(), std::numeric_limits<T>::max());
 }
 
 template <class V>
-HWY_INLINE V sigmoid(V x) {
+ONNXWELD_MATH_FUNCTION V sigmoid(V x) {
     const V one = splat<V>(1);
     const V small = math::exp(splat<V>(0) - magnitude(x));
     return select(x < splat<V>(0), small, one) / (one + small);
 }
 
 template <class V>
-HWY_INLINE V tanh(V x) {
+ONNXWELD_MATH_FUNCTION V tanh(V x) {
     const V a = at_most(magnitude(x), splat<V>(MathConstants<Lane<V>>::kTanhIsOne));
     const Split<V> parts = exponential_parts(a + a);
     const V power = scale(splat<V>(1), parts.exponent);
@@ -82,7 +73,7 @@ HWY_INLINE V tanh(V x) {
 
 /// For float32 only.
 template <class V>
-HWY_INLINE V erf(V x) {
+ONNXWELD_MATH_FUNCTION V erf(V x) {
     using Constants = MathConstants<float>;
     const V one = splat<V>(1);
     const V a = at_most(magnitude(x), splat<V>(Constants::kErfIsOne));
@@ -94,7 +85,7 @@ HWY_INLINE V erf(V x) {
 
 /// sin(|x| + quarter_turns * pi / 2), for |x| up to kTrigonometricRange.
 template <class V>
-HWY_INLINE V shifted_sine(V x, double quarter_turns) {
+ONNXWELD_MATH_FUNCTION V shifted_sine(V x, double quarter_turns) {
     using Constants = MathConstants<Lane<V>>;
     const V quarters = nearest_whole(magnitude(x) * splat<V>(2 * std::numbers::inv_pi));
     const V r = remainder(magnitude(x), quarters, Constants::kHalfPi);
@@ -108,18 +99,13 @@ HWY_INLINE V shifted_sine(V x, double quarter_turns) {
 }
 
 template <class V>
-HWY_INLINE V sin(V x) {
+ONNXWELD_MATH_FUNCTION V sin(V x) {
     constexpr double kRange = MathConstants<Lane<V>>::kTrigonometricRange;
-    return rescue_outside<Rescue::Sin>(flip_sign(shifted_sine(x, 0), x), x, -kRange, kRange);
+    return rescue_outside<Opcode::Sin>(flip_sign(shifted_sine(x, 0), x), x, -kRange, kRange);
 }
 
 template <class V>
-HWY_INLINE V cos(V x) {
+ONNXWELD_MATH_FUNCTION V cos(V x) {
     constexpr double kRange = MathConstants<Lane<V>>::kTrigonometricRange;
-    return rescue_outside<Rescue::Cos>(shifted_sine(x, 1), x, -kRange, kRange);
+    return rescue_outside<Opcode::Cos>(shifted_sine(x, 1), x, -kRange, kRange);
 }
-
-}  // namespace onnxweld::HWY_NAMESPACE::math
-HWY_AFTER_NAMESPACE();
-
-#endif

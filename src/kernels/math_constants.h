@@ -3,8 +3,25 @@
 
 #include <array>
 #include <cstddef>
+#include <cstdint>
+#include <limits>
 
 namespace onnxweld {
+
+template <class T>
+struct FloatFormat {
+    static constexpr int kMantissa = std::numeric_limits<T>::digits - 1;
+
+    /// Adding this to a whole number leaves it in the low bits, with the bias of an exponent.
+    static constexpr double kBiasedWhole =
+        static_cast<double>(int64_t{1} << kMantissa) + std::numeric_limits<T>::max_exponent - 1;
+};
+
+template <class V>
+struct Split {
+    V mantissa;
+    V exponent;
+};
 
 /// sign^(i+1) / (first + i * step)!
 template <size_t kCount>

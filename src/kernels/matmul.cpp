@@ -9,8 +9,8 @@
 #include "base/memory.h"
 #include "base/shapes.h"
 #include "base/thread_pool.h"
+#include "kernels/epilogue.h"
 #include "kernels/iteration_space.h"
-#include "kernels/tile_interpreter.h"
 
 namespace onnxweld {
 namespace {
@@ -21,7 +21,7 @@ constexpr int64_t kSlabDepth = 128;
 // A multiple of every micro-kernel's rows, and enough of them to repay bringing a slab in.
 constexpr int64_t kBlockRows = 96;
 
-constexpr int64_t kEpilogueElements = 1024;
+constexpr int64_t kEpilogueElements = Epilogue::kMostColumns;
 
 // With no more rows than this, a slab is read only once, so packing it would be a waste. Nor is it
 // worth packing for one block of rows if its own rows are short, since it is then nearly a packed slab already.
@@ -117,8 +117,12 @@ class Matmul {
 
         narrow_ = is_narrow(micro_, depth_, columns_) && left_depth_stride_ == 1 &&
                   (recipe_->packed || right_depth_stride_ == 1);
-        if (product.count() > 0) cut_into_blocks(product.count() / (rows_ * columns_));
+        if (product.count() == 0) return;
+        cut_into_blocks(product.count() / (rows_ * columns_));
+        if (recipe_->epilogue) prepare_epilogue();
     }
+
+    Executor executor() const { return epilogue_ ? epilogue_->executor() : Executor::None; }
 
     void operator()(Addresses operands) const {
         const double cycles = static_cast<double>(block_elements_ * (depth_ + 1)) / static_cast<double>(micro_.lanes);
@@ -145,21 +149,26 @@ class Matmul {
         keeps_panels_ = !recipe_->packed && !narrow_ && row_blocks_ > 1 && depth_ <= kDeepestKeptPanel;
     }
 
+    /// The block of the product takes the right operand's place, just ahead of the epilogue's own operands.
+    void prepare_epilogue() {
+        emitter::TileGeometry blocks{.rows = std::min(rows_, block_rows_),
+                                     .columns = block_columns_,
+                                     .strides = {strides_.begin() + kRight, strides_.end()},
+                                     .cuts_columns = columns_ % block_columns_ != 0};
+        blocks.strides.front() = {block_columns_, 1};
+        epilogue_.emplace(*recipe_->epilogue, blocks);
+    }
+
     void run_blocks(Addresses operands, int64_t first, int64_t last) const {
         const auto aligned = [](int64_t bytes) { return round_up(static_cast<size_t>(bytes), kAlignment); };
         const int64_t slab_depth = recipe_->packed ? 0 : keeps_panels_ ? depth_ : kSlabDepth;
         const size_t slab_bytes = aligned(slab_depth * micro_.panel_width * sizes_[kLeft]);
         const size_t product_bytes = recipe_->epilogue ? aligned(block_elements_ * sizes_[kLeft]) : 0;
-        const Scratch scratch(slab_bytes + product_bytes + sizes_.size() * (sizeof(void*) + sizeof(TileStrides)));
-        auto* const strides = reinterpret_cast<TileStrides*>(scratch.data() + slab_bytes + product_bytes);
-        Workspace work{reinterpret_cast<void**>(strides + sizes_.size()), scratch.data(), scratch.data() + slab_bytes};
-
-        // For the epilogue, the block of the product takes the right operand's place, just ahead of its own operands.
-        std::optional<TileInterpreter> tiles;
-        if (recipe_->epilogue) {
-            std::ranges::copy(strides_, strides);
-            tiles.emplace(*recipe_->epilogue, strides + kRight, std::min(block_elements_, kEpilogueElements));
-        }
+        const Scratch scratch(slab_bytes + product_bytes + sizes_.size() * sizeof(void*));
+        Workspace work{reinterpret_cast<void**>(scratch.data() + slab_bytes + product_bytes), scratch.data(),
+                       scratch.data() + slab_bytes};
+        std::optional<Epilogue::Runner> epilogue;
+        if (epilogue_) epilogue.emplace(*epilogue_);
         for (int64_t block = first; block < last; ++block) {
             const int64_t column = (keeps_panels_ ? block / row_blocks_ : block) % column_blocks_ * block_columns_;
             const int64_t row = (keeps_panels_ ? block : block / column_blocks_) % row_blocks_ * block_rows_;
@@ -171,13 +180,13 @@ class Matmul {
                                     .a = work.corners[kLeft],
                                     .a_strides = {strides_[kLeft].row, left_depth_stride_},
                                     .b = work.corners[kRight],
-                                    .c = tiles ? work.product : work.corners[kResult],
-                                    .c_stride = tiles ? columns : strides_[kResult].row,
+                                    .c = epilogue ? work.product : work.corners[kResult],
+                                    .c_stride = epilogue ? columns : strides_[kResult].row,
                                     .pairing = recipe_->pairing};
             narrow_ ? multiply_narrow(whole) : multiply_panels(whole, column, work);
-            if (tiles) {
-                strides[kRight] = {columns, 1};
-                run_epilogue(*tiles, work, rows, columns);
+            if (epilogue) {
+                work.corners[kRight] = work.product;
+                epilogue->run(work.corners + kRight, rows, columns);
             }
         }
     }
@@ -259,20 +268,9 @@ class Matmul {
         }
     }
 
-    void run_epilogue(TileInterpreter& tiles, const Workspace& work, int64_t rows, int64_t columns) const {
-        const int64_t step = kEpilogueElements / columns;
-        for (int64_t row = 0; row < rows; row += step) {
-            work.corners[kRight] = work.product + row * columns * sizes_[kRight];
-            tiles.run(recipe_->epilogue->straight(), work.corners + kRight,
-                      static_cast<size_t>(std::min(step, rows - row)), static_cast<size_t>(columns));
-            for (size_t i = kResult; i < sizes_.size(); ++i) {
-                work.corners[i] = static_cast<std::byte*>(work.corners[i]) + step * strides_[i].row * sizes_[i];
-            }
-        }
-    }
-
     std::shared_ptr<const Recipe> recipe_;
     const MicroKernel& micro_;
+    std::optional<Epilogue> epilogue_;
     bool swapped_;
     std::vector<LoopAxis> batch_;
     std::vector<TileStrides> strides_;  ///< Of each operand, along the product's rows and columns.
@@ -328,8 +326,10 @@ Kernel matmul_kernel(DType dtype, std::shared_ptr<const PackedMatrix> packed, st
         const double per_pair = recipe->pairing == Pairing::Product ? 2 : 3;
         const double per_element = per_pair * depth + (recipe->epilogue ? recipe->epilogue->program().flops() : 0);
         const double flops = per_element * static_cast<double>(operands[kResult].shape.count());
-        if (is_better_transposed(*recipe, operands)) return Task{Matmul(recipe, transposed(operands), true), flops};
-        return Task{Matmul(recipe, operands, false), flops};
+        Matmul matmul = is_better_transposed(*recipe, operands) ? Matmul(recipe, transposed(operands), true)
+                                                                : Matmul(recipe, operands, false);
+        const Executor executor = matmul.executor();
+        return Task{std::move(matmul), flops, executor};
     };
 }
 

@@ -32,10 +32,14 @@ inline double bytes_touched(std::span<const Operand> operands) {
 /// The address of each operand's first element.
 using Addresses = void* const*;
 
+/// What runs a task's loop program, if it has one.
+enum class Executor : uint8_t { None, Interpreter, Emitter };
+
 /// Work whose sizes are settled. It may be run from many threads at once.
 struct Task {
     std::function<void(Addresses)> run;
     double flops = 0;
+    Executor executor = Executor::None;
 };
 
 /// Work whose sizes are still open: given its operands, inputs first, it makes the choices that depend on size.

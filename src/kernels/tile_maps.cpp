@@ -8,8 +8,8 @@
 #define HWY_TARGET_INCLUDE "kernels/tile_maps.cpp"
 #include <hwy/foreach_target.h>
 
-#include "kernels/math-inl.h"
 #include "kernels/tile_loops-inl.h"
+#include "kernels/vector_math-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace onnxweld::HWY_NAMESPACE {

@@ -12,19 +12,6 @@ constexpr int kNone = Instruction::kNone;
 constexpr double kCheapCycles = 0.1;
 constexpr double kCostlyCycles = 0.8;
 
-/// For each instruction, how many sweeps must be over before it can be computed.
-std::vector<int> count_sweeps_before(const LoopProgram& program) {
-    std::vector<int> sweeps;
-    for (const Instruction& instruction : program.instructions()) {
-        int needed = 0;
-        for (const int argument : instruction.arguments) {
-            if (argument != kNone) needed = std::max(needed, sweeps[argument]);
-        }
-        sweeps.push_back(needed + (instruction.opcode == Opcode::Reduce ? 1 : 0));
-    }
-    return sweeps;
-}
-
 }  // namespace
 
 TileProgram::TileProgram(LoopProgram program) : program_(std::move(program)) {
@@ -118,11 +105,8 @@ Segment TileProgram::sweep(const std::vector<int>& sweeps_before, int index) con
 }
 
 void TileProgram::schedule_phases() {
-    const std::vector<int> sweeps_before = count_sweeps_before(program_);
-    int sweeps = 1;
-    for (const TileStep& step : straight_) {
-        sweeps = std::max(sweeps, sweeps_before[step.value] + (step.level == Level::Full ? 1 : 0));
-    }
+    const std::vector<int> sweeps_before = program_.sweeps_before();
+    const int sweeps = program_.sweep_count();
     phases_.resize(2 * static_cast<size_t>(sweeps) + 1);
     // Unless a sweep reads the kept level, the first pass only clears, so that threads can each run it for their part.
     const int earliest = program_.has(Opcode::Spread) ? 0 : 1;

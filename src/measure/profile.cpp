@@ -11,13 +11,19 @@
 namespace onnxweld {
 namespace {
 
+const char* executor_of(const Tally& tally) {
+    if (tally.emitted) return tally.interpreted ? "both" : "emitted";
+    return tally.interpreted ? "interpreted" : "";
+}
+
 ProfileRow row_of(const Tally& tally, int number) {
     const Origins& origins = tally.step->origins;
     ProfileRow row{.op_type = origins.size() == 1 ? origins.front()->op_type : tally.step->op_type,
                    .depth = tally.depth,
                    .timing = summarise(tally.rounds, number),
                    .flops = tally.flops,
-                   .bytes = tally.bytes};
+                   .bytes = tally.bytes,
+                   .executor = executor_of(tally)};
     for (const auto& origin : origins) row.nodes.push_back(origin->name);
     row.name = origins.empty()       ? "(copy)"
                : origins.size() == 1 ? row.nodes.front()

@@ -13,10 +13,13 @@ size_t Tallies::index_of(const StepObserver::Step& step, size_t depth) {
     return indices_[step] = index;
 }
 
-void WorkCounter::count_work(const Step& step, double flops, double bytes) {
+void WorkCounter::count_work(const Step& step, double flops, double bytes, Executor executor) {
     const size_t index = tallies_.index_of(step, depth_);
-    tallies_.all[index].flops += flops;
-    tallies_.all[index].bytes += bytes;
+    Tally& tally = tallies_.all[index];
+    tally.flops += flops;
+    tally.bytes += bytes;
+    tally.interpreted = tally.interpreted || executor == Executor::Interpreter;
+    tally.emitted = tally.emitted || executor == Executor::Emitter;
 }
 
 void StepTimer::enter(const Step& step) {

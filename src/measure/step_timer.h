@@ -14,6 +14,8 @@ struct Tally {
     int depth = 0;
     double flops = 0;  ///< In one call, as are the bytes.
     double bytes = 0;
+    bool interpreted = false;  ///< In any of its runs; likewise below.
+    bool emitted = false;
     std::vector<double> rounds;  ///< Seconds, without those of the steps inside it.
 };
 
@@ -40,7 +42,7 @@ class WorkCounter final : public StepObserver {
 
     void enter(const Step& step) override { tallies_.index_of(step, depth_++); }
     void leave() override { --depth_; }
-    void count_work(const Step& step, double flops, double bytes) override;
+    void count_work(const Step& step, double flops, double bytes, Executor executor) override;
     void count_arena(size_t bytes) override { arena_bytes = std::max(arena_bytes, bytes); }
 
     size_t arena_bytes = 0;

@@ -85,18 +85,21 @@ def _print_steps(result: Profile, by: str, top: int) -> None:
         groups[row["name" if by == "step" else by]].append(row)
     sizes = [f"N={size:,}" for size in result.wall] if len(result.wall) > 1 else ["share"]
     figures = [*sizes, "time", "FLOP/s", "bytes/s"]
+    has_loops = by == "step" and any(row["executor"] for row in result.rows)
     lines = [
         [
             "  " * (rows[0]["depth"] if by == "step" else 0) + rows[0]["op_type"],
             *(f"{shares[label][size]:.1%}" if size in shares[label] else "" for size in result.wall),
             *_time_and_rates([row for row in rows if row["batch_size"] == largest]),
+            *([rows[-1]["executor"] or ""] if has_loops else []),
             _listed(list(dict.fromkeys(node for row in rows for node in row["nodes"]))),
         ]
         for label, rows in groups.items()
         if label in shown
     ]
     print(f"{plain(result.title)} on {result.runtime}; times and rates are at batch size {largest:,}\n")
-    print_table(["cut after" if result.cumulative else "step", *figures, "nodes"], lines, right=figures)
+    columns = ["cut after" if result.cumulative else "step", *figures, *(["loop"] if has_loops else []), "nodes"]
+    print_table(columns, lines, right=figures)
     if hidden := [
         row["share"] for label in groups.keys() - shown for row in groups[label] if row["batch_size"] == largest
     ]:

@@ -55,6 +55,7 @@ def _cells(place: int, row: Row, largest_share: float) -> dict[str, Cell]:
         "FLOP/s": _amount(row["flop_rate"], ""),
         "bytes": _amount(row["bytes"], "B"),
         "bytes/s": _amount(row["byte_rate"], "B"),
+        "loop": row.get("executor") if is_step else None,
         "nodes": name_list(row["nodes"]),
     }
 

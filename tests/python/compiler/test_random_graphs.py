@@ -43,7 +43,22 @@ def check_seed(seed):
                 np.testing.assert_array_equal(got, wanted, strict=True, err_msg=f"sizes {sizes}")
 
 
-@pytest.mark.usefixtures("simd_target")
+@pytest.mark.usefixtures("executor")
+@pytest.mark.parametrize("seed", range(10_000, 10_012))
+def test_every_tail_length_agrees_with_numpy(seed):
+    graph = RandomGraph(seed)
+    fused = ow.InferenceSession(graph.model())
+    unfused = ow.InferenceSession(graph.model(), optimize=False)
+    # The longest step is four vectors of 16 lanes.
+    for length in range(64, 128):
+        sizes = dict.fromkeys("ABC", 2) | {graph.inputs[0].shape[-1]: length}
+        feeds = graph.feeds(sizes)
+        expected = check_each_node_against_numpy(graph, unfused, feeds)
+        for got, wanted in zip(fused.run(None, feeds), expected, strict=True):
+            np.testing.assert_array_equal(got, wanted, strict=True, err_msg=f"sizes {sizes}")
+
+
+@pytest.mark.usefixtures("executor")
 @pytest.mark.parametrize("case", range(CASES))
 def test_fused_unfused_and_numpy_agree(case):
     for seed in range(case * SEEDS_IN_CASE, (case + 1) * SEEDS_IN_CASE):

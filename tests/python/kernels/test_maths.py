@@ -1,4 +1,6 @@
-"""The accuracy of the maths functions and of reductions, on every SIMD target."""
+"""The accuracy of the maths functions and of reductions, on every executor and SIMD target."""
+
+import ctypes
 
 import numpy as np
 import pytest
@@ -7,9 +9,20 @@ import scipy.special
 import onnxweld as ow
 from support import Const, node_model, normal, run_node
 
-pytestmark = pytest.mark.usefixtures("simd_target")
+pytestmark = pytest.mark.usefixtures("executor")
 
-# Each is computed in long double, except erf, which scipy has only in float64.
+
+class LongDouble(ctypes.c_longdouble):
+    """ctypes rounds a result of the plain type to a Python float."""
+
+
+def erf(x):
+    """From the C library, since scipy has it only in float64."""
+    erfl = ctypes.CFUNCTYPE(LongDouble, ctypes.c_longdouble)(("erfl", ctypes.CDLL("libm.so.6")))
+    return np.frombuffer(b"".join(bytes(erfl(value)) for value in x.astype(np.float64).tolist()), np.longdouble)
+
+
+# Each is computed in long double.
 EXACT = {
     "Exp": np.exp,
     "Log": np.log,
@@ -17,7 +30,7 @@ EXACT = {
     "Sin": np.sin,
     "Cos": np.cos,
     "Sigmoid": lambda x: 1 / (1 + np.exp(-x)),
-    "Erf": lambda x: scipy.special.erf(x.astype(np.float64)),
+    "Erf": erf,
     "Sqrt": np.sqrt,
     "Tan": np.tan,
     "Asin": np.arcsin,

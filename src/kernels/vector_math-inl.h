@@ -1,15 +1,17 @@
-// The primitives that math-inl.h is written over, for Highway's vectors. Besides these it uses + - * / and <.
-#if defined(ONNXWELD_MATH_PRIMITIVES_INL_H) == defined(HWY_TARGET_TOGGLE)
-#ifdef ONNXWELD_MATH_PRIMITIVES_INL_H
-#undef ONNXWELD_MATH_PRIMITIVES_INL_H
+// The functions of math-inl.h for Highway's vectors, and the primitives that they use besides + - * / and <.
+#if defined(ONNXWELD_VECTOR_MATH_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef ONNXWELD_VECTOR_MATH_INL_H
+#undef ONNXWELD_VECTOR_MATH_INL_H
 #else
-#define ONNXWELD_MATH_PRIMITIVES_INL_H
+#define ONNXWELD_VECTOR_MATH_INL_H
 #endif
 
 #include <bit>
 #include <limits>
 #include <numbers>
 
+#include "kernels/loop_program.h"
+#include "kernels/math_constants.h"
 #include "kernels/simd_shim-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -70,10 +72,9 @@ HWY_INLINE V scale(V x, V k) {
         return V{_mm512_scalef_pd(x.raw, k.raw)};
     }
 #else
-    // Adding 2^mantissa leaves a whole number in the low bits, from where a shift makes it an exponent. Two factors
-    // reach results that one exponent cannot.
-    constexpr int kMantissa = std::numeric_limits<T>::digits - 1;
-    const V biased = splat<V>(static_cast<double>(int64_t{1} << kMantissa) + std::numeric_limits<T>::max_exponent - 1);
+    // Two factors reach results that one exponent cannot.
+    constexpr int kMantissa = FloatFormat<T>::kMantissa;
+    const V biased = splat<V>(FloatFormat<T>::kBiasedWhole);
     const Tag<hwy::MakeUnsigned<T>> bits;
     const V half = nearest_whole(k * splat<V>(0.5));
     const V first = hn::BitCast(Tag<T>(), hn::ShiftLeft<kMantissa>(hn::BitCast(bits, half + biased)));
@@ -82,34 +83,30 @@ HWY_INLINE V scale(V x, V k) {
 #endif
 }
 
-template <class V>
-struct Split {
-    V mantissa;
-    V exponent;
-};
-
 /// A positive normal `x` as `mantissa * 2^exponent`, with the mantissa in [sqrt(1/2), sqrt(2)).
 template <class V>
 HWY_INLINE Split<V> split(V x) {
     using T = Lane<V>;
-    constexpr int kMantissa = std::numeric_limits<T>::digits - 1;
+    constexpr int kMantissa = FloatFormat<T>::kMantissa;
     const Tag<hwy::MakeSigned<T>> integers;
     const auto bits = hn::BitCast(integers, x);
     const auto exponent = hn::ShiftRight<kMantissa>(bits - hn::BitCast(integers, splat<V>(std::numbers::sqrt2 / 2)));
     return {hn::BitCast(Tag<T>(), bits - hn::ShiftLeft<kMantissa>(exponent)), hn::ConvertTo(Tag<T>(), exponent)};
 }
 
-enum class Rescue { Log, Sin, Cos };
-
 /// `result` where `x` is within [low, high], and the full-range function of `x` elsewhere, NaN included.
-template <Rescue kFunction, class V>
+template <Opcode kFunction, class V>
 HWY_INLINE V rescue_outside(V result, V x, double low, double high) {
     const auto inside = hn::And(hn::Le(splat<V>(low), x), hn::Le(x, splat<V>(high)));
     if (HWY_LIKELY(hn::AllTrue(Tag<Lane<V>>(), inside))) return result;
-    if constexpr (kFunction == Rescue::Log) return select(inside, result, full_range::log(x));
-    if constexpr (kFunction == Rescue::Sin) return select(inside, result, full_range::sin(x));
+    if constexpr (kFunction == Opcode::Log) return select(inside, result, full_range::log(x));
+    if constexpr (kFunction == Opcode::Sin) return select(inside, result, full_range::sin(x));
     return select(inside, result, full_range::cos(x));
 }
+
+#define ONNXWELD_MATH_FUNCTION HWY_INLINE
+#include "kernels/math-inl.h"
+#undef ONNXWELD_MATH_FUNCTION
 
 }  // namespace onnxweld::HWY_NAMESPACE::math
 HWY_AFTER_NAMESPACE();

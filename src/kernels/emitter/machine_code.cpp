@@ -1,0 +1,119 @@
+#include "kernels/emitter/machine_code.h"
+
+#include <sys/mman.h>
+
+#include <atomic>
+#include <cstdlib>
+#include <cstring>
+#include <string>
+
+#include "base/errors.h"
+#include "base/recent_cache.h"
+#include "kernels/emitter/vectorise.h"
+#include "kernels/simd.h"
+
+#ifdef __x86_64__
+#include "kernels/emitter/x86_assembler.h"
+#endif
+
+namespace onnxweld::emitter {
+namespace {
+
+// A longer program is bound by decoding, and gains nothing over the interpreter.
+constexpr int kMostInstructions = 512;
+
+// 16 KB of a stack that may be a small one.
+constexpr int kMostFrameSlots = 256;
+
+std::atomic<bool>& is_on() {
+    static std::atomic<bool> on = [] {
+        const char* given = std::getenv("ONNXWELD_EMITTER");
+        const std::string_view setting = given != nullptr && *given != '\0' ? given : "1";
+        if (setting != "0" && setting != "1") fail<InputError>("ONNXWELD_EMITTER must be 0 or 1, not '{}'", setting);
+        return setting == "1";
+    }();
+    return on;
+}
+
+/// The constants, and then the function.
+std::vector<uint8_t> assemble([[maybe_unused]] const VectorProgram& program, const Allocation& allocation) {
+    if (allocation.frame_slots > kMostFrameSlots) throw NotCovered();
+#ifdef __x86_64__
+    std::vector<uint8_t> bytes(Assembler::most_bytes(program, allocation));
+    bytes.resize(Assembler(program, allocation, bytes).assemble());
+    return bytes;
+#else
+    throw NotCovered();
+#endif
+}
+
+/// Null if the system refuses.
+std::shared_ptr<void> executable_copy(std::span<const uint8_t> bytes) {
+    void* const start = mmap(nullptr, bytes.size(), PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (start == MAP_FAILED) return nullptr;
+    const std::shared_ptr<void> pages(start, [size = bytes.size()](void* mapped) { munmap(mapped, size); });
+    std::memcpy(start, bytes.data(), bytes.size());
+    return mprotect(start, bytes.size(), PROT_READ | PROT_EXEC) == 0 ? pages : nullptr;
+}
+
+/// All that the code depends on. Operands are numbered in order, and no cast that is covered heeds its Narrowing.
+std::string key_of(const LoopProgram& program, const TileLayout& layout) {
+    std::string key;
+    key.reserve(12 * static_cast<size_t>(program.size()) + 8);
+    const auto put = [&key](auto... fields) { (key.push_back(static_cast<char>(fields)), ...); };
+    put(layout.set, layout.reduced, layout.partial, layout.wrapped, layout.stashes);
+    for (const Instruction& instruction : program.instructions()) {
+        put(instruction.opcode, instruction.dtype, instruction.level, instruction.combine);
+        for (const int argument : instruction.arguments) put(argument, argument >> 8);
+        if (instruction.operand == Instruction::kNone) continue;
+        put(layout.operands[instruction.operand].column_stride, layout.operands[instruction.operand].moves);
+    }
+    return key;
+}
+
+struct Cached {
+    std::string key;
+    std::shared_ptr<const MachineCode> code;
+};
+
+// Never destroyed: a thread may still be making a plan while the process exits.
+RecentCache<Cached>& cache() {
+    static auto& instance = *new RecentCache<Cached>(MachineCode::kMostCached);
+    return instance;
+}
+
+}  // namespace
+
+std::shared_ptr<const MachineCode> MachineCode::emit(const LoopProgram& program, const TileLayout& layout) try {
+    const VectorProgram vectors = vectorise(program, layout);
+    std::shared_ptr<void> pages = executable_copy(assemble(vectors, allocate_registers(vectors)));
+    if (!pages) return nullptr;
+    const auto function = reinterpret_cast<Function>(static_cast<Words*>(pages.get()) + vectors.constants.size());
+    return std::make_shared<const MachineCode>(MachineCode{function, vectors.stash_count, std::move(pages)});
+} catch (const NotCovered&) {
+    return nullptr;
+}
+
+std::shared_ptr<const MachineCode> MachineCode::find_or_emit(const LoopProgram& program, const TileLayout& layout) {
+    if (program.size() > kMostInstructions) return nullptr;
+    std::string key = key_of(program, layout);
+    if (const auto found = cache().find([&](const Cached& cached) { return cached.key == key; })) return found->code;
+    return cache().insert(std::make_shared<const Cached>(Cached{std::move(key), emit(program, layout)}))->code;
+}
+
+size_t MachineCode::cached_count() {
+    return cache().size();
+}
+
+std::optional<InstructionSet> instruction_set() {
+    if (!is_on()) return std::nullopt;
+    const std::string target = simd_target();
+    if (target == "avx512") return InstructionSet::Avx512;
+    return target == "avx2" ? std::optional(InstructionSet::Avx2) : std::nullopt;
+}
+
+void use_emitter(bool on) {
+    is_on() = on;
+}
+
+}  // namespace onnxweld::emitter
