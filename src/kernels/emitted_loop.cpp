@@ -28,8 +28,9 @@ constexpr int64_t kMostPartsOfTotal = 32;
 // A sum along the rows takes this many terms in a row, in its own precision.
 constexpr int64_t kPassesInPart = 32;
 
-// With fewer rows, writing and reading partial sums costs more than emitted code gains.
+// With fewer rows or elements, writing and reading partial sums costs more than emitted code gains.
 constexpr int64_t kLeastSummedRows = 16;
+constexpr int64_t kLeastSummedElements = 512;
 
 // Emitted code takes about this share of the interpreter's time.
 constexpr double kShareOfCycles = 0.5;
@@ -185,7 +186,8 @@ std::pair<int64_t, int64_t> cut(const TileGeometry& geometry, int64_t group) {
 std::optional<Task> emitted_loop(const TileProgram& program, std::vector<LoopAxis> axes,
                                  std::span<const Operand> operands) {
     const std::optional<Reduced> reduced = arrange(axes, operands.size());
-    if (!reduced || operands.front().shape.count() == 0) return std::nullopt;
+    const int64_t count = operands.front().shape.count();
+    if (!reduced || count == 0) return std::nullopt;
     const LoopAxis& rows = axes[axes.size() - 2];
     TileGeometry geometry{.rows = rows.extent, .columns = axes.back().extent, .reduced = *reduced};
     for (size_t i = 0; i < operands.size(); ++i) geometry.strides.push_back({rows.strides[i], axes.back().strides[i]});
@@ -193,9 +195,9 @@ std::optional<Task> emitted_loop(const TileProgram& program, std::vector<LoopAxi
     const bool may_be_cut = axes.size() == 2 && program.has_one_sweep();
     const bool is_total = *reduced == Reduced::Both || (*reduced == Reduced::Columns && geometry.rows == 1);
     if (*reduced == Reduced::Rows) {
-        if (!may_be_cut || geometry.rows < kLeastSummedRows) return std::nullopt;
+        if (!may_be_cut || geometry.rows < kLeastSummedRows || count < kLeastSummedElements) return std::nullopt;
         geometry.partial = true;
-    } else if (is_total && may_be_cut && geometry.rows * geometry.columns > 2 * kTileElements) {
+    } else if (is_total && may_be_cut && count > 2 * kTileElements) {
         geometry.reduced = Reduced::Both;
         geometry.partial = true;
     }

@@ -52,10 +52,13 @@ Operand along_product(const Operand& operand, const Shape& product, size_t unuse
     return aligned;
 }
 
-/// Whether vectors are better laid along the depth than along the columns.
-bool is_narrow(const MicroKernel& micro, int64_t depth, int64_t columns) {
+/// The last columns, too few to fill a vector, for which vectors are better laid along the depth.
+int64_t narrow_columns(const MicroKernel& micro, int64_t depth, int64_t columns) {
     constexpr int64_t kStepsToSumLanes = 6;
-    return columns < micro.lanes && columns * (divide_up(depth, micro.lanes) + kStepsToSumLanes) < depth;
+    const int64_t rest = columns % micro.lanes;
+    // Beside other columns, one more vector costs no load of the left operand, and so half as much.
+    const int64_t steps_along_columns = rest == columns ? depth : depth / 2;
+    return rest * (divide_up(depth, micro.lanes) + kStepsToSumLanes) < steps_along_columns ? rest : 0;
 }
 
 struct Recipe {
@@ -115,8 +118,8 @@ class Matmul {
         left_depth_stride_ = left.strides.back();
         right_depth_stride_ = right.strides[right.shape.size() - 2];
 
-        narrow_ = is_narrow(micro_, depth_, columns_) && left_depth_stride_ == 1 &&
-                  (recipe_->packed || right_depth_stride_ == 1);
+        const bool is_dense_in_depth = left_depth_stride_ == 1 && (recipe_->packed || right_depth_stride_ == 1);
+        wide_columns_ = columns_ - (is_dense_in_depth ? narrow_columns(micro_, depth_, columns_) : 0);
         if (product.count() == 0) return;
         cut_into_blocks(product.count() / (rows_ * columns_));
         if (recipe_->epilogue) prepare_epilogue();
@@ -146,7 +149,7 @@ class Matmul {
         column_blocks_ = divide_up(columns_, block_columns_);
         block_count_ = matrices * row_blocks_ * column_blocks_;
         block_elements_ = std::min(rows_, block_rows_) * block_columns_;
-        keeps_panels_ = !recipe_->packed && !narrow_ && row_blocks_ > 1 && depth_ <= kDeepestKeptPanel;
+        keeps_panels_ = !recipe_->packed && wide_columns_ > 0 && row_blocks_ > 1 && depth_ <= kDeepestKeptPanel;
     }
 
     /// The block of the product takes the right operand's place, just ahead of the epilogue's own operands.
@@ -183,7 +186,9 @@ class Matmul {
                                     .c = epilogue ? work.product : work.corners[kResult],
                                     .c_stride = epilogue ? columns : strides_[kResult].row,
                                     .pairing = recipe_->pairing};
-            narrow_ ? multiply_narrow(whole) : multiply_panels(whole, column, work);
+            const int64_t wide = std::min(columns, wide_columns_ - column);
+            multiply_panels(part_of(whole, 0, wide), column, work);
+            if (wide < columns) multiply_narrow(part_of(whole, wide, columns - wide));
             if (epilogue) {
                 work.corners[kRight] = work.product;
                 epilogue->run(work.corners + kRight, rows, columns);
@@ -208,6 +213,13 @@ class Matmul {
         return static_cast<const std::byte*>(address) + elements * sizes_[kLeft];
     }
 
+    MatmulBlock part_of(MatmulBlock block, int64_t first_column, int64_t columns) const {
+        block.columns = columns;
+        block.b = after(block.b, first_column * strides_[kRight].column);
+        block.c = static_cast<std::byte*>(block.c) + first_column * sizes_[kLeft];
+        return block;
+    }
+
     void multiply_narrow(const MatmulBlock& whole) const {
         const PackedMatrix* packed = recipe_->packed.get();
         MatmulBlock block = whole;
@@ -222,12 +234,9 @@ class Matmul {
     }
 
     void multiply_panels(const MatmulBlock& whole, int64_t first_column, Workspace& work) const {
-        MatmulBlock panel = whole;
         for (int64_t column = 0; column < whole.columns; column += micro_.panel_width) {
-            panel.columns = std::min(micro_.panel_width, whole.columns - column);
-            panel.b = after(whole.b, column * strides_[kRight].column);
-            panel.c = static_cast<std::byte*>(whole.c) + column * sizes_[kLeft];
-            multiply_panel(panel, first_column + column, work);
+            const int64_t columns = std::min(micro_.panel_width, whole.columns - column);
+            multiply_panel(part_of(whole, column, columns), first_column + column, work);
         }
     }
 
@@ -256,6 +265,7 @@ class Matmul {
             block.b_stride = k < in_place ? right.row : width;
             if (recipe_->packed) {
                 block.b = recipe_->packed->at(k, column);
+                block.b_stride = recipe_->packed->width_at(column);
             } else if (k < in_place) {
                 block.b = after(panel.b, k * right.row);
             } else if (keeps_panels_) {
@@ -280,7 +290,7 @@ class Matmul {
     int64_t rows_ = 0;
     int64_t columns_ = 0;
     int64_t depth_ = 0;
-    bool narrow_ = false;
+    int64_t wide_columns_ = 0;  ///< The others are narrow.
     bool keeps_panels_ = false;
     int64_t block_rows_ = 0;
     int64_t block_columns_ = 0;
@@ -303,15 +313,20 @@ PackedMatrix::PackedMatrix(DType dtype, const void* data, int64_t depth, int64_t
         const std::byte* panel = static_cast<const std::byte*>(data) + column * strides.column * element_size_;
         micro_.pack(address(0, column), panel, depth, std::min(micro_.panel_width, columns - column), strides);
     }
-    if (!is_narrow(micro_, depth, columns)) return;
-    by_column_ = allocate(bytes_of(dtype, {columns, depth}) + kAlignment);
-    gather_function(dtype)(by_column_.get(), data, static_cast<size_t>(columns), static_cast<size_t>(depth),
+    const int64_t narrow = narrow_columns(micro_, depth, columns);
+    if (narrow == 0) return;
+    by_column_ = allocate(bytes_of(dtype, {narrow, depth}) + kAlignment);
+    const std::byte* first = static_cast<const std::byte*>(data) + (columns - narrow) * strides.column * element_size_;
+    gather_function(dtype)(by_column_.get(), first, static_cast<size_t>(narrow), static_cast<size_t>(depth),
                            {strides.column, strides.row});
 }
 
+int64_t PackedMatrix::width_at(int64_t column) const {
+    return std::min(micro_.panel_width, round_up(columns_ - column, micro_.lanes));
+}
+
 std::byte* PackedMatrix::address(int64_t k, int64_t column) const {
-    const int64_t width = std::min(micro_.panel_width, round_up(columns_ - column, micro_.lanes));
-    return static_cast<std::byte*>(data_.get()) + (column * depth_ + k * width) * element_size_;
+    return static_cast<std::byte*>(data_.get()) + (column * depth_ + k * width_at(column)) * element_size_;
 }
 
 Kernel matmul_kernel(DType dtype, std::shared_ptr<const PackedMatrix> packed, std::optional<LoopProgram> epilogue,

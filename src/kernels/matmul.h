@@ -19,7 +19,9 @@ class PackedMatrix {
     /// Row `k` of the panel that starts at `column`.
     const void* at(int64_t k, int64_t column) const { return address(k, column); }
 
-    /// If the matrix is narrow, its columns one after another.
+    int64_t width_at(int64_t column) const;
+
+    /// The last columns one after another, if they are so few that vectors lie along the depth.
     const void* columns() const { return by_column_.get(); }
 
   private:

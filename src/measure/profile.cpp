@@ -25,9 +25,11 @@ ProfileRow row_of(const Tally& tally, int number) {
                    .bytes = tally.bytes,
                    .executor = executor_of(tally)};
     for (const auto& origin : origins) row.nodes.push_back(origin->name);
-    row.name = origins.empty()       ? "(copy)"
-               : origins.size() == 1 ? row.nodes.front()
-                                     : text("{} +{}", row.nodes.front(), origins.size() - 1);
+    // In a model of a gradient, all that one node became has its name.
+    row.nodes.erase(std::unique(row.nodes.begin(), row.nodes.end()), row.nodes.end());
+    row.name = row.nodes.empty()       ? "(copy)"
+               : row.nodes.size() == 1 ? row.nodes.front()
+                                       : text("{} +{}", row.nodes.front(), row.nodes.size() - 1);
     return row;
 }
 

@@ -17,8 +17,10 @@ constexpr int64_t kLongestStash = 1 << 15;
 // With more rows than this, of less than half a vector each, the interpreter's full vectors win.
 constexpr int64_t kFewRows = 16;
 
-// Combining the lanes of one row at a time takes long. Below this width the interpreter wins, by doing eight at once.
-constexpr int64_t kVectorsInReducedRow = 2;
+// Combining the lanes of one row at a time takes long. With more rows than this, of fewer vectors than this, the
+// interpreter wins by doing eight at once.
+constexpr int64_t kFewReducedRows = 4;
+constexpr int64_t kVectorsInReducedRow = 4;
 
 bool is_per_row(TileStrides strides) {
     return strides.column == 0 && strides.row != 0;
@@ -31,6 +33,11 @@ bool is_per_column(TileStrides strides) {
 /// Whether the code touches an operand at all.
 bool is_touched(const Instruction& instruction, const TileGeometry& geometry) {
     return instruction.operand != Instruction::kNone && !(geometry.partial && instruction.level == Level::Kept);
+}
+
+bool has_many_short_rows(const TileGeometry& geometry, int64_t lanes) {
+    if (geometry.reduced != Reduced::Columns) return geometry.rows > kFewRows && geometry.columns < lanes / 2;
+    return geometry.rows > kFewReducedRows && geometry.columns < kVectorsInReducedRow * lanes;
 }
 
 /// The rows to wrap into one, so that they fill whole vectors: 1 if that is impossible or not worth it.
@@ -68,8 +75,7 @@ std::optional<TileCode> TileCode::make(const LoopProgram& program, TileGeometry 
     if (const int64_t group = group_for(program, geometry, lanes); group > 1) {
         if (auto code = make_in_groups(program, geometry, *set, group)) return code;
     }
-    const int64_t shortest = geometry.reduced == Reduced::Columns ? kVectorsInReducedRow * lanes : lanes / 2;
-    if (geometry.rows > kFewRows && geometry.columns < shortest) return std::nullopt;
+    if (has_many_short_rows(geometry, lanes)) return std::nullopt;
     std::optional<TileCode> code = make_in_groups(program, geometry, *set, 1);
     if (code) code->is_column_ = is_column;
     return code;

@@ -11,8 +11,8 @@ import onnxweld as ow
 from onnxweld import _core
 from support import KNOWN_BACKEND_FAILURES, ML, check_node
 
-# ONNX's suite has no cases for other domains. The operators of com.microsoft go through `check_node` in their own tests,
-# and our own are exported in the gradients that onnxruntime runs.
+# ONNX's suite has no cases for other domains. The operators of com.microsoft go through `check_node` in their own
+# tests, and our own are exported in the gradients that onnxruntime runs.
 DECOMPOSED = {name for domain, name, *_, decomposes in _core.operators() if decomposes and domain in ("", ML)}
 
 with warnings.catch_warnings():

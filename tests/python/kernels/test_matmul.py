@@ -18,7 +18,7 @@ def whole(*shape, dtype=np.float32, seed=0):
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize("packed", [True, False])
 def test_every_edge_of_a_block(dtype, packed):
-    for m, k, n in itertools.product([1, 5, 7, 15, 97], [1, 30, 129, 300], [1, 3, 16, 33, 64, 115]):
+    for m, k, n in itertools.product([1, 5, 7, 15, 97], [1, 30, 129, 300], [1, 3, 16, 33, 64, 66, 115]):
         a, b = whole(m, k, dtype=dtype), whole(k, n, dtype=dtype, seed=1)
         np.testing.assert_array_equal(run_node("MatMul", [a, Const(b) if packed else b]), a @ b, strict=True)
 
