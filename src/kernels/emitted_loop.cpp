@@ -12,6 +12,7 @@
 #include "base/thread_pool.h"
 #include "kernels/emitter/tile_code.h"
 #include "kernels/interpreted_loop.h"
+#include "kernels/tile_grid.h"
 
 namespace onnxweld {
 namespace {
@@ -32,6 +33,10 @@ constexpr int64_t kPassesInPart = 32;
 constexpr int64_t kLeastSummedRows = 16;
 constexpr int64_t kLeastSummedElements = 512;
 
+// Partial sums grow with the space, which broadcasting can make far larger than any operand. Beyond the operands' own
+// size and this many bytes, the interpreter does the sum, since it needs none.
+constexpr double kMostPartialBytes = 64 << 20;
+
 // Emitted code takes about this share of the interpreter's time.
 constexpr double kShareOfCycles = 0.5;
 
@@ -47,72 +52,54 @@ std::optional<Reduced> arrange(std::vector<LoopAxis>& axes, size_t operand_count
     return rows ? Reduced::Rows : Reduced::Nothing;
 }
 
-/// The tiles of a space.
+/// The tiles of a space, and the code for them.
 class Tiles {
   public:
-    Tiles(std::span<const LoopAxis> axes, std::span<const Operand> operands, int64_t rows, int64_t columns)
-        : operand_count_(operands.size()),
-          row_extent_(axes[axes.size() - 2].extent),
-          column_extent_(axes.back().extent),
-          rows_(std::min(rows, row_extent_)),
-          columns_(std::min(columns, column_extent_)) {
-        for (size_t axis = 0; axis < axes.size(); ++axis) {
-            const int64_t span = axis + 1 == axes.size() ? columns_ : axis + 2 == axes.size() ? rows_ : 1;
-            counts_.push_back(divide_up(axes[axis].extent, span));
-            for (size_t i = 0; i < operand_count_; ++i) {
-                steps_.push_back(axes[axis].strides[i] * span * static_cast<int64_t>(size_of(operands[i].dtype)));
-            }
-        }
-    }
+    /// `cycles` is for one element.
+    Tiles(TileCode code, std::span<const LoopAxis> axes, std::span<const Operand> operands, int64_t rows,
+          int64_t columns, double cycles)
+        : code_(std::move(code)),
+          grid_(axes, operands, rows, columns, [](const LoopAxis& /*axis*/) { return true; }),
+          operand_count_(operands.size()),
+          rows_(static_cast<size_t>(rows)),
+          columns_(static_cast<size_t>(columns)),
+          tile_cycles_(cycles * static_cast<double>(rows * columns)) {}
 
-    int64_t count() const { return counts_.count(); }
-    int64_t elements() const { return rows_ * columns_; }
+    int64_t count() const { return grid_.counts().count(); }
+    int64_t group() const { return code_.group(); }
 
-    /// Runs every tile. `prepare(tile, more)` is called before each, and gives `more_count` further addresses.
+    /// Runs every tile. `prepare(position, more)` is called before each, and gives `more_count` further addresses.
     template <class Prepare>
-    void run(const TileCode& code, Addresses operands, double cycles, size_t more_count, Prepare prepare) const {
-        parallel_for(count(), cycles * static_cast<double>(elements()), [&](int64_t first, int64_t last) {
-            const Scratch scratch((operand_count_ + more_count) * sizeof(void*));
-            void** const corners = scratch.data<void*>();
-            TileCode::Runner runner(code);
-            Shape index = index_at(first, counts_);
-            for (int64_t tile = first; tile < last; ++tile, advance(index, counts_)) {
-                find_corners(corners, operands, index);
-                prepare(tile, corners + operand_count_);
-                runner.run(corners, std::min(rows_, row_extent_ - index[index.size() - 2] * rows_),
-                           std::min(columns_, column_extent_ - index.back() * columns_));
+    void run(Addresses operands, size_t more_count, Prepare prepare) const {
+        parallel_for(count(), tile_cycles_, [&](int64_t first, int64_t last) {
+            const Scratch addresses((operand_count_ + more_count) * sizeof(void*));
+            Tile tile{addresses.data<void*>(), rows_, columns_};
+            TileCode::Runner runner(code_);
+            Shape index = index_at(first, grid_.counts());
+            for (int64_t position = first; position < last; ++position, advance(index, grid_.counts())) {
+                grid_.place(tile, operands, index);
+                prepare(position, tile.addresses + operand_count_);
+                runner.run(tile.addresses, static_cast<int64_t>(tile.rows), static_cast<int64_t>(tile.columns));
             }
         });
     }
 
   private:
-    void find_corners(void** corners, Addresses operands, const Shape& index) const {
-        for (size_t operand = 0; operand < operand_count_; ++operand) {
-            int64_t offset = 0;
-            for (size_t axis = 0; axis < index.size(); ++axis) {
-                offset += index[axis] * steps_[axis * operand_count_ + operand];
-            }
-            corners[operand] = static_cast<std::byte*>(operands[operand]) + offset;
-        }
-    }
-
+    TileCode code_;
+    TileGrid grid_;
     size_t operand_count_;
-    int64_t row_extent_;
-    int64_t column_extent_;
-    int64_t rows_;
-    int64_t columns_;
-    Shape counts_;
-    std::vector<int64_t> steps_;  ///< In bytes, by axis and then by operand.
+    size_t rows_;
+    size_t columns_;
+    double tile_cycles_;
 };
 
 /// A reduction in two stages: parts of the space give a matrix of partial results, whose rows are then combined.
 class TwoStages {
   public:
-    /// Each part gives `rows` x `columns` partial results for each reduction.
-    TwoStages(const LoopProgram& program, TileCode code, Tiles parts, const TileGeometry& geometry, double cycles)
-        : code_(std::move(code)), parts_(std::move(parts)), cycles_(cycles) {
+    TwoStages(const LoopProgram& program, Tiles parts, const TileGeometry& geometry) : parts_(std::move(parts)) {
+        // Each part gives `rows` x `columns` partial results for each reduction.
         const bool by_column = geometry.reduced == Reduced::Rows;
-        const int64_t rows = by_column ? code_.group() : 1;
+        const int64_t rows = by_column ? parts_.group() : 1;
         const int64_t columns = by_column ? geometry.columns : 1;
         // A wrapped row is whole vectors already, and any other is padded to them.
         const int64_t row_stride = by_column && rows == 1 ? round_up<int64_t>(columns, kAlignment / 4) : columns;
@@ -138,7 +125,7 @@ class TwoStages {
 
     void operator()(Addresses operands) const {
         const Scratch scratch(bytes_ + finish_operands_.size() * sizeof(void*));
-        parts_.run(code_, operands, cycles_, partials_.size(), [&](int64_t part, void** addresses) {
+        parts_.run(operands, partials_.size(), [&](int64_t part, void** addresses) {
             for (const Partial& partial : partials_) {
                 std::byte* const start =
                     scratch.data() + partial.offset + static_cast<size_t>(part) * partial.part_bytes;
@@ -159,26 +146,35 @@ class TwoStages {
         size_t part_bytes;
     };
 
-    TileCode code_;
     Tiles parts_;
-    double cycles_;
     std::vector<Partial> partials_;
     size_t bytes_ = 0;
     std::vector<int> finish_operands_;  ///< The loop's own, or none for the next partial results.
     Task finish_;
 };
 
-/// The extents of a tile, or of a part.
+bool is_worth_summing_rows(const LoopProgram& program, int64_t rows, std::span<const Operand> operands) {
+    const int64_t count = operands.front().shape.count();
+    if (rows < kLeastSummedRows || count < kLeastSummedElements) return false;
+    double partial_bytes = 0;
+    for (const Instruction& instruction : program.instructions()) {
+        if (instruction.opcode != Opcode::Reduce) continue;
+        partial_bytes += static_cast<double>(count) / kPassesInPart * static_cast<double>(size_of(instruction.dtype));
+    }
+    return partial_bytes <= std::max(kMostPartialBytes, bytes_touched(operands));
+}
+
+/// The extents of a tile, or of a part. They are within the space's own.
 std::pair<int64_t, int64_t> cut(const TileGeometry& geometry, int64_t group) {
     const auto [rows, columns] = std::pair(geometry.rows, geometry.columns);
-    if (geometry.reduced == Reduced::Rows) return {kPassesInPart * group, columns};
+    if (geometry.reduced == Reduced::Rows) return {std::min(rows, kPassesInPart * group), columns};
     if (geometry.reduced == Reduced::Both && !geometry.partial) return {rows, columns};
     const int64_t elements =
         geometry.partial ? std::max(kTileElements, rows * columns / kMostPartsOfTotal) : kTileElements;
     if (columns > elements && geometry.reduced != Reduced::Columns && rows < kMostPartsOfTotal) {
-        return {1, round_up<int64_t>(elements, kAlignment)};
+        return {1, std::min(columns, round_up<int64_t>(elements, kAlignment))};
     }
-    return {round_up(divide_up(elements, columns), group), columns};
+    return {std::min(rows, round_up(divide_up(elements, columns), group)), columns};
 }
 
 }  // namespace
@@ -195,7 +191,7 @@ std::optional<Task> emitted_loop(const TileProgram& program, std::vector<LoopAxi
     const bool may_be_cut = axes.size() == 2 && program.has_one_sweep();
     const bool is_total = *reduced == Reduced::Both || (*reduced == Reduced::Columns && geometry.rows == 1);
     if (*reduced == Reduced::Rows) {
-        if (!may_be_cut || geometry.rows < kLeastSummedRows || count < kLeastSummedElements) return std::nullopt;
+        if (!may_be_cut || !is_worth_summing_rows(program.program(), geometry.rows, operands)) return std::nullopt;
         geometry.partial = true;
     } else if (is_total && may_be_cut && count > 2 * kTileElements) {
         geometry.reduced = Reduced::Both;
@@ -205,17 +201,19 @@ std::optional<Task> emitted_loop(const TileProgram& program, std::vector<LoopAxi
     std::optional<TileCode> code = TileCode::make(program.program(), geometry);
     if (!code) return std::nullopt;
     const auto [tile_rows, tile_columns] = cut(geometry, code->group());
-    const double cycles = kShareOfCycles * program.cycles();
     Task task{.executor = Executor::Emitter};
-    if (!geometry.partial && axes.size() == 2 && tile_rows >= geometry.rows && tile_columns >= geometry.columns) {
+    if (!geometry.partial && axes.size() == 2 && tile_rows == geometry.rows && tile_columns == geometry.columns) {
         task.run = [code = *std::move(code), rows = geometry.rows, columns = geometry.columns](Addresses addresses) {
             TileCode::Runner(code).run(addresses, rows, columns);
         };
-    } else if (Tiles tiles(axes, operands, tile_rows, tile_columns); geometry.partial) {
-        task.run = TwoStages(program.program(), *std::move(code), std::move(tiles), geometry, cycles);
+        return task;
+    }
+    Tiles tiles(*std::move(code), axes, operands, tile_rows, tile_columns, kShareOfCycles * program.cycles());
+    if (geometry.partial) {
+        task.run = TwoStages(program.program(), std::move(tiles), geometry);
     } else {
-        task.run = [code = *std::move(code), tiles = std::move(tiles), cycles](Addresses addresses) {
-            tiles.run(code, addresses, cycles, 0, [](int64_t /*tile*/, void** /*more*/) {});
+        task.run = [tiles = std::move(tiles)](Addresses addresses) {
+            tiles.run(addresses, 0, [](int64_t /*position*/, void** /*more*/) {});
         };
     }
     return task;

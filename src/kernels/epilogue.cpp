@@ -7,8 +7,9 @@ namespace onnxweld {
 Epilogue::Epilogue(const TileProgram& program, const emitter::TileGeometry& blocks)
     : program_(program), blocks_(blocks), code_(emitter::TileCode::make(program.program(), blocks)) {
     for (const Instruction& instruction : program.program().instructions()) {
-        if (instruction.operand != Instruction::kNone)
+        if (instruction.operand != Instruction::kNone) {
             sizes_.push_back(static_cast<int64_t>(size_of(instruction.dtype)));
+        }
     }
 }
 

@@ -10,6 +10,7 @@
 
 #include "base/shapes.h"
 #include "base/thread_pool.h"
+#include "kernels/tile_grid.h"
 #include "kernels/tile_interpreter.h"
 
 namespace onnxweld {
@@ -45,23 +46,6 @@ bool turn_for_transpose(std::vector<LoopAxis>& axes) {
     return false;
 }
 
-/// Some axes of the grid of tiles.
-struct Grid {
-    static constexpr size_t kAbsent = Shape::kMaxRank;
-
-    Shape counts;
-    std::vector<int64_t> steps;  ///< In bytes, by axis and then by operand.
-    size_t row_axis = kAbsent;
-    size_t column_axis = kAbsent;
-};
-
-/// A tile's place in every operand, and its size.
-struct Tile {
-    void** addresses;
-    size_t rows;
-    size_t columns;
-};
-
 class Loop {
   public:
     Loop(std::shared_ptr<const TileProgram> program, std::span<const Operand> operands, AxisSet reduced)
@@ -70,9 +54,12 @@ class Loop {
         while (axes.size() < 2) axes.insert(axes.begin(), {1, false, std::vector<int64_t>(operand_count_)});
         size_tile(axes);
         walk_.streams = bytes_touched(operands) >= kStreamingBytes;
-        for (size_t axis = 0; axis < axes.size(); ++axis) add_to_grid(axes[axis], axes.size() - axis, operands);
-        unit_count_ = units_.counts.count();
-        visit_count_ = visits_.counts.count();
+        const auto rows = static_cast<int64_t>(rows_);
+        const auto columns = static_cast<int64_t>(columns_);
+        units_ = TileGrid(axes, operands, rows, columns, [](const LoopAxis& axis) { return !axis.reduced; });
+        visits_ = TileGrid(axes, operands, rows, columns, [](const LoopAxis& axis) { return axis.reduced; });
+        unit_count_ = units_.counts().count();
+        visit_count_ = visits_.counts().count();
         if (unit_count_ < kFewUnits && program_->has_one_sweep()) {
             part_count_ = std::clamp<int64_t>(visit_count_ / kLeastVisitsInPart, 1, kMostParts);
         }
@@ -96,52 +83,21 @@ class Loop {
         const LoopAxis& columns = axes.back();
         const int64_t longest = transposes ? kTransposingColumns : divided ? kLongestWholeRow : 2 * kTileElements;
         const int64_t width = columns.extent <= longest ? columns.extent : std::min(longest, kTileElements);
-        row_extent_ = static_cast<size_t>(rows.extent);
-        column_extent_ = static_cast<size_t>(columns.extent);
         columns_ = static_cast<size_t>(std::max<int64_t>(width, 1));
-        rows_ = std::max<size_t>(std::min(row_extent_, kTileElements / columns_), 1);
+        rows_ = std::max<size_t>(std::min(static_cast<size_t>(rows.extent), kTileElements / columns_), 1);
         walk_ = {rows.reduced, columns.reduced};
         strides_.reserve(operand_count_);
         for (size_t i = 0; i < operand_count_; ++i) strides_.push_back({rows.strides[i], columns.strides[i]});
     }
 
-    void add_to_grid(const LoopAxis& axis, size_t from_end, std::span<const Operand> operands) {
-        const auto span = static_cast<int64_t>(from_end == 1 ? columns_ : from_end == 2 ? rows_ : 1);
-        if (axis.extent == span) return;
-        Grid& grid = axis.reduced ? visits_ : units_;
-        if (from_end == 1) grid.column_axis = grid.counts.size();
-        if (from_end == 2) grid.row_axis = grid.counts.size();
-        grid.counts.push_back(divide_up(axis.extent, span));
-        for (size_t i = 0; i < operand_count_; ++i) {
-            grid.steps.push_back(axis.strides[i] * span * static_cast<int64_t>(size_of(operands[i].dtype)));
-        }
-    }
-
     TileInterpreter interpreter() const { return {*program_, strides_.data(), rows_ * columns_, walk_}; }
-
-    /// Moves `tile` to `index` of `grid`, counted from the tile at `origin`.
-    void place(Tile& tile, Addresses origin, const Grid& grid, const Shape& index) const {
-        for (size_t operand = 0; operand < operand_count_; ++operand) {
-            int64_t offset = 0;
-            for (size_t axis = 0; axis < index.size(); ++axis) {
-                offset += index[axis] * grid.steps[axis * operand_count_ + operand];
-            }
-            tile.addresses[operand] = static_cast<std::byte*>(origin[operand]) + offset;
-        }
-        if (grid.row_axis != Grid::kAbsent) {
-            tile.rows = std::min(rows_, row_extent_ - static_cast<size_t>(index[grid.row_axis]) * rows_);
-        }
-        if (grid.column_axis != Grid::kAbsent) {
-            tile.columns = std::min(columns_, column_extent_ - static_cast<size_t>(index[grid.column_axis]) * columns_);
-        }
-    }
 
     /// `unit.addresses` has room for a second tile's, after its own.
     void sweep(TileInterpreter& tiles, const Segment& segment, const Tile& unit, int64_t first, int64_t last) const {
         Tile visit{unit.addresses + operand_count_, unit.rows, unit.columns};
-        Shape index = index_at(first, visits_.counts);
-        for (int64_t position = first; position < last; ++position, advance(index, visits_.counts)) {
-            place(visit, unit.addresses, visits_, index);
+        Shape index = index_at(first, visits_.counts());
+        for (int64_t position = first; position < last; ++position, advance(index, visits_.counts())) {
+            visits_.place(visit, unit.addresses, index);
             tiles.run(segment, visit.addresses, visit.rows, visit.columns);
         }
     }
@@ -152,9 +108,9 @@ class Loop {
         TileInterpreter tiles = interpreter();
         const Scratch addresses(2 * operand_count_ * sizeof(void*));
         Tile unit{addresses.data<void*>(), rows_, columns_};
-        Shape index = index_at(first, units_.counts);
-        for (int64_t position = first; position < last; ++position, advance(index, units_.counts)) {
-            place(unit, operands, units_, index);
+        Shape index = index_at(first, units_.counts());
+        for (int64_t position = first; position < last; ++position, advance(index, units_.counts())) {
+            units_.place(unit, operands, index);
             body(tiles, unit, position);
         }
     }
@@ -205,15 +161,13 @@ class Loop {
     size_t operand_count_;
     size_t rows_ = 1;
     size_t columns_ = 1;
-    size_t row_extent_ = 1;
-    size_t column_extent_ = 1;
     int64_t unit_count_ = 1;
     int64_t visit_count_ = 1;
     int64_t part_count_ = 1;
     TileWalk walk_;
     std::vector<TileStrides> strides_;
-    Grid units_;
-    Grid visits_;
+    TileGrid units_;
+    TileGrid visits_;
 };
 
 }  // namespace

@@ -21,6 +21,7 @@ constexpr int64_t kSlabDepth = 128;
 // A multiple of every micro-kernel's rows, and enough of them to repay bringing a slab in.
 constexpr int64_t kBlockRows = 96;
 
+// A block of a small product is made about this large, and no block is wider.
 constexpr int64_t kEpilogueElements = Epilogue::kMostColumns;
 
 // With no more rows than this, a slab is read only once, so packing it would be a waste. Nor is it

@@ -11,12 +11,13 @@ class Accumulator {
     /// For Start, opened with as many copies as Whole has. Throws NotCovered for a rare reduction.
     Accumulator(Recorder& recorder, Opcode combine, DType dtype);
 
-    /// For Whole and Tail.
+    /// For Whole and Tail. In Whole, a sum of floats takes a product without rounding it first.
     void take(const Lanes& x);
 
+    /// For Flush.
     void flush();
 
-    /// The result, in every lane.
+    /// For Finish. The result, in every lane.
     Lanes finish() const;
 
   private:

@@ -35,8 +35,9 @@ int access(Recorder& recorder, const Run& run, int offset, int stored = kNone) {
 template <class SourceOf>
 int pick(Recorder& recorder, DType type, int first, int second, SourceOf source_of) {
     const int table = recorder.table(type, source_of);
-    if (recorder.has_avx512())
+    if (recorder.has_avx512()) {
         return recorder.add({.op = Pick, .type = type, .arguments = {table, first, second, kNone}});
+    }
     // A permutation heeds only an index's low bits, and a choice only a word's sign.
     const int lanes = recorder.lanes_in_vector(type);
     const int in_second = recorder.table(type, [&](int lane) { return source_of(lane) < lanes ? 0 : -1; });

@@ -23,7 +23,7 @@ Lanes wrap(const Lanes& x, DType dtype);
 /// A mask at the width of `type`.
 Lanes mask_for(const Lanes& mask, DType type);
 
-/// Elements of an operand, for each column of the open block: `element.stride` apart, from `element.offset`. With
+/// Elements of an operand, for each column of the open block: `element.stride` apart. With
 /// `by_row`, they are for the rows of a group instead. Unless the operand is `padded`, the recorder's limit holds.
 struct Run {
     Element element;

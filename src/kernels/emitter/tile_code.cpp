@@ -115,7 +115,7 @@ std::optional<TileCode> TileCode::make_in_groups(const LoopProgram& program, con
     return code;
 }
 
-/// Scratch memory has the addresses, the row steps and the sources of what is repeated, and then the buffers.
+/// Scratch memory has the row steps, the sources of what is repeated and the addresses, and then the buffers.
 void TileCode::plan_scratch(const LoopProgram& program, const TileGeometry& geometry, int lanes) {
     const auto reductions = std::ranges::count(program.instructions(), Opcode::Reduce, &Instruction::opcode);
     given_count_ = geometry.strides.size() + (geometry.partial ? static_cast<size_t>(reductions) : 0);

@@ -119,7 +119,7 @@ struct VectorProgram {
     bool rows_outside = false;  ///< Whether rows are reduced each by itself.
     bool wrapped = false;
     std::vector<bool> moves;        ///< For each operand, the code's own included.
-    std::vector<VectorNode> nodes;  ///< Arguments come before their users, and so it is within each block.
+    std::vector<VectorNode> nodes;  ///< In the order that they run within each block. Arguments come first.
     std::vector<Words> constants;
 };
 

@@ -44,7 +44,9 @@ class Assembler : Xbyak::CodeGenerator {
     void for_each_row(const std::function<void()>& body);
     void advance_pointers();
     void emit_sweep(int sweep);
-    void emit_column_loop(int sweep, Part part, int step, const Xbyak::Reg64& last_start);
+
+    /// Takes `step` columns at a time, for as long as they start no later than `last_start_`.
+    void emit_column_loop(int sweep, Part part, int step);
     void emit_block(int block);
     void emit_caller();
 

@@ -143,9 +143,9 @@ void Assembler::emit_sweep(int sweep) {
         emit_block(block_of(sweep, Part::Head));
         xor_(column_.cvt32(), column_.cvt32());
         lea(last_start_, ptr[columns_ - unrolled]);
-        emit_column_loop(sweep, Part::Whole, unrolled, last_start_);
+        emit_column_loop(sweep, Part::Whole, unrolled);
         lea(last_start_, ptr[columns_ - 1]);
-        emit_column_loop(sweep, Part::Tail, program_.lanes, last_start_);
+        emit_column_loop(sweep, Part::Tail, program_.lanes);
     };
     if (sweep > 0 && !program_.rows_outside) {
         mov(rdi, word(Word::Addresses));
@@ -157,10 +157,10 @@ void Assembler::emit_sweep(int sweep) {
     emit_block(block_of(sweep, Part::Finish));
 }
 
-void Assembler::emit_column_loop(int sweep, Part part, int step, const Xbyak::Reg64& last_start) {
+void Assembler::emit_column_loop(int sweep, Part part, int step) {
     Xbyak::Label next;
     Xbyak::Label done;
-    cmp(column_, last_start);
+    cmp(column_, last_start_);
     jg(done);
     L(next);
     emit_block(block_of(sweep, part));
@@ -172,7 +172,7 @@ void Assembler::emit_column_loop(int sweep, Part part, int step, const Xbyak::Re
         });
     }
     add(column_, step);
-    cmp(column_, last_start);
+    cmp(column_, last_start_);
     jle(next);
     L(done);
 }
@@ -200,18 +200,17 @@ void Assembler::emit_caller() {
     constexpr int kPushedBytes = 8 * (kCallerSaved.size() + 1);
     static_assert(kPushedBytes == kSlotBytes);
     const auto saved_vector = [&](int index) { return ptr[rsp + static_cast<size_t>(index) * kSlotBytes]; };
+    const auto numbered = [&](int index) { return vector({Place::Kind::Register, index}); };
     L(caller_);
     for (const Xbyak::Reg64& saved : kCallerSaved) push(saved);
     lea(rdi, ptr[rsp + kPushedBytes]);
     sub(rsp, registers * kSlotBytes);
-    for (int index = 0; index < registers; ++index)
-        vmovups(saved_vector(index), vector({Place::Kind::Register, index}));
+    for (int index = 0; index < registers; ++index) vmovups(saved_vector(index), numbered(index));
     vzeroupper();
     mov(rsi, rdi);
     mov(r8d, edx);
     call(rax);
-    for (int index = 0; index < registers; ++index)
-        vmovups(vector({Place::Kind::Register, index}), saved_vector(index));
+    for (int index = 0; index < registers; ++index) vmovups(numbered(index), saved_vector(index));
     add(rsp, registers * kSlotBytes);
     for (auto saved = kCallerSaved.rbegin(); saved != kCallerSaved.rend(); ++saved) pop(*saved);
     ret();

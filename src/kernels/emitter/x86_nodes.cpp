@@ -170,7 +170,8 @@ void Assembler::emit_select(const PlacedNode& placed) {
     const Source yes = source(placed.sources[compares ? 3 : 2]);
     if (!has_avx512()) return vblendvps(result, no, *yes, vector(placed.sources[0]));
     compares ? emit_compare_to_k1(placed) : vpmovd2m(k1, vector(placed.sources[0]));
-    compares&& is_wide(placed) ? vblendmpd(result | k1, no, *yes) : vblendmps(result | k1, no, *yes);
+    const bool has_wide_mask = compares && is_wide(placed);
+    has_wide_mask ? vblendmpd(result | k1, no, *yes) : vblendmps(result | k1, no, *yes);
 }
 
 void Assembler::emit_rescue(const PlacedNode& placed) {
