@@ -63,8 +63,8 @@ class LongWindow {
     void operator()(Addresses operands) const {
         const Shape shape{pieces_[0], problem_.groups, rows_, problem_.group_filters};
         const Scratch sums(bytes_of(problem_.recipe->settings.dtype, shape));
-        const double slab_cycles = static_cast<double>(block_rows_ * slab_depth_ / matmul_.lanes) *
-                                   static_cast<double>(problem_.group_filters + 2);
+        const double slab_cycles = static_cast<double>(block_rows_ * slab_depth_ * (problem_.group_filters + 2)) /
+                                   static_cast<double>(matmul_.lanes);
         parallel_for(pieces_.count(), slab_cycles * static_cast<double>(divide_up(slabs_, pieces_[0])),
                      [&](int64_t first, int64_t last) { run_pieces(operands, {first, last}, sums.data<T>()); });
         const int64_t block_size = problem_.group_filters * problem_.positions;

@@ -6,7 +6,7 @@
 
 /// By Horner's rule, from coefficients in rising order.
 template <class V, size_t kCount>
-ONNXWELD_MATH_FUNCTION V polynomial(V x, const std::array<double, kCount>& coefficients) {
+ONNXWELD_MATH_FUNCTION V polynomial(const V& x, const std::array<double, kCount>& coefficients) {
     V sum = splat<V>(coefficients.back());
 #pragma GCC unroll 16
     for (size_t i = 2; i <= kCount; ++i) sum = mul_add(sum, x, splat<V>(coefficients[kCount - i]));
@@ -15,7 +15,7 @@ ONNXWELD_MATH_FUNCTION V polynomial(V x, const std::array<double, kCount>& coeff
 
 /// `x - multiple * constant`, for a constant given as a sum of ever smaller parts.
 template <class V, size_t kCount>
-ONNXWELD_MATH_FUNCTION V remainder(V x, V multiple, const std::array<double, kCount>& parts) {
+ONNXWELD_MATH_FUNCTION V remainder(V x, const V& multiple, const std::array<double, kCount>& parts) {
 #pragma GCC unroll 4
     for (const double part : parts) x = mul_add(multiple, splat<V>(-part), x);
     return x;
@@ -23,7 +23,7 @@ ONNXWELD_MATH_FUNCTION V remainder(V x, V multiple, const std::array<double, kCo
 
 /// e^x as `(1 + mantissa) * 2^exponent`.
 template <class V>
-ONNXWELD_MATH_FUNCTION Split<V> exponential_parts(V x) {
+ONNXWELD_MATH_FUNCTION Split<V> exponential_parts(const V& x) {
     using Constants = MathConstants<Lane<V>>;
     const V k = nearest_whole(x * splat<V>(std::numbers::log2e));
     const V r = remainder(x, k, Constants::kLn2);
@@ -31,7 +31,7 @@ ONNXWELD_MATH_FUNCTION Split<V> exponential_parts(V x) {
 }
 
 template <class V>
-ONNXWELD_MATH_FUNCTION V exp(V x) {
+ONNXWELD_MATH_FUNCTION V exp(const V& x) {
     using Constants = MathConstants<Lane<V>>;
     // Lanes that must give zero are kept out of the arithmetic, where underflow is slow on some processors.
     const V zero = splat<V>(0);
@@ -41,7 +41,7 @@ ONNXWELD_MATH_FUNCTION V exp(V x) {
 }
 
 template <class V>
-ONNXWELD_MATH_FUNCTION V log(V x) {
+ONNXWELD_MATH_FUNCTION V log(const V& x) {
     using T = Lane<V>;
     using Constants = MathConstants<T>;
     // log(1 + f) = 2 atanh(s) with s = f / (2 + f), and 2s = f - sf.
@@ -56,14 +56,14 @@ ONNXWELD_MATH_FUNCTION V log(V x) {
 }
 
 template <class V>
-ONNXWELD_MATH_FUNCTION V sigmoid(V x) {
+ONNXWELD_MATH_FUNCTION V sigmoid(const V& x) {
     const V one = splat<V>(1);
     const V small = math::exp(splat<V>(0) - magnitude(x));
     return select(x < splat<V>(0), small, one) / (one + small);
 }
 
 template <class V>
-ONNXWELD_MATH_FUNCTION V tanh(V x) {
+ONNXWELD_MATH_FUNCTION V tanh(const V& x) {
     const V a = at_most(magnitude(x), splat<V>(MathConstants<Lane<V>>::kTanhIsOne));
     const Split<V> parts = exponential_parts(a + a);
     const V power = scale(splat<V>(1), parts.exponent);
@@ -73,7 +73,7 @@ ONNXWELD_MATH_FUNCTION V tanh(V x) {
 
 /// For float32 only.
 template <class V>
-ONNXWELD_MATH_FUNCTION V erf(V x) {
+ONNXWELD_MATH_FUNCTION V erf(const V& x) {
     using Constants = MathConstants<float>;
     const V one = splat<V>(1);
     const V a = at_most(magnitude(x), splat<V>(Constants::kErfIsOne));
@@ -85,7 +85,7 @@ ONNXWELD_MATH_FUNCTION V erf(V x) {
 
 /// sin(|x| + quarter_turns * pi / 2), for |x| up to kTrigonometricRange.
 template <class V>
-ONNXWELD_MATH_FUNCTION V shifted_sine(V x, double quarter_turns) {
+ONNXWELD_MATH_FUNCTION V shifted_sine(const V& x, double quarter_turns) {
     using Constants = MathConstants<Lane<V>>;
     const V quarters = nearest_whole(magnitude(x) * splat<V>(2 * std::numbers::inv_pi));
     const V r = remainder(magnitude(x), quarters, Constants::kHalfPi);
@@ -99,13 +99,13 @@ ONNXWELD_MATH_FUNCTION V shifted_sine(V x, double quarter_turns) {
 }
 
 template <class V>
-ONNXWELD_MATH_FUNCTION V sin(V x) {
+ONNXWELD_MATH_FUNCTION V sin(const V& x) {
     constexpr double kRange = MathConstants<Lane<V>>::kTrigonometricRange;
     return rescue_outside<Opcode::Sin>(flip_sign(shifted_sine(x, 0), x), x, -kRange, kRange);
 }
 
 template <class V>
-ONNXWELD_MATH_FUNCTION V cos(V x) {
+ONNXWELD_MATH_FUNCTION V cos(const V& x) {
     constexpr double kRange = MathConstants<Lane<V>>::kTrigonometricRange;
     return rescue_outside<Opcode::Cos>(shifted_sine(x, 1), x, -kRange, kRange);
 }

@@ -268,7 +268,7 @@ class IndexedMaxPool {
             int64_t number = 0;
             for (const Place tap : taps) {
                 const T x = image[corner.offset + tap.offset];
-                has_nan |= x != x;
+                has_nan |= std::isnan(x);
                 number += (tap.number - number) & -static_cast<int64_t>(x > best);
                 best = x > best ? x : best;
             }

@@ -179,7 +179,7 @@ TargetForm form_of(const Objective& objective, const std::optional<Tensor>& targ
     if (!target) return {};
     const Shape& shape = target->shape();
     const Dims& dims = objective.prediction().dims;
-    TargetForm form{target->dtype(), shape.size(), shape.size() > 0 && shape.back() == 1};
+    TargetForm form{target->dtype(), shape.size(), !shape.empty() && shape.back() == 1};
     form.class_axis = class_axis_of(objective, *target);
     const bool is_one_a_sample = form.rank < dims.size() || form.rank <= 1 || form.ends_in_one;
     form.holds_classes = is_one_a_sample && (objective.labels || objective.loss == Loss::CrossEntropy);

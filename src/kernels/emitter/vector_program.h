@@ -16,6 +16,7 @@
 
 #include <array>
 #include <cstdint>
+#include <exception>
 #include <vector>
 
 #include "kernels/emitter/tile_layout.h"
@@ -24,7 +25,7 @@
 namespace onnxweld::emitter {
 
 /// Thrown for what only the interpreter does. It never leaves the emitter.
-struct NotCovered {};
+struct NotCovered : std::exception {};
 
 enum class VectorOp : uint8_t {
     // Storage, which is in no block.

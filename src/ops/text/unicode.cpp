@@ -131,7 +131,7 @@ std::string rewritten(std::string_view string, AsciiChange change, Write write) 
     for (std::string_view rest = string;;) {
         const auto is_ascii = [](char byte) { return static_cast<uint8_t>(byte) <= kLastAscii; };
         const auto run = std::find_if_not(rest.begin(), rest.end(), is_ascii) - rest.begin();
-        result.append(rest.data(), run);
+        result.append(rest.substr(0, run));
         std::transform(result.end() - run, result.end(), result.end() - run, change);
         rest.remove_prefix(run);
         if (rest.empty()) return result;
