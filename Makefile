@@ -5,9 +5,9 @@ WARNINGS_AS_ERRORS ?= OFF
 export PYTHON
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 
-CPP_FILES = $(shell find include src python/bindings tests/cpp examples -name '*.cpp' -o -name '*.h')
+CPP_FILES = $(shell find include src python/bindings tests/cpp benchmarks examples -name '*.cpp' -o -name '*.h')
 
-.PHONY: demo test test-downloads bench bench-shapes bench-profiles bench-trees bench-training operators picture lint format sanitize build packages clean
+.PHONY: demo test test-downloads bench bench-fused bench-compilers bench-shapes bench-profiles bench-trees bench-training operators picture lint format sanitize build packages clean
 .NOTPARALLEL:
 
 demo: build
@@ -27,6 +27,17 @@ test-downloads: build .venv/test.installed .venv/downloads.installed
 bench: build .venv/test.installed
 	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE .venv/bin/python benchmarks/run.py $(ARGS)
 
+# For example: make bench-fused ARGS=--benchmark_filter=axpy
+bench-fused: build
+	.venv/bin/cmake --build --preset release --parallel "$$(nproc)" --target onnxweld_bench_fused
+	.venv/bin/python benchmarks/workloads.py build/workloads kernels
+	build/release/benchmarks/cpp/onnxweld_bench_fused build/workloads/kernels $(ARGS)
+
+# numba and lleaves need different versions of llvmlite, so this and bench-trees each undo the other's install.
+bench-compilers: build .venv/compilers.installed
+	@rm -f .venv/trees.installed
+	.venv/bin/python benchmarks/compilers.py $(ARGS)
+
 bench-shapes: build .venv/test.installed .venv/downloads.installed
 	.venv/bin/python benchmarks/shapes.py
 
@@ -34,6 +45,7 @@ bench-profiles: build .venv/test.installed
 	.venv/bin/python benchmarks/profiles.py
 
 bench-trees: build .venv/test.installed .venv/trees.installed
+	@rm -f .venv/compilers.installed
 	.venv/bin/python benchmarks/trees.py
 
 # For example: make bench-training ARGS="--no-compile --no-module"

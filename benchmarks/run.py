@@ -65,7 +65,7 @@ def check_agreement(ours: Sequence[Any], theirs: Sequence[Any]) -> None:
         np.testing.assert_allclose(got, expected, rtol=0, atol=1e-4 * np.abs(expected).max(), strict=True)
 
 
-def race(ours: Caller, theirs: Caller, threads: int) -> tuple[float, float]:
+def race(*callers: Caller, threads: int) -> list[float]:
     """Give the median seconds a call of each."""
 
     def seconds_a_call(caller: Caller, calls: int) -> float:
@@ -80,12 +80,12 @@ def race(ours: Caller, theirs: Caller, threads: int) -> tuple[float, float]:
             calls *= 4
         return max(1, round(ROUND_SECONDS / seconds))
 
-    sides = [(caller, calls_in_round(caller), list[float]()) for caller in (ours, theirs)]
+    sides = [(caller, calls_in_round(caller), list[float]()) for caller in callers]
     for _ in range(ROUNDS):
         time.sleep(SPIN_SECONDS if threads > 1 else 0)
         for caller, calls, rounds in sides:
             rounds.append(seconds_a_call(caller, calls))
-    return statistics.median(sides[0][2]), statistics.median(sides[1][2])
+    return [statistics.median(rounds) for _, _, rounds in sides]
 
 
 def running(session: Any, batches: list[workloads.Feeds]) -> Caller:
@@ -115,7 +115,7 @@ def time_runs(suite: str, workload: workloads.Workload, threads: int) -> Iterato
     for size in workload.sizes:
         batches = batches_of(suite, workload, size)
         check_agreement(ours.run(None, batches[0]), theirs.run(None, batches[0]))
-        yield Result(workload.name, size, *race(running(ours, batches), running(theirs, batches), threads))
+        yield Result(workload.name, size, *race(running(ours, batches), running(theirs, batches), threads=threads))
 
 
 def time_bound(workload: workloads.Workload, threads: int) -> Result:
@@ -141,7 +141,7 @@ def time_bound(workload: workloads.Workload, threads: int) -> Result:
     ours(1)
     theirs(1)
     check_agreement(list(binding.outputs.values()), list(peer_outputs.values()))
-    return Result(f"{workload.name}, bound", 1, *race(ours, theirs, threads))
+    return Result(f"{workload.name}, bound", 1, *race(ours, theirs, threads=threads))
 
 
 def time_zip_map(zipped: workloads.Workload, plain: workloads.Workload, threads: int) -> str:
@@ -149,7 +149,7 @@ def time_zip_map(zipped: workloads.Workload, plain: workloads.Workload, threads:
     size = plain.sizes[-1]
     sessions = (onnxweld.InferenceSession(workload.model, threads=threads) for workload in (zipped, plain))
     with_it, without = (running(session, [plain.feeds(size)]) for session in sessions)
-    slower, faster = race(with_it, without, threads)
+    slower, faster = race(with_it, without, threads=threads)
     return f"{zipped.name} takes {slower / faster:.2f}x the time of our own {plain.name}, at {size:,} rows"
 
 

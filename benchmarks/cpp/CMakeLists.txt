@@ -1,0 +1,11 @@
+find_package(benchmark QUIET)
+if(NOT TARGET benchmark::benchmark)
+  message(FATAL_ERROR "The benchmarks need the package libbenchmark-dev")
+endif()
+
+# Only `make bench-fused` builds it, but the linters always see it.
+add_executable(onnxweld_bench_fused EXCLUDE_FROM_ALL fused.cpp hand_fused.cpp)
+target_include_directories(onnxweld_bench_fused PRIVATE .)
+target_link_libraries(onnxweld_bench_fused PRIVATE onnxweld_engine benchmark::benchmark)
+# As the engine's kernels are compiled.
+set_source_files_properties(hand_fused.cpp PROPERTIES COMPILE_OPTIONS $<$<NOT:$<CONFIG:Debug>>:-O3>)
