@@ -33,7 +33,7 @@ target_include_directories(onnxweld_engine PUBLIC include src)
 target_compile_definitions(onnxweld_engine PUBLIC ONNXWELD_VERSION="${PROJECT_VERSION}")
 target_link_libraries(onnxweld_engine PUBLIC onnxweld_options onnxweld_dependencies)
 
-file(GLOB kernel_sources CONFIGURE_DEPENDS src/kernels/*.cpp)
+file(GLOB_RECURSE kernel_sources CONFIGURE_DEPENDS src/kernels/*.cpp)
 set_source_files_properties(${kernel_sources} PROPERTIES COMPILE_OPTIONS $<$<NOT:$<CONFIG:Debug>>:-O3>)
 
 if(ONNXWELD_LIBRARY)

@@ -29,9 +29,10 @@ bench: build .venv/test.installed
 
 # For example: make bench-fused ARGS=--benchmark_filter=axpy
 bench-fused: build
-	.venv/bin/cmake --build --preset release --parallel "$$(nproc)" --target onnxweld_bench_fused
+	.venv/bin/cmake --build --preset release --parallel "$$(nproc)" --target onnxweld_bench_fused onnxweld_bench_emission
 	.venv/bin/python benchmarks/workloads.py build/workloads kernels
 	build/release/benchmarks/cpp/onnxweld_bench_fused build/workloads/kernels $(ARGS)
+	build/release/benchmarks/cpp/onnxweld_bench_emission
 
 # numba and lleaves need different versions of llvmlite, so this and bench-trees each undo the other's install.
 bench-compilers: build .venv/compilers.installed

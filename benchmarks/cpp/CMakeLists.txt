@@ -9,3 +9,6 @@ target_include_directories(onnxweld_bench_fused PRIVATE .)
 target_link_libraries(onnxweld_bench_fused PRIVATE onnxweld_engine benchmark::benchmark)
 # As the engine's kernels are compiled.
 set_source_files_properties(hand_fused.cpp PROPERTIES COMPILE_OPTIONS $<$<NOT:$<CONFIG:Debug>>:-O3>)
+
+add_executable(onnxweld_bench_emission EXCLUDE_FROM_ALL emission.cpp)
+target_link_libraries(onnxweld_bench_emission PRIVATE onnxweld_engine benchmark::benchmark)
