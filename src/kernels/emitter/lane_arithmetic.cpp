@@ -49,6 +49,8 @@ Lanes apply_to_integers(Opcode opcode, DType dtype, const Lanes& a, const Lanes&
 
 /// Zeros and NaN stay as they are.
 Lanes sign_of(const Lanes& x) {
+    // From the lowest nibble: both NaNs and zero stay (1); and one, the infinities and the rest are 1 (A) or -1 (9).
+    if (x.recorder->has_avx512()) return record(VectorOp::FixUp, x, x.bits(0xA9A9A111));
     const Lanes zero = x.number(0);
     return select(compare(Test::Greater, x, zero), x.number(1), select(compare(Test::Less, x, zero), x.number(-1), x));
 }

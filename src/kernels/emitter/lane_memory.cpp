@@ -7,6 +7,7 @@ namespace {
 
 using enum VectorOp;
 constexpr int kNone = VectorNode::kNone;
+constexpr int kCacheLineBytes = 64;
 
 /// A caller's array may hold any byte for true.
 Lanes from_memory(const Lanes& x, DType dtype) {
@@ -23,9 +24,10 @@ Lanes for_memory(const Lanes& x, DType dtype) {
 int access(Recorder& recorder, const Run& run, int offset, int stored = kNone) {
     VectorNode node{.op = stored == kNone ? Load : Store, .type = lane_type(run.element.dtype), .element = run.element};
     node.element.offset += offset;
+    node.element.streams &= offset * static_cast<int>(size_of(run.element.dtype)) % kCacheLineBytes == 0;
     if (run.by_row) node.element.stride = 0;
     node.arguments[0] = stored;
-    if (recorder.is_limited() && !run.padded) {
+    if (recorder.is_limited() && (!run.padded || offset >= recorder.lanes_in_step())) {
         node.arguments[stored == kNone ? 0 : 1] = recorder.within_limit(node.type, offset, run.element.stride);
     }
     return recorder.add(node);

@@ -8,6 +8,7 @@
 #include <string>
 
 #include "base/errors.h"
+#include "base/memory.h"
 #include "base/recent_cache.h"
 #include "kernels/emitter/vectorise.h"
 #include "kernels/simd.h"
@@ -35,25 +36,27 @@ std::atomic<bool>& is_on() {
     return on;
 }
 
-/// The constants, and then the function.
-std::vector<uint8_t> assemble([[maybe_unused]] const VectorProgram& program, const Allocation& allocation) {
-    if (allocation.frame_slots > kMostFrameSlots) throw NotCovered();
-#ifdef __x86_64__
-    std::vector<uint8_t> bytes(Assembler::most_bytes(program, allocation));
-    bytes.resize(Assembler(program, allocation, bytes).assemble());
-    return bytes;
-#else
-    throw NotCovered();
-#endif
-}
-
 /// Null if the system refuses.
-std::shared_ptr<void> executable_copy(std::span<const uint8_t> bytes) {
-    void* const start = mmap(nullptr, bytes.size(), PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+[[maybe_unused]] std::shared_ptr<void> executable_copy(std::span<const uint8_t> bytes) {
+    void* const start =
+        mmap(nullptr, bytes.size(), PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_POPULATE, -1, 0);
     if (start == MAP_FAILED) return nullptr;
     const std::shared_ptr<void> pages(start, [size = bytes.size()](void* mapped) { munmap(mapped, size); });
     std::memcpy(start, bytes.data(), bytes.size());
     return mprotect(start, bytes.size(), PROT_READ | PROT_EXEC) == 0 ? pages : nullptr;
+}
+
+/// Pages with the constants, and then the function.
+std::shared_ptr<void> assemble([[maybe_unused]] const VectorProgram& program, const Allocation& allocation) {
+    if (allocation.frame_slots > kMostFrameSlots) throw NotCovered();
+#ifdef __x86_64__
+    const size_t most = Assembler::most_bytes(program, allocation);
+    const Scratch scratch(most);
+    const std::span buffer(scratch.data<uint8_t>(), most);
+    return executable_copy(buffer.first(Assembler(program, allocation, buffer).assemble()));
+#else
+    throw NotCovered();
+#endif
 }
 
 /// All that the code depends on. Operands are numbered in order, and no cast that is covered heeds its Narrowing.
@@ -66,7 +69,8 @@ std::string key_of(const LoopProgram& program, const TileLayout& layout) {
         put(instruction.opcode, instruction.dtype, instruction.level, instruction.combine);
         for (const int argument : instruction.arguments) put(argument, argument >> 8);
         if (instruction.operand == Instruction::kNone) continue;
-        put(layout.operands[instruction.operand].column_stride, layout.operands[instruction.operand].moves);
+        const auto [column_stride, moves, streams] = layout.operands[instruction.operand];
+        put(column_stride, moves, streams);
     }
     return key;
 }
@@ -86,7 +90,7 @@ RecentCache<Cached>& cache() {
 
 std::shared_ptr<const MachineCode> MachineCode::emit(const LoopProgram& program, const TileLayout& layout) try {
     const VectorProgram vectors = vectorise(program, layout);
-    std::shared_ptr<void> pages = executable_copy(assemble(vectors, allocate_registers(vectors)));
+    std::shared_ptr<void> pages = assemble(vectors, allocate_registers(vectors));
     if (!pages) return nullptr;
     const auto function = reinterpret_cast<Function>(static_cast<Words*>(pages.get()) + vectors.constants.size());
     return std::make_shared<const MachineCode>(MachineCode{function, vectors.stash_count, std::move(pages)});

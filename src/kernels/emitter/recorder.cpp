@@ -67,10 +67,9 @@ int Recorder::constant(const Words& words) {
 }
 
 Lanes Recorder::constant(DType type, uint64_t pattern) {
+    const std::array halves{pattern, size_of(type) == 8 ? pattern >> 32 : pattern};
     Words words;
-    for (size_t word = 0; word < words.size(); ++word) {
-        words[word] = static_cast<uint32_t>(size_of(type) == 8 && word % 2 == 1 ? pattern >> 32 : pattern);
-    }
+    for (size_t word = 0; word < words.size(); ++word) words[word] = static_cast<uint32_t>(halves[word % 2]);
     return {this, type, true, {constant(words)}};
 }
 

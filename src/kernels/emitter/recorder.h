@@ -39,6 +39,8 @@ class Recorder {
     bool has_avx512() const { return program_.set == InstructionSet::Avx512; }
     int lanes_in_vector(DType type) const { return vector_bytes(program_.set) / static_cast<int>(size_of(type)); }
 
+    int lanes_in_step() const { return program_.lanes; }
+
     /// The parts of a value in the open block.
     int part_count(DType type) const { return copies_ * program_.lanes / lanes_in_vector(type); }
 

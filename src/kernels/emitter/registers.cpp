@@ -224,10 +224,13 @@ class Allocator {
     }
 
     int free_register() {
-        const auto urgency = [&](int id) { return id == kNone ? kNever : values_[id].next_use; };
-        const auto chosen = std::ranges::max_element(holders_.begin() + pinned_count_, holders_.end(), {}, urgency);
-        if (*chosen != kNone) spill(*chosen);
-        return static_cast<int>(chosen - holders_.begin());
+        const std::span unpinned = std::span(holders_).subspan(static_cast<size_t>(pinned_count_));
+        auto chosen = std::ranges::find(unpinned, kNone);
+        if (chosen == unpinned.end()) {
+            chosen = std::ranges::max_element(unpinned, {}, [&](int id) { return values_[id].next_use; });
+            spill(*chosen);
+        }
+        return pinned_count_ + static_cast<int>(chosen - unpinned.begin());
     }
 
     void spill(int id) {

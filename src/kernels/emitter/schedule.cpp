@@ -20,6 +20,10 @@ constexpr int kMostUnrolledInstructions = 768;
 constexpr int kInstructionsInFunction = 24;
 constexpr int kRegistersInFunction = 3;
 
+bool is_function(const Instruction& instruction) {
+    return instruction.opcode >= Opcode::Exp && instruction.opcode <= Opcode::Atanh;
+}
+
 Scope scope_of(const Instruction& instruction, const TileLayout& layout, std::span<const Schedule::Entry> earlier) {
     const bool reduces = layout.reduced != Reduced::Nothing;
     if (reduces && instruction.opcode == Opcode::Reduce) return Scope::Sweep;
@@ -83,9 +87,9 @@ int unrolling_for(const LoopProgram& program, InstructionSet set, const Schedule
             is_live[argument] = true;
             live += vectors_of(argument);
         }
-        const bool is_function = instruction.opcode >= Opcode::Exp && instruction.opcode <= Opcode::Atanh;
-        most_live = std::max(most_live, live + (is_function ? kRegistersInFunction * vectors_of(*value) : 0));
-        instructions += (is_function ? kInstructionsInFunction : 1) * vectors_of(*value);
+        most_live =
+            std::max(most_live, live + (is_function(instruction) ? kRegistersInFunction * vectors_of(*value) : 0));
+        instructions += (is_function(instruction) ? kInstructionsInFunction : 1) * vectors_of(*value);
     }
     int unrolling = kMostUnrolling;
     while (unrolling > 1 && (unrolling * (most_live + accumulators) > register_count(set) ||
@@ -114,6 +118,7 @@ Schedule::Schedule(const LoopProgram& program, const TileLayout& layout) : unrol
         sweeps.push_back(needed_by_sweep(program, layout, sweep, *this));
         unrolling = std::min(unrolling, unrolling_for(program, layout.set, *this, sweeps.back()));
     }
+    if (std::ranges::any_of(program.instructions(), is_function)) tail_unrolling = std::max(unrolling / 2, 1);
 }
 
 }  // namespace onnxweld::emitter

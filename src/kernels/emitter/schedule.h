@@ -31,6 +31,9 @@ struct Schedule {
 
     /// As many copies of the innermost loop as fit in the registers.
     int unrolling = 1;
+
+    /// Of the masked loop. A long chain by itself would leave the processor waiting, so an idle copy costs little.
+    int tail_unrolling = 1;
 };
 
 }  // namespace onnxweld::emitter

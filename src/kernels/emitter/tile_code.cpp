@@ -96,7 +96,9 @@ std::optional<TileCode> TileCode::make_in_groups(const LoopProgram& program, con
         const TileStrides strides = geometry.strides[instruction.operand];
         const int64_t column_stride = layout.wrapped && is_per_column(strides) ? 1 : strides.column;
         if (column_stride < 0 || column_stride > kLongestColumnStride) return std::nullopt;
-        layout.operands[instruction.operand] = {static_cast<uint8_t>(column_stride), strides.row != 0};
+        const bool streams =
+            !geometry.cuts_columns && (geometry.rows == 1 || strides.row == geometry.columns * strides.column);
+        layout.operands[instruction.operand] = {static_cast<uint8_t>(column_stride), strides.row != 0, streams};
         code.row_steps_[instruction.operand] = strides.row * group * static_cast<int64_t>(size_of(instruction.dtype));
     }
     code.machine_code_ = MachineCode::find_or_emit(program, layout);

@@ -29,7 +29,8 @@ constexpr int kLongestColumnStride = 4;
 
 struct OperandLayout {
     uint8_t column_stride = 0;
-    bool moves = false;  ///< From one row to the next.
+    bool moves = false;    ///< From one row to the next.
+    bool streams = false;  ///< Whether what follows a row in memory is the next to be used.
 };
 
 /// After the program's operands, the code takes one for each reduction if `partial`, and then either the table of

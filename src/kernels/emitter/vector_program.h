@@ -53,6 +53,7 @@ enum class VectorOp : uint8_t {
     MulAdd,
     Round,  ///< By the Rounding in `immediate`.
     Scale,  ///< AVX-512 only.
+    FixUp,  ///< (x, table): for each class of float, the answer that a nibble of the table names; AVX-512 only.
     And,
     Or,
     Xor,
@@ -82,6 +83,7 @@ struct Element {
     DType dtype = DType::Undefined;
     int stride = 0;
     int offset = 0;
+    bool streams = false;
 };
 
 struct VectorNode {
@@ -115,6 +117,7 @@ struct VectorProgram {
     InstructionSet set = InstructionSet::Avx2;
     int lanes = 0;
     int unrolling = 1;
+    int tail_unrolling = 1;
     int sweep_count = 1;
     int stash_count = 0;
     bool rows_outside = false;  ///< Whether rows are reduced each by itself.

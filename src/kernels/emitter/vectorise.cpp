@@ -32,9 +32,12 @@ class Vectoriser {
     Scope scope_of(int value) const { return schedule_.entries[value].scope; }
 
     void describe() {
+        constexpr size_t kNodesAnInstruction = 32;
+        result_.nodes.reserve(kNodesAnInstruction * values_.size());
         result_.set = layout_.set;
         result_.lanes = lanes_for(program_, layout_.set);
         result_.unrolling = schedule_.unrolling;
+        result_.tail_unrolling = schedule_.tail_unrolling;
         result_.sweep_count = static_cast<int>(schedule_.sweeps.size());
         result_.stash_count = schedule_.stash_count;
         result_.rows_outside = layout_.reduced == Reduced::Columns;
@@ -66,7 +69,7 @@ class Vectoriser {
 
         recorder_.open(block_of(sweep, Part::Whole), schedule_.unrolling);
         record_columns(sweep);
-        recorder_.open(block_of(sweep, Part::Tail));
+        recorder_.open(block_of(sweep, Part::Tail), schedule_.tail_unrolling);
         recorder_.limit_to(VectorOp::ColumnsLeft);
         record_columns(sweep);
 
@@ -154,7 +157,11 @@ class Vectoriser {
     }
 
     Element element_of(const Instruction& access) const {
-        return {access.operand, access.dtype, layout_.operands[access.operand].column_stride};
+        const OperandLayout& operand = layout_.operands[access.operand];
+        return {.operand = access.operand,
+                .dtype = access.dtype,
+                .stride = operand.column_stride,
+                .streams = operand.streams};
     }
 
     Lanes load_operand(const Instruction& instruction, Scope scope) {

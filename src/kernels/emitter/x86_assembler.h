@@ -6,6 +6,7 @@
 #include <deque>
 #include <functional>
 #include <optional>
+#include <span>
 
 #include "kernels/emitter/registers.h"
 
@@ -14,7 +15,7 @@ namespace onnxweld::emitter {
 class Assembler : Xbyak::CodeGenerator {
   public:
     /// Writes the constants to `buffer`, and then a function, all of which may be moved. No protection is changed.
-    Assembler(const VectorProgram& program, const Allocation& allocation, std::vector<uint8_t>& buffer);
+    Assembler(const VectorProgram& program, const Allocation& allocation, std::span<uint8_t> buffer);
 
     /// A size of buffer that is enough.
     static size_t most_bytes(const VectorProgram& program, const Allocation& allocation);

@@ -18,7 +18,7 @@ constexpr std::array kPointerRegisters{r9, r10, r11, rbx, rbp, r12, r13, r14, r1
 
 }  // namespace
 
-Assembler::Assembler(const VectorProgram& program, const Allocation& allocation, std::vector<uint8_t>& buffer)
+Assembler::Assembler(const VectorProgram& program, const Allocation& allocation, std::span<uint8_t> buffer)
     : CodeGenerator(buffer.size(), buffer.data()), program_(program), allocation_(allocation) {
     setDefaultJmpNEAR(true);
 }
@@ -145,7 +145,7 @@ void Assembler::emit_sweep(int sweep) {
         lea(last_start_, ptr[columns_ - unrolled]);
         emit_column_loop(sweep, Part::Whole, unrolled);
         lea(last_start_, ptr[columns_ - 1]);
-        emit_column_loop(sweep, Part::Tail, program_.lanes);
+        emit_column_loop(sweep, Part::Tail, program_.lanes * program_.tail_unrolling);
     };
     if (sweep > 0 && !program_.rows_outside) {
         mov(rdi, word(Word::Addresses));

@@ -11,6 +11,10 @@ using Xbyak::Ymm;
 
 constexpr uint8_t kIgnoreInexact = 8;
 
+// numpy's arrays are not aligned to cache lines, so each vector spans two, and waits for both unless they are asked
+// for.
+constexpr size_t kPrefetchBytes = 1024;
+
 bool is_wide(const PlacedNode& placed) {
     return size_of(placed.node.type) == 8;
 }
@@ -88,6 +92,7 @@ void Assembler::emit_float_arithmetic(const PlacedNode& placed) {
         case Div: return wide ? vdivpd(result, first, *last) : vdivps(result, first, *last);
         case Min: return wide ? vminpd(result, first, *last) : vminps(result, first, *last);
         case Max: return wide ? vmaxpd(result, first, *last) : vmaxps(result, first, *last);
+        case FixUp: return wide ? vfixupimmpd(result, first, *last, 0) : vfixupimmps(result, first, *last, 0);
         default: return wide ? vscalefpd(result, first, *last) : vscalefps(result, first, *last);
     }
 }
@@ -234,6 +239,7 @@ void Assembler::emit_load(const PlacedNode& placed) {
         dtype == DType::Int8 ? vpmovsxbd(to, from) : vpmovzxbd(to, from);
     };
     const Ymm result = vector(placed.result);
+    if (placed.node.element.streams && !has_source(placed, 0)) prefetcht0(ptr[address + kPrefetchBytes]);
     if (!has_source(placed, 0)) return read(result, ptr[address]);
     if (has_avx512()) return read(result | memory_mask(placed, 0) | T_z, ptr[address]);
     if (size_of(dtype) > 1) return vmaskmovps(result, vector(placed.sources[0]), ptr[address]);
@@ -248,6 +254,7 @@ void Assembler::emit_store(const PlacedNode& placed) {
     const Xbyak::RegExp address = address_of(placed.node.element);
     const Ymm value = vector(placed.sources[0]);
     const bool is_masked = has_source(placed, 1);
+    if (placed.node.element.streams && !is_masked) prefetchw(ptr[address + kPrefetchBytes]);
     const bool is_byte = size_of(placed.node.element.dtype) == 1;
     if (has_avx512()) {
         const Ymm chosen = is_masked ? value | memory_mask(placed, 1) : value;
