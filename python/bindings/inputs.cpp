@@ -9,11 +9,12 @@
 namespace onnxweld::python {
 namespace {
 
-std::vector<Port> required_inputs(const Model& model) {
+template <bool kWithDefault>
+std::vector<Port> inputs_of(const Model& model) {
     const Graph& graph = ModelAccess::data(model).graph;
     std::vector<Port> ports;
     for (const auto& [id, port] : graph.inputs) {
-        if (graph[id].kind != Value::Kind::Parameter) ports.push_back(port);
+        if ((graph[id].kind == Value::Kind::Parameter) == kWithDefault) ports.push_back(port);
     }
     return ports;
 }
@@ -90,7 +91,10 @@ nb::tuple outline(const Model& model) {
 }  // namespace
 
 void bind_inputs(nb::module_& module) {
-    nb::borrow<nb::class_<Model>>(module.attr("Model")).def("inputs", &required_inputs).def("outline", &outline);
+    nb::borrow<nb::class_<Model>>(module.attr("Model"))
+        .def("inputs", &inputs_of<false>)
+        .def("overridable", &inputs_of<true>)
+        .def("outline", &outline);
 }
 
 }  // namespace onnxweld::python

@@ -53,6 +53,8 @@ void bind_all(nb::module_& module) {
     bind_call_tree(module);
     bind_grad(module);
     bind_trainer(module);
+    bind_scope(module);
+    bind_dispatcher(module);
 }
 
 }  // namespace

@@ -24,6 +24,9 @@ class PythonSession {
 
     nb::object run(nb::handle output_names, nb::handle feeds);
 
+    /// All the outputs, for the model's inputs in their order.
+    nb::object run_in_order(std::span<const Datum> inputs) const { return run(*engine_.usual_request(), inputs); }
+
     /// Feeds that keep alive whatever they refer to.
     Feeds convert(nb::handle feeds) const;
 
@@ -41,6 +44,7 @@ class PythonSession {
     std::shared_ptr<const Signature> signature_for(nb::handle output_names, nb::handle feeds,
                                                    std::span<nb::object> values);
     std::shared_ptr<const Signature> make_signature(nb::handle output_names, nb::handle feeds) const;
+    nb::object run(const Request& request, std::span<const Datum> inputs) const;
     nb::object run_direct(const Plan& plan, std::span<const Datum> inputs) const;
 
     Session session_;
@@ -59,5 +63,7 @@ void bind_profile(nb::module_& module);
 void bind_call_tree(nb::module_& module);
 void bind_grad(nb::module_& module);
 void bind_trainer(nb::module_& module);
+void bind_scope(nb::module_& module);
+void bind_dispatcher(nb::module_& module);
 
 }  // namespace onnxweld::python

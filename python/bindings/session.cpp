@@ -141,6 +141,10 @@ nb::object PythonSession::run(nb::handle output_names, nb::handle feeds) {
             inputs.push_back(to_input(*this, values[i], request.inputs[i]));
         }
     }
+    return run(request, inputs);
+}
+
+nb::object PythonSession::run(const Request& request, std::span<const Datum> inputs) const {
     std::shared_ptr<const Plan> plan = request.program.find_plan(inputs);
     if (!plan) {
         const nb::gil_scoped_release unlocked;

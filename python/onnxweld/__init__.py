@@ -10,7 +10,7 @@ from onnxweld._convert import to_onnx
 from onnxweld._core import Binding, NodeArg
 from onnxweld._core import version as __version__
 from onnxweld._difference import max_diff
-from onnxweld._errors import Error, InputError, ModelError, TrainingError, UnsupportedError
+from onnxweld._errors import Error, InputError, ModelError, TraceError, TrainingError, UnsupportedError
 from onnxweld._grad import ForwardBackward, grad, parameters
 from onnxweld._io_binding import IOBinding
 from onnxweld._magic import load_ipython_extension as load_ipython_extension
@@ -51,6 +51,8 @@ __all__ = [
     "RunOptions",
     "Schedule",
     "SessionOptions",
+    "TraceError",
+    "TracedFunction",
     "Trainer",
     "TrainingError",
     "UnsupportedError",
@@ -62,6 +64,7 @@ __all__ = [
     "get_available_providers",
     "get_device",
     "grad",
+    "jit",
     "max_diff",
     "measure_time",
     "parameters",
@@ -77,10 +80,13 @@ __all__ = [
 
 if TYPE_CHECKING:
     from onnxweld import backend as backend
+    from onnxweld.numpy._function import TracedFunction, jit
 else:
 
     def __getattr__(name: str) -> object:
-        # The backend needs the onnx package, which is slow to import.
+        # These are slow to import: the backend for the onnx package, and the tracer for its namespace.
+        if name in ("jit", "TracedFunction"):
+            return getattr(importlib.import_module("onnxweld.numpy._function"), name)
         if name == "backend":
             return importlib.import_module("onnxweld.backend")
         raise AttributeError(f"module 'onnxweld' has no attribute '{name}'")

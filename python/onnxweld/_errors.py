@@ -19,6 +19,12 @@ class InputError(Error, ValueError):
     __module__ = "onnxweld"
 
 
+class TraceError(InputError, TypeError):
+    """A traced function does something that a graph cannot, such as an `if` on a value that is not known yet."""
+
+    __module__ = "onnxweld"
+
+
 class UnsupportedError(Error):
     """The model is valid ONNX that onnxweld cannot run."""
 

@@ -24,8 +24,8 @@ from onnxweld._timing import Rounds, positive
 
 
 def profile(
-    model: ModelLike,
-    feeds: Feeds | None = None,
+    model: ModelLike | _core.Dispatcher,
+    feeds: Any = None,
     *,
     runtime: str = "onnxweld",
     optimize: bool = True,
@@ -39,8 +39,9 @@ def profile(
     """Time each step of a model.
 
     Args:
-        model: A path, bytes or an `onnx.ModelProto`.
-        feeds: The inputs. By default they are made up. Floats of another width are cast, with a warning.
+        model: A path, bytes, an `onnx.ModelProto`, or a function from `jit`.
+        feeds: The inputs. By default they are made up. Floats of another width are cast, with a warning. For a
+            function, its arguments: a tuple, a dict of keywords, or one array.
         runtime: "onnxweld", "onnxruntime", "onnxruntime-nodes", "reference" or "openvino".
         optimize: If false, each of the user's nodes runs, and is timed, by itself.
         cumulative: If true, a row is the time of the model cut after one node.
@@ -52,6 +53,8 @@ def profile(
         time_limit: In seconds. What would pass it is left out, and listed in `skipped`. The default is 20 for "auto",
             and otherwise none.
     """
+    if isinstance(model, _core.Dispatcher):
+        model, feeds = model._model_and_feeds(runtime, feeds)  # type: ignore[union-attr]
     profiler = Profiler(model, runtime, optimize=optimize, cumulative=cumulative, threads=threads)
     return profiler.run(feeds, batch_sizes, repeat=repeat, number=number, time_limit=time_limit)
 

@@ -57,6 +57,8 @@ class Trainer:
 
     __module__ = "onnxweld"
 
+    _engine: _core.Trainer
+
     def __init__(
         self,
         model: ModelLike,

@@ -19,10 +19,15 @@ _ADAPTERS = {
 NAMES = tuple(_ADAPTERS)
 
 
-def open_runtime(name: str, model: _core.Model, *, threads: int | None = None, optimize: bool = True) -> Runtime:
-    """Load a model in the runtime of that name."""
+def check_name(name: str) -> None:
+    """Raise InputError unless there is such a runtime."""
     if name not in NAMES:
         raise InputError(f"there is no runtime {name!r}; the runtimes are {', '.join(NAMES)}")
+
+
+def open_runtime(name: str, model: _core.Model, *, threads: int | None = None, optimize: bool = True) -> Runtime:
+    """Load a model in the runtime of that name."""
+    check_name(name)
     module, kind = _ADAPTERS[name]
     adapter: type[Runtime] = getattr(importlib.import_module(f"{__name__}.{module}"), kind)
     return adapter(model, threads, optimize)

@@ -1,5 +1,7 @@
 #include "ops/control/body.h"
 
+#include <algorithm>
+
 #include "base/interrupt.h"
 #include "graph/inline_graph.h"
 
@@ -21,7 +23,59 @@ Type completed(const Type& inferred, const Port& port) {
     return type;
 }
 
+Value without_symbols(Value value) {
+    const auto forget = [](Dims& dims) {
+        std::ranges::replace_if(dims, std::not_fn(&Dim::is_constant), Dim::unknown());
+    };
+    forget(value.type.dims);
+    if (value.type.contents) forget(*value.type.contents);
+    return value;
+}
+
 }  // namespace
+
+std::vector<Value> captured_by(const Call& c) {
+    std::vector<Value> captured;
+    for (const ValueId id : std::span(c.node().inputs).last(c.node().captures)) {
+        captured.push_back(without_symbols(c.builder().graph()[id]));
+    }
+    return captured;
+}
+
+Type either_type(const Type& a, const Type& b) {
+    if (a.dtype != b.dtype || a.rank() != b.rank()) return {};
+    Type type{a.dtype};
+    std::ranges::transform(a.dims, b.dims, std::back_inserter(type.dims),
+                           [](Dim x, Dim y) { return x.is_same(y) ? x : Dim::unknown(); });
+    return type;
+}
+
+Types settled_output_types(const Call& c, const Types& first_inputs, size_t first_state, size_t states) {
+    std::vector<Value> inputs;
+    for (const Type& type : first_inputs) inputs.push_back(without_symbols({.type = {type.dtype, type.dims}}));
+    std::ranges::copy(captured_by(c), std::back_inserter(inputs));
+    // Each round but the last forgets an extent.
+    while (true) {
+        Types outputs = output_types(*c.attributes.subgraph("body"), inputs);
+        if (outputs.size() < states) return {};
+        bool is_settled = true;
+        for (size_t i = 0; i < states; ++i) {
+            Type& state = inputs[first_state + i].type;
+            outputs[i] = either_type(state, outputs[i]);
+            if (!outputs[i].is_tensor()) return {};
+            is_settled =
+                is_settled && std::ranges::equal(state.dims, outputs[i].dims, {}, &Dim::is_constant, &Dim::is_constant);
+            state = outputs[i];
+        }
+        if (is_settled) return outputs;
+    }
+}
+
+Type stacked_type(Type item, int64_t axis, Dim count) {
+    if (!item.is_tensor()) return {};
+    item.dims.insert(item.dims.begin() + static_cast<ptrdiff_t>(resolve_axis(axis, item.rank() + 1)), count);
+    return {item.dtype, item.dims};
+}
 
 Types output_types(const Graph& graph, std::span<const Value> inputs) try {
     Graph draft;

@@ -22,30 +22,13 @@ Exprs inline_known_branch(const Call& c) {
     return inline_graph(c.builder(), *c.attributes.subgraph(branch_for(holds(condition.contents->front()))), captured);
 }
 
-/// Asking about a symbol would guard the answer, for the sake of a branch that may never run.
-Value without_symbols(Value value) {
-    const auto forget = [](Dims& dims) {
-        std::ranges::replace_if(dims, std::not_fn(&Dim::is_constant), Dim::unknown());
-    };
-    forget(value.type.dims);
-    if (value.type.contents) forget(*value.type.contents);
-    return value;
-}
-
-/// What both branches have in common: nothing, unless that includes the dtype and rank.
 Types infer_either(const Call& c) {
-    std::vector<Value> captured;
-    for (const ValueId id : std::span(c.node().inputs).subspan(1)) {
-        captured.push_back(without_symbols(c.builder().graph()[id]));
-    }
+    const std::vector<Value> captured = captured_by(c);
     const Types one = output_types(*c.attributes.subgraph(branch_for(true)), captured);
     const Types other = output_types(*c.attributes.subgraph(branch_for(false)), captured);
     Types types(c.output_count());
     for (size_t i = 0; i < std::min({types.size(), one.size(), other.size()}); ++i) {
-        if (one[i].dtype != other[i].dtype || one[i].rank() != other[i].rank()) continue;
-        types[i].dtype = one[i].dtype;
-        std::ranges::transform(one[i].dims, other[i].dims, std::back_inserter(types[i].dims),
-                               [](Dim a, Dim b) { return a.is_same(b) ? a : Dim::unknown(); });
+        types[i] = either_type(one[i], other[i]);
     }
     return types;
 }

@@ -58,10 +58,21 @@ class Loop {
     Body body_;
 };
 
+Types infer_loop(const Call& c) {
+    Types inputs{{DType::Int64}, c.has(1) ? c.type(1) : Type{DType::Bool}};
+    for (size_t i = kFirstCarried; i < c.input_count(); ++i) inputs.push_back(c.has(i) ? c.type(i) : Type());
+    const size_t states = inputs.size() - 1;
+    Types types = settled_output_types(c, inputs, 1, states);
+    if (types.size() <= c.output_count()) return {};
+    for (Type& item : std::span(types).subspan(states)) item = stacked_type(item, 0, Dim::unknown());
+    return {types.begin() + 1, types.end()};
+}
+
 const Register kLoop(Op{
     .name = "Loop",
     .inputs = {0, Arity::kAny},
     .outputs = {1, Arity::kAny},
+    .infer = infer_loop,
     .procedure = [](const KernelCall& c) -> Procedure { return Loop(c); },
 });
 

@@ -106,6 +106,22 @@ Exprs vectorise(const Call& c) {
     return results;
 }
 
+Types infer_scan(const Call& c) {
+    if (is_batched(c)) return {};
+    const size_t states = count_states(c);
+    const auto reads = walks_of(c, "scan_input_axes", "scan_input_directions", c.input_count() - states);
+    Types inputs;
+    for (size_t i = 0; i < c.input_count(); ++i) {
+        inputs.push_back(i < states ? c.type(i) : item_type(c.type(i), reads[i - states].axis));
+    }
+    Types types = settled_output_types(c, inputs, 0, states);
+    if (types.size() < c.output_count()) return {};
+    const Dim length = c.dims(states)[resolve_axis(reads.front().axis, c.rank(states))];
+    const auto writes = walks_of(c, "scan_output_axes", "scan_output_directions", types.size() - states);
+    for (size_t i = states; i < types.size(); ++i) types[i] = stacked_type(types[i], writes[i - states].axis, length);
+    return types;
+}
+
 class Scan {
   public:
     explicit Scan(const KernelCall& c)
@@ -226,6 +242,7 @@ const Register kScan(Op{
         [](const Revision& r) {
             if (r.opset < 9) r.node.attributes.set("_batched", 1);
         },
+    .infer = infer_scan,
     .decompose = vectorise,
     .procedure = [](const KernelCall& c) -> Procedure { return Scan(c); },
 });

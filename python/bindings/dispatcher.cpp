@@ -1,0 +1,192 @@
+// The call of a traced function: from its arguments to the trace that serves them, and back, with no Python in between.
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include <algorithm>
+
+#include "convert.h"
+#include "python_session.h"
+#include "tree.h"
+
+namespace onnxweld::python {
+namespace {
+
+constexpr size_t kMostTraces = 64;
+
+/// A Python number is weak: its dtype yields to that of the array that it meets.
+struct LeafType {
+    DType dtype;
+    size_t rank;
+    bool weak;
+
+    bool operator==(const LeafType&) const = default;
+};
+
+/// The arguments of one call, taken apart.
+struct Arguments {
+    Tree tree;  ///< Of each positional argument, and then of each keyword and its value.
+    size_t positional_count = 0;
+    std::vector<LeafType> types;
+    std::vector<nb::object> leaves;
+    std::vector<Datum> data;
+};
+
+struct Compiled {
+    Tree tree;
+    size_t positional_count;
+    std::vector<LeafType> types;
+    Tree results;
+    nb::object runner;  ///< A session, or a function from a list of arrays to another.
+    PythonSession* session;
+};
+
+/// What a leaf is as an input. The caller keeps it alive.
+Datum datum_of(nb::handle leaf) {
+    if (const DType dtype = dtype_if_usable(leaf); dtype != DType::Undefined) return borrow(leaf, dtype);
+    if (PyBool_Check(leaf.ptr())) return Tensor::scalar(leaf.is(Py_True));
+    if (PyFloat_CheckExact(leaf.ptr())) return Tensor::scalar(PyFloat_AS_DOUBLE(leaf.ptr()));
+    if (int64_t whole = 0; PyLong_CheckExact(leaf.ptr()) && nb::try_cast(leaf, whole)) return Tensor::scalar(whole);
+    return to_datum(nb::module_::import_("onnxweld.numpy._function").attr("as_argument")(leaf), {"an argument"});
+}
+
+class Dispatcher {
+  public:
+    /// `current_scope` is a ContextVar that is set while a function is traced. In `eager` mode only arrays are traced.
+    Dispatcher(nb::object current_scope, std::vector<size_t> static_positions, nb::frozenset static_names, bool eager)
+        : current_scope_(std::move(current_scope)),
+          static_positions_(std::move(static_positions)),
+          static_names_(std::move(static_names)),
+          eager_(eager) {}
+
+    nb::object call(nb::handle args, nb::handle kwargs) {
+        if (is_tracing()) return nb::find(*this).attr("_inline")(args, or_empty(kwargs));
+        const Arguments arguments = take_apart(args, kwargs);
+        std::shared_ptr<const Compiled> compiled = find(arguments);
+        if (!compiled) compiled = compile(arguments, args, kwargs);
+        const nb::object results = compiled->session != nullptr ? compiled->session->run_in_order(arguments.data)
+                                                                : compiled->runner(arrays_of(arguments));
+        // numpy gives a scalar in place of an array without axes.
+        for (Py_ssize_t i = 0; i < PyList_GET_SIZE(results.ptr()); ++i) {
+            PyObject*& result = PySequence_Fast_ITEMS(results.ptr())[i];
+            result = PyArray_Return(reinterpret_cast<PyArrayObject*>(result));
+            if (result == nullptr) throw nb::python_error();
+        }
+        return compiled->results.rebuild(results);
+    }
+
+    /// For each argument, keywords last: its tree, and for each leaf an array and whether it is weak.
+    nb::list describe(nb::handle args, nb::handle kwargs) const {
+        nb::list described;
+        for_each_argument(args, kwargs, [&](nb::handle /*keyword*/, nb::handle value, Leaves which) {
+            Arguments one;
+            one.tree.add(value, which, one.leaves);
+            convert(one);
+            nb::list weak;
+            for (const LeafType& type : one.types) weak.append(type.weak);
+            described.append(nb::make_tuple(one.tree, arrays_of(one), weak));
+        });
+        return described;
+    }
+
+    size_t trace_count() const { return traces_.size(); }
+
+  private:
+    bool is_tracing() const {
+        PyObject* scope = nullptr;
+        if (PyContextVar_Get(current_scope_.ptr(), Py_None, &scope) != 0) throw nb::python_error();
+        return !nb::steal(scope).is_none();
+    }
+
+    static nb::object or_empty(nb::handle kwargs) { return kwargs ? nb::borrow(kwargs) : nb::dict(); }
+
+    template <class Visit>
+    void for_each_argument(nb::handle args, nb::handle kwargs, Visit visit) const {
+        const auto leaves = [&](bool is_static) {
+            return is_static ? Leaves::Nothing : eager_ ? Leaves::Arrays : Leaves::Data;
+        };
+        for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(args.ptr()); ++i) {
+            visit(nb::handle(), PyTuple_GET_ITEM(args.ptr(), i), leaves(std::ranges::count(static_positions_, i) > 0));
+        }
+        if (!kwargs) return;
+        for (const auto [name, value] : nb::borrow<nb::dict>(kwargs)) {
+            visit(name, value, leaves(static_names_.contains(name)));
+        }
+    }
+
+    static void convert(Arguments& arguments) {
+        arguments.types.reserve(arguments.leaves.size());
+        arguments.data.reserve(arguments.leaves.size());
+        for (const nb::object& leaf : arguments.leaves) {
+            const Tensor& tensor = arguments.data.emplace_back(datum_of(leaf)).tensor();
+            const bool weak =
+                PyFloat_CheckExact(leaf.ptr()) || PyLong_CheckExact(leaf.ptr()) || PyBool_Check(leaf.ptr());
+            arguments.types.push_back({tensor.dtype(), tensor.rank(), weak});
+        }
+    }
+
+    Arguments take_apart(nb::handle args, nb::handle kwargs) const {
+        Arguments arguments{.positional_count = static_cast<size_t>(PyTuple_GET_SIZE(args.ptr()))};
+        arguments.leaves.reserve(arguments.positional_count);
+        for_each_argument(args, kwargs, [&](nb::handle keyword, nb::handle value, Leaves which) {
+            if (keyword) arguments.tree.add(keyword, Leaves::Nothing, arguments.leaves);
+            arguments.tree.add(value, which, arguments.leaves);
+        });
+        convert(arguments);
+        return arguments;
+    }
+
+    /// They share the arguments' memory, and so hold on to them.
+    static nb::list arrays_of(const Arguments& arguments) {
+        nb::list arrays;
+        for (size_t i = 0; i < arguments.data.size(); ++i) {
+            const bool is_borrowed = arguments.data[i].tensor().owner() == nullptr;
+            arrays.append(is_borrowed ? arguments.leaves[i] : to_python(arguments.data[i]));
+        }
+        return arrays;
+    }
+
+    /// Comparing a static object may run any Python code, and so another thread that adds a trace.
+    std::shared_ptr<const Compiled> find(const Arguments& arguments) const {
+        for (size_t i = 0; i < traces_.size(); ++i) {  // NOLINT(modernize-loop-convert)
+            if (traces_[i]->types != arguments.types || traces_[i]->positional_count != arguments.positional_count)
+                continue;
+            if (std::shared_ptr<const Compiled> held = traces_[i]; held->tree == arguments.tree) return held;
+        }
+        return nullptr;
+    }
+
+    std::shared_ptr<const Compiled> compile(const Arguments& arguments, nb::handle args, nb::handle kwargs) {
+        const nb::object made = nb::find(*this).attr("_compile")(args, or_empty(kwargs));
+        Compiled compiled{arguments.tree, arguments.positional_count, arguments.types, nb::cast<Tree>(made[1]),
+                          made[0]};
+        if (nb::isinstance<PythonSession>(compiled.runner))
+            compiled.session = nb::inst_ptr<PythonSession>(compiled.runner);
+        auto shared = std::make_shared<const Compiled>(std::move(compiled));
+        traces_.insert(traces_.begin(), shared);
+        if (traces_.size() > kMostTraces) {
+            const std::shared_ptr<const Compiled> evicted = std::move(traces_.back());
+            traces_.pop_back();
+        }
+        return shared;
+    }
+
+    nb::object current_scope_;
+    std::vector<size_t> static_positions_;
+    nb::frozenset static_names_;
+    bool eager_;
+    std::vector<std::shared_ptr<const Compiled>> traces_;  ///< The newest first. Guarded by the interpreter's lock.
+};
+
+}  // namespace
+
+void bind_dispatcher(nb::module_& module) {
+    bind_tree(module);
+    nb::class_<Dispatcher>(module, "Dispatcher")
+        .def(nb::init<nb::object, std::vector<size_t>, nb::frozenset, bool>())
+        .def("__call__",
+             [](Dispatcher& self, const nb::args& args, const nb::kwargs& kwargs) { return self.call(args, kwargs); })
+        .def("_describe", &Dispatcher::describe)
+        .def("_trace_count", &Dispatcher::trace_count);
+}
+
+}  // namespace onnxweld::python

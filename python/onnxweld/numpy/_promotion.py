@@ -1,0 +1,70 @@
+"""NumPy 2's rules for the dtype of a result, in which Python's numbers are weak."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+import onnxweld.numpy as xp
+from onnxweld.numpy._array import Array
+from onnxweld.numpy._nodes import cast, constant, node
+
+_COUNTS_BOOLS = frozenset({"add", "subtract", "multiply", "floor_divide", "remainder", "pow", "negative", "abs"})
+
+
+def is_weak(x: Any) -> bool:
+    """Tell whether something is a Python number, or stands for one."""
+    return x.weak if isinstance(x, Array) else type(x) in (bool, int, float)
+
+
+def holds_traced(x: Any) -> bool:
+    """Tell whether something is a traced array, or nested lists with one."""
+    return isinstance(x, Array) or (isinstance(x, list | tuple) and any(map(holds_traced, x)))
+
+
+def traced(x: Any, dtype: Any = None) -> Array:
+    """Give whatever `numpy.asarray` takes as a traced array: itself, if it is one of that dtype and is not weak."""
+    if isinstance(x, Array):
+        return x if not x.weak and (dtype is None or x.dtype == dtype) else cast(x, x.dtype if dtype is None else dtype)
+    if not holds_traced(x):
+        return constant(x, dtype)
+    items = [traced(item, dtype) for item in x]
+    return node("Concat", *(node("Unsqueeze", item, [0]) for item in promoted(*items)), axis=0)
+
+
+def stand_in(x: Any) -> Any:
+    """Give what numpy's rules need to know of an operand: a dtype, or a Python number of the right kind."""
+    if isinstance(x, Array):
+        return x.dtype.type(0).item() if x.weak else x.dtype
+    if is_weak(x) or isinstance(x, np.dtype):
+        return x
+    return traced(x).dtype if holds_traced(x) else np.asarray(x).dtype
+
+
+def promoted(*operands: Any) -> list[Array]:
+    """Give operands as traced arrays of their common dtype."""
+    dtype = np.result_type(*map(stand_in, operands))
+    return [traced(x, dtype) for x in operands]
+
+
+def as_operator(name: str, *operands: Any) -> Array:
+    """Apply a function as Python's operator does: on Python numbers alone, it gives another."""
+    function = getattr(xp, name)
+    if not all(map(is_weak, operands)):
+        return function(*operands)  # type: ignore[no-any-return]
+    if name in _COUNTS_BOOLS:
+        operands = tuple(traced(x, np.int64) if isinstance(stand_in(x), bool) else x for x in operands)
+    if name == "pow" and not isinstance(operands[1], Array) and operands[1] < 0:
+        operands = operands[0], float(operands[1])
+    return Array(function(*operands).value, weak=True)
+
+
+def write_result(out: Array, result: Array, name: str) -> Array:
+    """Write a function's result to an array, as `out=` and the in-place operators do."""
+    if not np.can_cast(result.dtype, out.dtype, "same_kind"):
+        raise TypeError(f"cannot cast the result of {name} from {result.dtype} to {out.dtype} in place")
+    if result.ndim > out.ndim:
+        raise ValueError(f"the result of {name} has more axes than {out!r}, which it is written to")
+    out[...] = result
+    return out

@@ -1,0 +1,80 @@
+"""Holds a traced function to numpy: on the engine, eagerly, and exported to onnxruntime at other sizes."""
+
+import re
+import warnings
+from copy import deepcopy
+
+import numpy as np
+import onnx
+import onnx.reference
+import onnxruntime
+from hypothesis import HealthCheck, settings
+from onnxruntime.capi.onnxruntime_pybind11_state import NotImplemented as LacksKernel
+
+import onnxweld as ow
+import onnxweld.numpy as xp
+from onnxweld import _core
+
+#: Use as `@seeded` above `@given`. The same examples come in every run.
+seeded = settings(
+    max_examples=15, derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
+)
+
+#: Operators that onnxruntime lacks for float64, and that no other can stand in for. `onnx.reference` runs those.
+ONLY_FLOAT32_IN_ONNXRUNTIME = {"Acos", "Acosh", "Asin", "Asinh", "Atan", "Atanh", "Cosh", "Erf", "Sinh", "Tan"}
+
+#: In units of the dtype's epsilon.
+ROUNDINGS = 8
+
+
+def assert_same(got, expected, roundings=ROUNDINGS, scale=0):
+    """Nesting, dtypes and shapes are equal. Floats are within some roundings of themselves plus `scale`."""
+    (got, tree), (expected, expected_tree) = _core.flatten(got), _core.flatten(expected)
+    assert len(got) == len(expected)
+    assert _plain(tree.rebuild([0] * len(got))) == _plain(expected_tree.rebuild([0] * len(got)))
+    for one, wanted in zip(map(np.asarray, got), map(np.asarray, expected), strict=True):
+        if wanted.dtype.kind != "f" or roundings == 0:
+            np.testing.assert_array_equal(one, wanted, strict=True)
+        else:
+            limits = np.finfo(wanted.dtype)
+            rtol = roundings * float(limits.eps)
+            np.testing.assert_allclose(one, wanted, rtol=rtol, atol=rtol * scale + float(limits.tiny), strict=True)
+
+
+def _plain(nested):
+    return tuple(map(_plain, nested)) if isinstance(nested, tuple | list) else nested
+
+
+def open_export(model):
+    """Gives a function from the leaves of the arguments to those of the results."""
+    onnx.checker.check_model(model, full_check=True)
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = 1, 4
+    try:
+        session = onnxruntime.InferenceSession(model.SerializeToString(), options)
+    except LacksKernel as error:
+        if re.search(r"implementation for (\w+)", str(error))[1] not in ONLY_FLOAT32_IN_ONNXRUNTIME:
+            raise
+        session = onnx.reference.ReferenceEvaluator(model)
+    names = [port.name for port in model.graph.input]
+    return lambda leaves: session.run(None, dict(zip(names, map(np.asarray, leaves), strict=True)))
+
+
+def check(function, *calls, oracle=None, roundings=ROUNDINGS, scale=0):
+    """Checks `function(xp, *arguments)` against the same with numpy as the namespace, or against `oracle(*arguments)`.
+
+    Each of `calls` is a tuple of arguments, all of the same dtypes and ranks, and at best of different sizes. The
+    function is traced and exported for the first alone.
+    """
+    traced = ow.jit(lambda *arguments: function(xp, *arguments), threads=1)
+    exported = open_export(traced.to_onnx(*calls[0]))
+    for arguments in calls:
+        leaves, _ = _core.flatten(arguments)
+        with np.errstate(all="ignore"), warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            expected = oracle(*deepcopy(arguments)) if oracle else function(np, *deepcopy(arguments))
+            assert_same(traced(*arguments), expected, roundings, scale)
+            assert_same(tuple(exported(leaves)), tuple(_core.flatten(expected)[0]), roundings, scale)
+            if arguments is calls[0]:
+                assert_same(function(xp, *deepcopy(arguments)), expected, roundings, scale)
+    assert traced._trace_count() == 1
