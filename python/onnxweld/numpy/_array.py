@@ -109,6 +109,10 @@ class Array:
             view.base.overwrite(view.write(Array(view.base.value), Array(new.value)))
             view.seen = view.base.value
 
+    def is_view_of(self, base: Array, derive: Callable[[Array], Array]) -> bool:
+        """Tell whether it is what a function derives from the elements that an array holds now."""
+        return self._view is not None and self._view.derive == derive and self._view.base.value is base.value
+
     @property
     def is_scalar(self) -> bool:
         """Whether it has no axes. Like one of numpy's scalars, it is then rebound by `+=`, and not written to."""
