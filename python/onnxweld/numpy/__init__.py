@@ -14,10 +14,16 @@ from onnxweld.numpy._control import scan as scan
 from onnxweld.numpy._control import while_loop as while_loop
 from onnxweld.numpy._creation import *
 from onnxweld.numpy._dtypes import *
+from onnxweld.numpy._dtypes import NamespaceInfo as _NamespaceInfo
 from onnxweld.numpy._elementwise import *
+from onnxweld.numpy._float_functions import *
 from onnxweld.numpy._indexing import *
 from onnxweld.numpy._linear_algebra import *
+from onnxweld.numpy._logic import *
 from onnxweld.numpy._manipulation import *
 from onnxweld.numpy._searching import *
 from onnxweld.numpy._sorting import *
 from onnxweld.numpy._statistics import *
+
+__array_api_version__ = "2024.12"
+__array_namespace_info__ = _NamespaceInfo

@@ -45,6 +45,14 @@ def cast(x: Array, dtype: Any) -> Array:
     return Array(x.value) if x.dtype == dtype else node("Cast", x, to=code_of(np.dtype(dtype)))
 
 
+def required(x: Array, holds: Array, complaint: str) -> Array:
+    """Give `x`, by way of a step that fails the run unless all of `holds` is true. The step is named `complaint`."""
+    # ONNX has no assertion, but every runtime refuses an index that is out of range.
+    inputs = [constant([0], x.dtype).value, cast(node("Not", holds), np.int64).value]
+    [zero] = current_scope().apply("Gather", inputs, 1, {}, {}, remark=complaint)
+    return Array(node("Sub", x, Array(zero)).value, weak=x.weak)
+
+
 def size_of(x: Array, axis: int) -> Any:
     """Give an extent: an int if it is the same in every call, and otherwise a traced one."""
     value = x.value

@@ -8,7 +8,7 @@ import numpy as np
 
 import onnxweld.numpy as xp
 from onnxweld.numpy._array import Array
-from onnxweld.numpy._nodes import cast, constant, node
+from onnxweld.numpy._nodes import cast, constant, node, required
 
 _COUNTS_BOOLS = frozenset({"add", "subtract", "multiply", "floor_divide", "remainder", "pow", "negative", "abs"})
 
@@ -26,6 +26,9 @@ def holds_traced(x: Any) -> bool:
 def traced(x: Any, dtype: Any = None) -> Array:
     """Give whatever `numpy.asarray` takes as a traced array: itself, if it is one of that dtype and is not weak."""
     if isinstance(x, Array):
+        if x.weak and x.dtype.kind == "i" and dtype is not None and np.dtype(dtype).kind in "iu" and x.dtype != dtype:
+            fits = x >= 0 if np.dtype(dtype) == np.uint64 else cast(cast(x, dtype), x.dtype) == x
+            x = required(x, fits, f"a Python integer is out of bounds for {np.dtype(dtype)}")
         return x if not x.weak and (dtype is None or x.dtype == dtype) else cast(x, x.dtype if dtype is None else dtype)
     if not holds_traced(x):
         return constant(x, dtype)

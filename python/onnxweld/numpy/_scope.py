@@ -67,12 +67,14 @@ class Scope:
         outputs: int,
         attributes: dict[str, Any],
         bodies: Mapping[str, tuple[Scope, Sequence[Value]]],
+        remark: str = "",
     ) -> list[Value]:
         """Add a node. Each of `bodies` is a scope inside this one, and its results."""
         numbers = [_ABSENT if value is None else self.number_of(value) for value in inputs]
         subgraphs = {name: (body.graph, list(map(body.number_of, results))) for name, (body, results) in bodies.items()}
+        name = f"{place_in_source()}: {remark}" if remark else place_in_source()
         try:
-            results = self.graph.apply(op_type, numbers, outputs, attributes, subgraphs, place_in_source())
+            results = self.graph.apply(op_type, numbers, outputs, attributes, subgraphs, name)
         except ModelError as error:
             raise InputError(f"{op_type}: {error}") from None
         return [self.value(number, f"the result of {op_type}") for number in results]
