@@ -151,13 +151,13 @@ class TracedFunction(_core.Dispatcher):
         if arguments is None:
             raise InputError("a traced function has no types until it is called, so give arguments for it")
         if isinstance(arguments, dict):
-            trace = self._trace((), arguments)
+            trace = self._trace((), arguments, runtime)
         else:
-            trace = self._trace(arguments if isinstance(arguments, tuple) else (arguments,), {})
+            trace = self._trace(arguments if isinstance(arguments, tuple) else (arguments,), {}, runtime)
         return self._model_for(runtime, trace), trace.feeds
 
-    def _trace(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Trace:
-        scope = Scope(getattr(self._function, "__name__", "function"))
+    def _trace(self, args: Sequence[Any], kwargs: dict[str, Any], runtime: str | None = None) -> Trace:
+        scope = Scope(getattr(self._function, "__name__", "function"), portable=runtime != "onnxweld")
         names = [*self._by_position[: len(args)], *(f"args_{i}" for i in range(len(args) - len(self._by_position)))]
         feeds: dict[str, NDArray[Any]] = {}
         arguments = []
@@ -180,7 +180,7 @@ class TracedFunction(_core.Dispatcher):
                 raise InputError(f"the static argument '{name}' must be hashable, and holds {full_name_of(static)}")
 
     def _compile(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, _core.Tree]:
-        trace = self._trace(args, kwargs)
+        trace = self._trace(args, kwargs, self._options["runtime"])
         if not trace.outputs:
             return lambda _: [], trace.results
         runtime, threads = self._options["runtime"], self._options["threads"]

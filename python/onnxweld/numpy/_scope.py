@@ -35,10 +35,16 @@ class Value:
 
 
 class Scope:
-    """A function's graph, or that of a branch or a loop's body inside another."""
+    """A function's graph, or that of a branch or a loop's body inside another.
 
-    def __init__(self, name: str, parent: Scope | None = None) -> None:
+    Attributes:
+        portable: Whether another runtime may run it. It then spells out what ONNX leaves open, such as a maximum with
+            NaN, where the engine needs no help.
+    """
+
+    def __init__(self, name: str, parent: Scope | None = None, *, portable: bool = True) -> None:
         self.parent = parent
+        self.portable: bool = parent.portable if parent else portable
         self.graph = _core.Scope(name, parent.graph if parent else None)
         self.sizes: dict[tuple[Value, int], Value] = {}
 
