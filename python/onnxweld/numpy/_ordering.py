@@ -33,11 +33,6 @@ def may_lose_nan(x: Array) -> bool:
     return x.dtype.kind == "f" and current_scope().portable
 
 
-def nan_flags(x: Array) -> Array:
-    """Give 1 for each NaN and 0 for the rest, as keys."""
-    return keys_of(node("IsNaN", x))
-
-
 def reduced_axes(x: Array, axis: Axes) -> tuple[int, ...]:
     """Read a reduction's axes, in order. As in numpy, an array without axes lets 0 or -1 pass."""
     return () if x.ndim == 0 and axis in (0, -1) else tuple(sorted(axes_of(axis, x.ndim)))

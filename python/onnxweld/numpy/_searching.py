@@ -10,7 +10,7 @@ from onnxweld.numpy._array import Array
 from onnxweld.numpy._control import while_loop
 from onnxweld.numpy._function import traceable
 from onnxweld.numpy._nodes import axis_of, cast, constant, node, size_of
-from onnxweld.numpy._ordering import Axes, flattened, keys_of, may_lose_nan, nan_flags, reduce, reduced_axes, with_axes
+from onnxweld.numpy._ordering import Axes, flattened, keys_of, may_lose_nan, reduce, reduced_axes, with_axes
 from onnxweld.numpy._promotion import promoted, traced
 
 __all__ = ["argmax", "argmin", "count_nonzero", "nonzero", "searchsorted", "where"]
@@ -82,8 +82,10 @@ def searchsorted(x1: Any, x2: Any, /, *, side: Literal["left", "right"] = "left"
     # Each answer is among the `count` places from its `first`. A table of a fixed size needs no Loop.
     first, size = node("Expand", np.int64(0), wanted.shape), size_of(table, 0)
     if isinstance(size, Array):
-        first, _ = while_loop(lambda state: node("Greater", state[1], 1), halved, (first, node("Add", size, 1)))
-        return first
+        state: tuple[Array, Array] = while_loop(
+            lambda state: node("Greater", state[1], 1), halved, (first, node("Add", size, 1))
+        )
+        return state[0]
     count = size + 1
     while count > 1:
         first, count = advanced(first, constant(count // 2, np.int64)), count - count // 2
@@ -104,7 +106,7 @@ def _place_of_extreme(op_type: str, x: Array, axis: int | None, keepdims: bool) 
         raise ValueError(f"attempt to get {op_type.lower()} of an empty sequence")
     place = node(op_type, keys, axis=along, keepdims=0)
     if may_lose_nan(x):
-        flags = nan_flags(keys)
+        flags = keys_of(node("IsNaN", keys))
         has_nan = cast(reduce("ReduceMax", flags, (along,), False), bool)
         place = node("Where", has_nan, node("ArgMax", flags, axis=along, keepdims=0), place)
     return with_axes(place, reduced_axes(x, axis), keepdims)

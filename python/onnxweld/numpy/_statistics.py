@@ -19,7 +19,6 @@ from onnxweld.numpy._ordering import (
     from_keys,
     keys_of,
     may_lose_nan,
-    nan_flags,
     reduce,
     reduced_axes,
     with_axes,
@@ -146,7 +145,7 @@ def cumulative_prod(
 
 
 @traceable
-def diff(x: Any, /, *, axis: int = -1, n: Any = 1, prepend: Any = None, append: Any = None) -> Array:
+def diff(x: Any, /, *, axis: int = -1, n: Any = 1, prepend: Any = None, append: Any = None) -> Any:
     """Subtract each element from the next, `n` times over, after joining `prepend` and `append` to the axis."""
     x, n = traced(x), as_size(n)
     if isinstance(n, int) and n <= 0:
@@ -174,15 +173,16 @@ def diff(x: Any, /, *, axis: int = -1, n: Any = 1, prepend: Any = None, append: 
     parts = promoted(*ends(prepend), x, *ends(append))
     joined = node("Concat", *parts, axis=axis) if len(parts) > 1 else x
     if isinstance(n, int):
-        return functools.reduce(lambda last, _: once(last), range(n), joined)
+        for _ in range(n):
+            joined = once(joined)
+        return joined
     # A negative count is refused as the graph runs, as an index out of range.
     zero = node("Gather", constant([0], np.int64), node("Mul", node("Min", n, 0), 2))
-    result: Array = while_loop(
+    return while_loop(
         lambda state: node("Less", state[0], n),
         lambda state: (node("Add", state[0], 1), once(state[1])),
         (zero, joined),
     )[1]
-    return result
 
 
 @traceable
@@ -212,7 +212,7 @@ def log_softmax(x: Any, /, axis: Axes = -1) -> Array:
 def logsumexp(x: Any, /, axis: Axes = None, *, keepdims: bool = False) -> Array:
     """Give `log(sum(exp(x)))`, without overflow or underflow."""
     x, dtype = _as_float(x)
-    return cast(reduce("ReduceLogSumExp", x, reduced_axes(x, axis), keepdims), dtype)
+    return cast(_reduce_with_nan("ReduceLogSumExp", x, reduced_axes(x, axis), keepdims), dtype)
 
 
 def _accumulable(x: Array, dtype: DTypeLike | None) -> tuple[Array, np.dtype[Any]]:
@@ -250,7 +250,7 @@ def _count(x: Array, axes: tuple[int, ...]) -> Array:
 
 
 def _average(x: Array, axes: tuple[int, ...], keepdims: bool) -> Array:
-    """onnxruntime's ReduceMean of no elements is 0."""
+    """Sum and divide, since onnxruntime's ReduceMean of no elements is 0."""
     return node("Div", reduce("ReduceSum", x, axes, keepdims), cast(_count(x, axes), x.dtype))
 
 
@@ -263,6 +263,12 @@ def _variance(x: Array, axis: Axes, correction: Any, keepdims: bool) -> Array:
     return node("Div", reduce("ReduceSum", node("Mul", centred, centred), axes, keepdims), cast(freedom, x.dtype))
 
 
+def _reduce_with_nan(op_type: str, x: Array, axes: tuple[int, ...], keepdims: bool) -> Array:
+    """Add a reduction that looks for an extreme, and whose result must be NaN if an element is."""
+    result = reduce(op_type, x, axes, keepdims)
+    return node("Where", _any(node("IsNaN", x), axes, keepdims), math.nan, result) if may_lose_nan(x) else result
+
+
 def _extreme(op_type: str, x: Array, axis: Axes, keepdims: bool) -> Array:
     axes, keys = reduced_axes(x, axis), keys_of(x)
     if not axes:
@@ -270,9 +276,7 @@ def _extreme(op_type: str, x: Array, axis: Axes, keepdims: bool) -> Array:
     sizes = [x.value.extents[each] for each in axes]
     if 0 in sizes:
         raise ValueError("zero-size array to a reduction that has no identity")
-    extreme = reduce(op_type, keys, axes, True)
-    if may_lose_nan(x):
-        extreme = node("Where", cast(reduce("ReduceMax", nan_flags(keys), axes, True), bool), math.nan, extreme)
+    extreme = _reduce_with_nan(op_type, keys, axes, True)
     if None in sizes:
         # ONNX's extreme of nothing is an infinity. This leaves such an axis empty, so that Squeeze refuses it.
         extreme = node("Slice", extreme, [0] * len(axes), [size_of(x, each) for each in axes], axes)

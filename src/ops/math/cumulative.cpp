@@ -27,13 +27,33 @@ size_t given_axis(const Arrays& a) {
     return resolve_axis(axis, a.in(0).shape.size());
 }
 
-Expr sum_the_other_way(const Backward& b) {
+/// For each element, the sum of the terms at the places of the totals that it enters.
+Expr sum_the_other_way(const Backward& b, Expr terms) {
     Attributes attributes = b.attributes;
     attributes.set("reverse", !b.attributes.flag("reverse"));
-    return apply("CumSum", {b.grad(), b.in(1)}, std::move(attributes));
+    return apply("CumSum", {terms, b.in(1)}, std::move(attributes));
 }
 
-Op cumulative(std::string_view name, int64_t since, Scan::Total total, decltype(Op::gradient) gradient = {}) {
+Expr sum_gradient(const Backward& b) {
+    return sum_the_other_way(b, b.grad());
+}
+
+/// Each product over the element. A zero cannot be divided out, so its products are taken again without it. That
+/// matters for the first zero, and in second derivatives for the next.
+Expr product_gradient(const Backward& b) {
+    const Expr is_zero = equal(b.in(0), 0);
+    const Expr ones = cast(is_zero, DType::Int64);
+    const Expr ordinal = ones * apply("CumSum", {ones, b.in(1)}, {{"reverse", b.attributes.flag("reverse")}});
+    Expr gradient = sum_the_other_way(b, b.grad() * b.out()) / where(is_zero, 1, b.in(0));
+    for (const int which : {1, 2}) {
+        const Expr is_it = equal(ordinal, which);
+        const Expr without_it = apply("CumProd", {where(is_it, 1, b.in(0)), b.in(1)}, b.attributes);
+        gradient = where(is_it, sum_the_other_way(b, b.grad() * without_it), gradient);
+    }
+    return gradient;
+}
+
+Op cumulative(std::string_view name, int64_t since, Scan::Total total, decltype(Op::gradient) gradient) {
     return {
         .name = name,
         .since = since,
@@ -50,8 +70,8 @@ Op cumulative(std::string_view name, int64_t since, Scan::Total total, decltype(
     };
 }
 
-const Register kCumulative{cumulative("CumSum", 11, Scan::Total::Sum, sum_the_other_way),
-                           cumulative("CumProd", 26, Scan::Total::Product)};
+const Register kCumulative{cumulative("CumSum", 11, Scan::Total::Sum, sum_gradient),
+                           cumulative("CumProd", 26, Scan::Total::Product, product_gradient)};
 
 const Register kLogCumSumExp(Op{
     .name = "LogCumSumExp",

@@ -9,14 +9,14 @@ import pytest
 import onnxweld as ow
 from gradients import declared
 from onnxweld import _core
-from support import ML, Const, assert_same, node_model, normal, parse
+from support import ML, assert_same, node_model, normal, parse
 
 REFUSED = {
     "it would be zeros": "Binarizer DynamicQuantizeLinear Hardmax QuantizeLinear",
     "it is a table or a tree": "LabelEncoder OneHotEncoder TreeEnsemble TreeEnsembleClassifier TreeEnsembleRegressor",
     "it is a loop": "GRU LSTM LinearAttention Loop RNN Scan",
     "its result has no type until it runs": "OptionalGetElement",
-    "it has no rule": """BitCast CumProd DFT DeformConv GridSample GroupedMatMul LogCumSumExp MaxRoiPool
+    "it has no rule": """BitCast DFT DeformConv GridSample GroupedMatMul LogCumSumExp MaxRoiPool
         MelWeightMatrix RoiAlign STFT TensorScatter Unique""",
 }
 FLOATS = {"tensor(float)", "tensor(double)"}
@@ -40,17 +40,16 @@ def test_the_manual_lists_what_is_refused():
 
 
 @pytest.mark.parametrize(
-    ("op_type", "more_inputs", "options"),
+    ("op_type", "options"),
     [
-        ("Hardmax", [], {}),
-        ("Binarizer", [], {"domain": ML}),
-        ("OneHotEncoder", [], {"domain": ML, "cats_int64s": [0, 1]}),
-        ("CumProd", [Const(0)], {"opset": 26}),
-        ("Unique", [], {}),
+        ("Hardmax", {}),
+        ("Binarizer", {"domain": ML}),
+        ("OneHotEncoder", {"domain": ML, "cats_int64s": [0, 1]}),
+        ("Unique", {}),
     ],
 )
-def test_refusal_names_the_node(op_type, more_inputs, options):
-    model, feeds = node_model(op_type, [normal(2, 3), *more_inputs], **options)
+def test_refusal_names_the_node(op_type, options):
+    model, feeds = node_model(op_type, [normal(2, 3)], **options)
     model = declared(model, feeds, ow.InferenceSession(model).run(None, feeds), dynamic=True)
     with pytest.raises(ow.UnsupportedError, match=rf"'node'.*{op_type} has no gradient"):
         ow.grad(model)

@@ -148,6 +148,13 @@ def test_running_sum(exclusive, reverse):
     check_gradient("CumSum", [X, np.array(-1)], exclusive=exclusive, reverse=reverse)
 
 
+@pytest.mark.parametrize("reverse", [0, 1])
+@pytest.mark.parametrize("exclusive", [0, 1])
+def test_running_product_with_zeros(exclusive, reverse):
+    x = np.array([[0.5, -1.5, 2, 1.25], [3, 0, -2, 0.75], [0, 1.5, 0, -1]])
+    check_gradient("CumProd", [x, np.array(-1)], opset=26, exclusive=exclusive, reverse=reverse)
+
+
 @pytest.mark.parametrize(("axis", "largest"), [(-1, 1), (0, 0)])
 def test_top_k(axis, largest):
     check_gradient("TopK", [X, ints(2)], outputs=2, axis=axis, largest=largest)
