@@ -7,7 +7,7 @@ export PATH := $(CURDIR)/.venv/bin:$(PATH)
 
 CPP_FILES = $(shell find include src python/bindings tests/cpp benchmarks examples -name '*.cpp' -o -name '*.h')
 
-.PHONY: demo test test-downloads bench bench-fused bench-compilers bench-shapes bench-profiles bench-trees bench-training operators picture lint format sanitize build packages clean
+.PHONY: demo test test-downloads bench bench-fused bench-compilers bench-traced bench-shapes bench-profiles bench-trees bench-training operators picture lint format sanitize build packages clean
 .NOTPARALLEL:
 
 demo: build
@@ -38,6 +38,10 @@ bench-fused: build
 bench-compilers: build .venv/compilers.installed
 	@rm -f .venv/trees.installed
 	.venv/bin/python benchmarks/compilers.py $(ARGS)
+
+bench-traced: build .venv/compilers.installed
+	@rm -f .venv/trees.installed
+	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE .venv/bin/python benchmarks/traced_loss.py $(ARGS)
 
 bench-shapes: build .venv/test.installed .venv/downloads.installed
 	.venv/bin/python benchmarks/shapes.py

@@ -10,7 +10,7 @@ import argparse
 import os
 import sys
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -66,8 +66,8 @@ def expect_one_thread(name: str, caller: Caller) -> None:
         sys.exit(f"{name} kept {cpus:.2f} CPUs busy, and should use one")
 
 
-def calling_numba(kernel: numba_kernels.Kernel, arguments: Sequence[np.ndarray]) -> Caller:
-    """Call a numba function."""
+def calling(kernel: Callable[..., Any], arguments: Sequence[Any]) -> Caller:
+    """Call a function."""
 
     def call(times: int) -> None:
         for _ in range(times):
@@ -96,7 +96,7 @@ def compare(workload: workloads.Workload) -> Iterator[Result]:
         on_device = jax.block_until_ready(jax.device_put(arrays))
         check_agreement(session.run(None, feeds), of_numba(*arrays))
         check_agreement(session.run(None, feeds), [np.asarray(result) for result in of_jax(*on_device)])
-        callers = running(session, [feeds]), calling_numba(of_numba, arrays), calling_jax(of_jax, on_device)
+        callers = running(session, [feeds]), calling(of_numba, arrays), calling_jax(of_jax, on_device)
         expect_one_thread(f"jax.jit of {workload.name} at {size:,} rows", callers[-1])
         yield Result(workload.name, size, *race(*callers, threads=1))
 

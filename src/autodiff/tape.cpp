@@ -48,26 +48,21 @@ class Tape::Step final : public Backward {
         return input < node().inputs.size() && tape_.is_watched(node().inputs[input]);
     }
 
-    Subgraph differentiate(std::string_view attribute) const override {
+    Subgraph differentiate(std::string_view attribute, const Types& types, const std::vector<size_t>& wanted_inputs,
+                           const std::vector<size_t>& seeded) const override {
         const Graph& body = *attributes.subgraph(attribute);
         auto graph = std::make_shared<Graph>(Graph{.name = body.name + "_grad"});
         Tape inner(*graph);
         Exprs inputs;
+        for (const Type& type : types) inputs.push_back(inner.input({.kind = Value::Kind::Input, .type = type}, {}));
         Exprs wanted;
-        for (size_t i = node().inputs.size() - body.inputs.size(); i < node().inputs.size(); ++i) {
-            inputs.push_back(
-                inner.input({.kind = Value::Kind::Input, .type = tape_.graph()[node().inputs[i]].type}, {}));
-            if (!wants(i)) continue;
-            inner.watch(inputs.back());
-            wanted.push_back(inputs.back());
-        }
+        for (const size_t i : wanted_inputs) inner.watch(wanted.emplace_back(inputs[i]));
         const Exprs results = inline_graph(inner, body, inputs);
         Exprs outputs;
         Exprs seeds;
-        for (size_t i = 0; i < output_count(); ++i) {
-            if (!has_grad(i)) continue;
-            outputs.push_back(results.at(i));
-            seeds.push_back(inner.input({.kind = Value::Kind::Input, .type = type_of(grad(i))}, {}));
+        for (const size_t i : seeded) {
+            const Type& type = type_of(outputs.emplace_back(results.at(i)));
+            seeds.push_back(inner.input({.kind = Value::Kind::Input, .type = {type.dtype, type.dims}}, {}));
         }
         for (const Expr& gradient : inner.gradients(outputs, seeds, wanted)) {
             graph->outputs.push_back(

@@ -21,10 +21,11 @@ class Backward : public Call {
     /// Whether an input's gradient is asked for. Outer values that subgraphs read count as inputs here.
     virtual bool wants(size_t input) const = 0;
 
-    /// For a subgraph whose inputs are the node's last ones, and whose outputs are the node's: a graph that takes those
-    /// inputs and then the gradient of each output that has one, and gives the gradient of each input that is wanted.
-    /// It runs the subgraph again, so one that draws random numbers is an UnsupportedError.
-    virtual Subgraph differentiate(std::string_view attribute) const = 0;
+    /// For a subgraph whose inputs have these types: a graph that takes those inputs and then the gradient of each
+    /// output in `seeded`, and gives the gradient of each input in `wanted`. It runs the subgraph again, so one that
+    /// draws random numbers is an UnsupportedError.
+    virtual Subgraph differentiate(std::string_view attribute, const Types& inputs, const std::vector<size_t>& wanted,
+                                   const std::vector<size_t>& seeded) const = 0;
 };
 
 Expr zeros_like(Expr x);

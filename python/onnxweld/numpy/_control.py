@@ -94,7 +94,8 @@ def scan(
     if (length is None) == (not _core.flatten(xs)[0]):
         raise InputError("scan takes either xs or length")
     if CURRENT.get() is None:
-        return _scan_eagerly(step, state, xs, length, reverse)
+        state, ys = _scan_eagerly(step, state, xs, length, reverse)
+        return state, ys
     sequences, xs_tree = flatten_results(xs)
     if any(x.ndim == 0 for x in sequences):
         raise InputError("each of scan's xs must have an axis to go along")

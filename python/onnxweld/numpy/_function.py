@@ -9,7 +9,7 @@ import re
 import types
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar, overload
+from typing import TYPE_CHECKING, Any, ParamSpec, TypedDict, TypeVar, overload
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,10 +21,11 @@ from onnxweld._options import as_count, full_name_of
 from onnxweld.numpy._array import Array
 from onnxweld.numpy._gradient import differentiated
 from onnxweld.numpy._nesting import flatten_results, leaf_names
-from onnxweld.numpy._scope import CURRENT, Scope, current_scope
+from onnxweld.numpy._scope import CURRENT, Scope, current_scope, escaped
 
 if TYPE_CHECKING:
     import onnx
+    from typing_extensions import Unpack
 
 _Parameters = ParamSpec("_Parameters")
 _Result = TypeVar("_Result")
@@ -176,6 +177,8 @@ class TracedFunction(_core.Dispatcher):
 
     def _check_statics(self, name: str, tree: _core.Tree) -> None:
         for static in tree.statics():
+            if isinstance(static, Array):
+                raise escaped()
             if not isinstance(static, Hashable):
                 raise InputError(f"the static argument '{name}' must be hashable, and holds {full_name_of(static)}")
 
@@ -223,7 +226,7 @@ def _parameters_of(function: Callable[..., Any]) -> dict[str, inspect.Parameter]
 def as_argument(given: Any) -> NDArray[Any]:
     """Read an argument that is not a plain array or number."""
     if isinstance(given, Array):
-        current_scope()
+        raise escaped()
     array = np.asarray(given)
     is_data = isinstance(given, list) or hasattr(given, "__array__") or hasattr(given, "__array_interface__")
     if array.dtype == object and not is_data:
@@ -233,10 +236,18 @@ def as_argument(given: Any) -> NDArray[Any]:
     return array
 
 
+class _Options(TypedDict, total=False):
+    static_argnames: str | Iterable[str]
+    runtime: str
+    opset: int | None
+    ir_version: int | None
+    threads: int | None
+
+
 @overload
-def jit(function: Callable[..., Any], /, **options: Any) -> TracedFunction: ...
+def jit(function: Callable[..., Any], /, **options: Unpack[_Options]) -> TracedFunction: ...
 @overload
-def jit(**options: Any) -> Callable[[Callable[..., Any]], TracedFunction]: ...
+def jit(**options: Unpack[_Options]) -> Callable[[Callable[..., Any]], TracedFunction]: ...
 
 
 def jit(

@@ -45,7 +45,7 @@ class Scope:
     def __init__(self, name: str, parent: Scope | None = None, *, portable: bool = True) -> None:
         self.parent = parent
         self.portable: bool = parent.portable if parent else portable
-        self.graph = _core.Scope(name, parent.graph if parent else None)
+        self.graph: _core.Scope = _core.Scope(name, parent.graph if parent else None)
         self.sizes: dict[tuple[Value, int], Value] = {}
 
     @contextlib.contextmanager
@@ -97,7 +97,7 @@ class Scope:
         if value.scope is self:
             return value.number
         if self.parent is None:
-            raise _escaped()
+            raise escaped()
         return self.graph.capture(self.parent.number_of(value))
 
 
@@ -105,7 +105,7 @@ def current_scope() -> Scope:
     """Give the scope that new nodes go to."""
     scope = CURRENT.get()
     if scope is None:
-        raise _escaped()
+        raise escaped()
     return scope
 
 
@@ -125,7 +125,8 @@ def place_in_source() -> str:
     return f"{frame.f_code.co_name}:{frame.f_lineno}" if frame else "traced"
 
 
-def _escaped() -> TraceError:
+def escaped() -> TraceError:
+    """Give the error for a traced array that has outlived its scope."""
     return TraceError(
         "a traced array is used after the function, branch or loop body that made it has ended: return it instead"
     )

@@ -35,22 +35,25 @@ Types infer_either(const Call& c) {
 
 /// Another If on the same condition, whose branches read the same outer values, and the gradients of the results.
 Exprs gradient_of_branch_taken(const Backward& b) {
+    Types captured;
     std::vector<size_t> wanted;
     for (size_t i = 1; i < b.node().inputs.size(); ++i) {
-        if (b.wants(i)) wanted.push_back(i);
+        captured.push_back(b.builder().graph()[b.node().inputs[i]].type);
+        if (b.wants(i)) wanted.push_back(i - 1);
     }
     Node node = make_node("If", wanted.size());
-    for (const std::string_view branch : {branch_for(true), branch_for(false)}) {
-        node.attributes.set(std::string(branch), b.differentiate(branch));
-    }
     node.inputs = b.node().inputs;
+    std::vector<size_t> seeded;
     for (size_t i = 0; i < b.output_count(); ++i) {
-        if (b.has_grad(i)) node.inputs.push_back(b.builder().id_of(b.grad(i)));
+        if (b.has_grad(i)) node.inputs.push_back(b.builder().id_of(b.grad(seeded.emplace_back(i))));
+    }
+    for (const std::string_view branch : {branch_for(true), branch_for(false)}) {
+        node.attributes.set(std::string(branch), b.differentiate(branch, captured, wanted, seeded));
     }
     node.captures = node.inputs.size() - 1;
     const Exprs found = b.builder().emit(std::move(node));
     Exprs gradients(b.node().inputs.size());
-    for (size_t i = 0; i < wanted.size(); ++i) gradients[wanted[i]] = found[i];
+    for (size_t i = 0; i < wanted.size(); ++i) gradients[1 + wanted[i]] = found[i];
     return gradients;
 }
 

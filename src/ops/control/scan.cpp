@@ -4,52 +4,17 @@
 #include "graph/batch.h"
 #include "ops/control/body.h"
 #include "ops/control/pieces.h"
+#include "ops/control/scan_gradient.h"
+#include "ops/control/scan_walks.h"
 
 namespace onnxweld {
 namespace {
-
-/// How one input is walked, or one output is stacked.
-struct Walk {
-    int64_t axis = 0;
-    bool backwards = false;
-};
-
-std::vector<Walk> walks_of(const Call& c, std::string_view axes_name, std::string_view directions_name, size_t count) {
-    const std::vector<int64_t>& axes = c.attributes.integers(axes_name);
-    const std::vector<int64_t>& directions = c.attributes.integers(directions_name);
-    if ((!axes.empty() && axes.size() != count) || (!directions.empty() && directions.size() != count)) {
-        fail<ModelError>("{} and {} must have {} entries", axes_name, directions_name, count);
-    }
-    std::vector<Walk> walks;
-    for (size_t i = 0; i < count; ++i) {
-        walks.push_back({axes.empty() ? 0 : axes[i], !directions.empty() && directions[i] != 0});
-    }
-    return walks;
-}
-
-/// In opset 8, every input and output had a batch axis first, and the inputs began with each item's length.
-bool is_batched(const Call& c) {
-    return c.attributes.flag("_batched");
-}
-
-size_t count_states(const Call& c) {
-    const int64_t scanned = c.attributes.integer("num_scan_inputs");
-    const auto inputs = static_cast<int64_t>(c.input_count()) - (is_batched(c) ? 1 : 0);
-    if (scanned < 1 || scanned > inputs) fail<ModelError>("it cannot scan {} of its {} inputs", scanned, inputs);
-    return static_cast<size_t>(inputs - scanned);
-}
 
 /// Zeros or empty strings, shaped like one item of a stack.
 Tensor blank_item(const Tensor& stacked) {
     Tensor blank(stacked.dtype(), Shape(std::span(stacked.shape().begin() + 1, stacked.shape().end())));
     if (blank.dtype() != DType::String) std::memset(blank.data(), 0, blank.bytes());
     return blank;
-}
-
-Type item_type(const Type& whole, int64_t axis) {
-    Type item{whole.dtype, whole.dims};
-    item.dims.erase(item.dims.begin() + static_cast<ptrdiff_t>(resolve_axis(axis, whole.rank())));
-    return item;
 }
 
 /// The value of the body that another is merely a name for.
@@ -64,17 +29,6 @@ bool hands_states_on_unchanged(const Graph& body, size_t states) {
     return std::ranges::all_of(axis_range(0, states), [&](int64_t i) {
         return source_of(body, body.outputs[i].value) == body.inputs[i].value;
     });
-}
-
-Expr moved_axis(Expr x, size_t from, size_t to) {
-    Axes order = axis_range(0, x.rank());
-    order.erase(order.begin() + static_cast<ptrdiff_t>(from));
-    order.insert(order.begin() + static_cast<ptrdiff_t>(to), static_cast<int64_t>(from));
-    return from == to ? x : transpose(x, order);
-}
-
-Expr in_order_of(const Walk& walk, Expr stack) {
-    return walk.backwards ? slice(stack, 0, -1, -1 - dim(stack, 0), -1) : stack;
 }
 
 /// If no iteration depends on another, they all run at once, and fuse with what is around them.
@@ -244,6 +198,7 @@ const Register kScan(Op{
         },
     .infer = infer_scan,
     .decompose = vectorise,
+    .gradient = scan_backwards,
     .procedure = [](const KernelCall& c) -> Procedure { return Scan(c); },
 });
 

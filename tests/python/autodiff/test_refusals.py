@@ -14,7 +14,7 @@ from support import ML, assert_same, node_model, normal, parse
 REFUSED = {
     "it would be zeros": "Binarizer DynamicQuantizeLinear Hardmax QuantizeLinear",
     "it is a table or a tree": "LabelEncoder OneHotEncoder TreeEnsemble TreeEnsembleClassifier TreeEnsembleRegressor",
-    "it is a loop": "GRU LSTM LinearAttention Loop RNN Scan",
+    "it is a loop": "GRU LSTM LinearAttention Loop RNN",
     "its result has no type until it runs": "OptionalGetElement",
     "it has no rule": """BitCast DFT DeformConv GridSample GroupedMatMul LogCumSumExp MaxRoiPool
         MelWeightMatrix RoiAlign STFT TensorScatter Unique""",

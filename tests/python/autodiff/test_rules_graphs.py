@@ -147,3 +147,17 @@ def test_the_scale_of_quantised_weights():
     model, feeds = node_model("DequantizeLinear", [Const([[1, -2], [3, 4]], np.int8), np.float32([0.5, 2])])
     gradient = ow.grad(declared(model, feeds, [normal(2, 2)], dynamic=False), loss_output="y0")
     assert_same(ow.InferenceSession(gradient).run(["x1_grad"], feeds), [np.float32([4, 2])])
+
+
+@pytest.mark.parametrize("steps", [3, 1])
+def test_a_scan_along_other_axes_and_against_its_outputs(steps):
+    model = parse("""g (double[K] h, double[K,T] x, double[T] z, double[K] w) => (double[K] last, double[K,T] y) {
+        count = Constant <value = int64 {0}> ()
+        last, n, y, unused = Scan(h, count, x, z) <
+            num_scan_inputs = 2, scan_input_axes = [1, 0], scan_input_directions = [1, 0],
+            scan_output_axes = [-1, 0], scan_output_directions = [1, 0],
+            body = b (double[K] s, int64 i, double[K] a, double c)
+                => (double[K] t, int64 j, double[K] o, double[K] u) {
+                p = Mul(s, w)  q = Add(p, a)  t = Tanh(q)  j = Add(i, i)  o = Mul(s, c)  u = Neg(t) }> }""")
+    assert model.graph.node[1].op_type == "Scan"
+    check_model_gradient(model, doubles(h=(2,), x=(2, steps), z=(steps,), w=(2,)))
