@@ -37,7 +37,7 @@ _NEGATIVE_SIZE = "negative dimensions are not allowed"
 
 
 def asarray(obj: Any, /, *, dtype: Any = None, device: str | None = None, copy: bool | None = None) -> Any:
-    """Read an array, a number or nested lists of them. Outside a trace there is nothing to compute, and it is numpy's."""
+    """Read an array, a number or nested lists of them. Outside a trace it is `numpy.asarray`."""
     check_device(device)
     if not holds_traced(obj):
         array = np.asarray(obj, dtype, copy=copy)
@@ -127,7 +127,7 @@ def arange(start: Any, /, stop: Any = None, step: Any = 1, *, dtype: Any = None,
         raise ZeroDivisionError("the step of arange is zero")
     natural = np.result_type(np.int64, *(traced(bound).dtype for bound in bounds))
     dtype = natural if dtype is None else np.dtype(dtype)
-    if dtype == bool:
+    if dtype.kind == "b":
         raise TypeError("arange cannot count in bools")
     if natural == np.int64 and dtype.kind != "f":
         return cast(node("Range", *(traced(bound, np.int64) for bound in bounds)), dtype)
