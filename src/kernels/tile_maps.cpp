@@ -52,10 +52,20 @@ HWY_INLINE V log1p_of_any(V x) {
     return hn::AllFalse(Tag<Lane<V>>(), huge) ? result : math::select(huge, full_range::log(x), result);
 }
 
+/// SLEEF's pow overflows a little early, so the C library has the last word on an infinite result.
+template <class V>
+HWY_INLINE V pow_of_any(V x, V y) {
+    const V result = full_range::pow(x, y);
+    const auto infinite = hn::IsInf(result);
+    if (hn::AllFalse(Tag<Lane<V>>(), infinite)) return result;
+    const V exact = lane_by_lane([](auto base, auto exponent) { return std::pow(base, exponent); }, x, y);
+    return hn::IfThenElse(infinite, exact, result);
+}
+
 template <Opcode kOpcode, class V>
 HWY_INLINE V vector_function(V x, V y) {
     if constexpr (kOpcode == Pow) {
-        return full_range::pow(x, y);
+        return pow_of_any(x, y);
     } else if constexpr (kOpcode == Expm1) {
         return full_range::expm1(x);
     } else if constexpr (kOpcode == Log1p) {

@@ -12,7 +12,7 @@ from onnxweld.numpy._dtypes import check_device
 from onnxweld.numpy._function import traceable
 from onnxweld.numpy._nodes import as_shape, as_size, cast, node, required
 from onnxweld.numpy._operands import select
-from onnxweld.numpy._promotion import holds_traced, stand_in, traced
+from onnxweld.numpy._promotion import holds_traced, is_weak, stand_in, traced
 from onnxweld.numpy._scope import CURRENT
 
 __all__ = [
@@ -131,11 +131,8 @@ def arange(start: Any, /, stop: Any = None, step: Any = 1, *, dtype: Any = None,
         raise TypeError("arange cannot count in bools")
     if natural == np.int64 and dtype.kind != "f":
         return cast(node("Range", *(traced(bound, np.int64) for bound in bounds)), dtype)
-    return _progression(*(x if isinstance(x, Array) else _traced_number(x) for x in bounds), dtype=dtype)
-
-
-def _traced_number(number: Any) -> Array:
-    return Array(traced(number).value, weak=type(number) in (bool, int, float))
+    start, stop, step = (Array(traced(bound).value, weak=is_weak(bound)) for bound in bounds)
+    return _progression(start, stop, step, dtype)
 
 
 def _progression(start: Array, stop: Array, step: Array, dtype: np.dtype[Any]) -> Array:

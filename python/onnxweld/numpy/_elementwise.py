@@ -138,7 +138,7 @@ def _integer_power(base: Array, exponent: Array, known: int | None) -> Array:
     if known is not None and known < 0:
         raise ValueError(refusal)
     if known is not None:
-        return _product(base, int(known)) if known else xp.ones_like(base)  # type: ignore[no-any-return]
+        return _product(base, int(known)) if known else xp.ones_like(base)
     if exponent.dtype.kind == "i":
         exponent = required(exponent, exponent >= 0, refusal)
     if exponent.dtype == np.uint64:
@@ -150,7 +150,7 @@ def _product(x: Array, count: int) -> Array:
     if count == 1:
         return Array(x.value)
     even = square(_product(x, count // 2))
-    return node("Mul", even, x) if count % 2 else even  # type: ignore[no-any-return]
+    return node("Mul", even, x) if count % 2 else even
 
 
 @traceable
@@ -192,7 +192,7 @@ def sign(x: Any, /) -> Any:
     """Give -1, 0 or 1, and NaN for NaN."""
     [x] = operands_of(np.sign, x)
     if x.dtype.kind == "f":
-        return select(x == 0, 0, node("Sign", x))
+        return rounded_once(lambda x: select(x == 0, 0, node("Sign", x)), x)
     return cast(x > 0, x.dtype) - (x < 0)
 
 

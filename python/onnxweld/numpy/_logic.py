@@ -189,7 +189,8 @@ def bitwise_invert(x: Any, /) -> Any:
 @traceable
 def bitwise_left_shift(x1: Any, x2: Any, /) -> Any:
     """Shift left. A count that is negative or too large shifts every bit out."""
-    return _shifted("LEFT", *operands_of(np.left_shift, x1, x2), plain_number(x2))
+    x, count = operands_of(np.left_shift, x1, x2)
+    return _shifted("LEFT", x, count, plain_number(x2))
 
 
 @traceable

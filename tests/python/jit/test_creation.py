@@ -5,10 +5,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as hnp
-from traced import assert_same, check, seeded
 
 import onnxweld as ow
 import onnxweld.numpy as xp
+from traced import assert_same, check, seeded
 
 FLOATS = ["float16", "float32", "float64"]
 DTYPES = ["bool", *(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)), *FLOATS]
@@ -31,7 +31,7 @@ def test_filled_arrays(dtype, data):
         shape = (n, *x.shape, 2)
         like = xp.zeros_like(x), xp.ones_like(x), xp.full_like(x, 2.5), xp.full_like(x, n, dtype="int8")
         fresh = xp.zeros(shape, dtype=dtype), xp.ones(n), xp.ones((), dtype=dtype), xp.full(shape, n), xp.full(2, True)
-        empty = xp.empty(shape, dtype=dtype), xp.empty_like(x), xp.empty(3)
+        empty = xp.empty(shape, dtype=dtype), xp.empty_like(x[None]), xp.empty(3)
         for array in empty:
             array[...] = 1
         return like, fresh, empty, xp.full((n, *x.shape), x)

@@ -5,10 +5,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as hnp
-from traced import assert_same, check, seeded
 
 import onnxweld as ow
 import onnxweld.numpy as xp
+from traced import assert_same, check, seeded
 
 DTYPES = ["bool", *(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64))]
 DTYPES += ["float16", "float32", "float64"]
@@ -70,7 +70,7 @@ def test_constants():
 def test_namespace_info_is_numpys_without_complex_numbers():
     ours, numpys = xp.__array_namespace_info__(), np.__array_namespace_info__()
     for method, options in [("dtypes", {}), ("dtypes", {"kind": ("bool", "real floating")}), ("default_dtypes", {})]:
-        expected = {name: dtype for name, dtype in getattr(numpys, method)(**options).items() if dtype.kind != "c"}
+        expected = {name: dtype for name, dtype in getattr(numpys, method)(**options).items() if "complex" not in name}
         assert getattr(ours, method)(**options) == expected
     assert (ours.default_device(), ours.devices()) == ("cpu", ["cpu"])
     with pytest.raises(ValueError, match="device"):

@@ -8,10 +8,10 @@ import scipy.special
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as hnp
-from traced import assert_same, check, seeded
 
 import onnxweld as ow
 import onnxweld.numpy as xp
+from traced import assert_same, check, seeded
 
 FLOATS = ["float16", "float32", "float64"]
 INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
@@ -66,10 +66,14 @@ def check_function(name, *calls):
     oracle = oracle_of(name)
     try:
         with np.errstate(all="ignore"):
-            oracle(*calls[0])
+            dtype = oracle(*calls[0]).dtype
     except TypeError:
         with pytest.raises(TypeError):
             getattr(xp, name)(*calls[0])
+        return
+    if (name, dtype) == ("erf", np.float64):  # onnxruntime lacks it, and the reference computes it in float32.
+        for call in calls:
+            assert_same(xp.erf(*call), oracle(*call))
         return
     rounded = name in ROUNDED_UNARY + ROUNDED_BINARY
     # The first two may cancel, and onnxruntime's error in the others is absolute.
@@ -197,6 +201,7 @@ def test_small_powers_need_no_pow(dtype, exponent):
     assert "Pow" not in {node.op_type for node in ow.jit(lambda x: x**exponent).to_onnx(x).graph.node}
 
 
+@pytest.mark.filterwarnings("ignore:overflow encountered in cast")
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_clip(dtype):
     def function(xp, x, low, high):
