@@ -17,21 +17,23 @@ FLOATS = ["float16", "float32", "float64"]
 INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
 DTYPES = ["bool", *INTEGERS, *FLOATS]
 
-COMPARISONS = "equal not_equal less less_equal greater greater_equal".split()
-EXACT_UNARY = """abs bitwise_invert ceil conj floor imag isfinite isinf isnan logical_not negative positive real
-    reciprocal round sign signbit sqrt square stop_gradient trunc""".split()
-ROUNDED_UNARY = """acos acosh asin asinh atan atanh cos cosh erf exp expm1 log log10 log1p log2 sigmoid sin sinh tan
-    tanh""".split()
-EXACT_BINARY = """add bitwise_and bitwise_left_shift bitwise_or bitwise_right_shift bitwise_xor copysign divide
-    floor_divide logical_and logical_or logical_xor maximum minimum multiply nextafter remainder subtract""".split()
-ROUNDED_BINARY = "atan2 hypot logaddexp pow".split()
+COMPARISONS = ["equal", "not_equal", "less", "less_equal", "greater", "greater_equal"]
+EXACT_UNARY = ["abs", "bitwise_invert", "ceil", "conj", "floor", "imag", "isfinite", "isinf", "isnan"]
+EXACT_UNARY += ["logical_not", "negative", "positive", "real", "reciprocal", "round", "sign", "signbit", "sqrt"]
+EXACT_UNARY += ["square", "stop_gradient", "trunc"]
+ROUNDED_UNARY = ["acos", "acosh", "asin", "asinh", "atan", "atanh", "cos", "cosh", "erf", "exp", "expm1", "log"]
+ROUNDED_UNARY += ["log10", "log1p", "log2", "sigmoid", "sin", "sinh", "tan", "tanh"]
+EXACT_BINARY = ["add", "bitwise_and", "bitwise_left_shift", "bitwise_or", "bitwise_right_shift", "bitwise_xor"]
+EXACT_BINARY += ["copysign", "divide", "floor_divide", "logical_and", "logical_or", "logical_xor", "maximum"]
+EXACT_BINARY += ["minimum", "multiply", "nextafter", "remainder", "subtract"]
+ROUNDED_BINARY = ["atan2", "hypot", "logaddexp", "pow"]
 UNARY, BINARY = EXACT_UNARY + ROUNDED_UNARY, EXACT_BINARY + COMPARISONS + ROUNDED_BINARY
 
 
 def oracle_of(name):
     special = {"erf": scipy.special.erf, "sigmoid": scipy.special.expit}
     if name in special:
-        return lambda x: special[name](np.asarray(x, np.float64)).astype(np.exp(x).dtype)
+        return lambda x: special[name](np.asarray(x, np.float64)).astype(np.promote_types(x.dtype, np.float16))
     return np.copy if name == "stop_gradient" else getattr(np, name)
 
 
@@ -227,8 +229,9 @@ def test_results_do_not_share_memory_with_operands():
 
 
 SMOOTH = [*ROUNDED_UNARY, *ROUNDED_BINARY]
-SMOOTH += "abs ceil negative reciprocal round sign sqrt square trunc".split()
-SMOOTH += "add copysign divide floor_divide maximum minimum multiply nextafter remainder subtract".split()
+SMOOTH += ["abs", "ceil", "negative", "reciprocal", "round", "sign", "sqrt", "square", "trunc"]
+SMOOTH += ["add", "copysign", "divide", "floor_divide", "maximum", "minimum", "multiply", "nextafter"]
+SMOOTH += ["remainder", "subtract"]
 
 
 @pytest.mark.parametrize("name", SMOOTH)
