@@ -21,7 +21,7 @@ seeded = settings(
 )
 
 #: Operators that onnxruntime lacks for float64, and that no other can stand in for. `onnx.reference` runs those.
-ONLY_FLOAT32_IN_ONNXRUNTIME = {"Acos", "Acosh", "Asin", "Asinh", "Atan", "Atanh", "Cosh", "Erf", "Sinh", "Tan"}
+ONLY_FLOAT32_IN_ONNXRUNTIME = {"Acos", "Acosh", "Asin", "Asinh", "Atan", "Atanh", "Cosh", "Det", "Erf", "Sinh", "Tan"}
 
 #: In units of the dtype's epsilon.
 ROUNDINGS = 8

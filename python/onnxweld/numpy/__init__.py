@@ -7,6 +7,7 @@ from onnxweld.numpy import _indexing as _indexing
 from onnxweld.numpy import _nodes as _nodes
 from onnxweld.numpy import _numpy_calls as _numpy_calls
 from onnxweld.numpy import _promotion as _promotion
+from onnxweld.numpy import linalg as linalg
 from onnxweld.numpy._array import Array as Array
 from onnxweld.numpy._call import call as call
 from onnxweld.numpy._control import cond as cond
@@ -15,6 +16,7 @@ from onnxweld.numpy._control import while_loop as while_loop
 from onnxweld.numpy._creation import *
 from onnxweld.numpy._dtypes import *
 from onnxweld.numpy._dtypes import NamespaceInfo as _NamespaceInfo
+from onnxweld.numpy._einsum import *
 from onnxweld.numpy._elementwise import *
 from onnxweld.numpy._float_functions import *
 from onnxweld.numpy._indexing import *

@@ -102,12 +102,13 @@ class Array:
             raise TraceError(
                 "a branch or a loop's body writes to an array from outside it: write to a copy, and return that"
             )
-        self._value = new.value
+        value = new.value
         if (view := self._view) is not None:
             if view.write is None:
                 raise _unsure_of_sharing()
-            view.base.overwrite(view.write(Array(view.base.value), Array(new.value)))
+            view.base.overwrite(view.write(Array(view.base.value), Array(value)))
             view.seen = view.base.value
+        self._value = value
 
     def is_view_of(self, base: Array, derive: Callable[[Array], Array]) -> bool:
         """Tell whether it is what a function derives from the elements that an array holds now."""

@@ -4,23 +4,20 @@ from __future__ import annotations
 
 import math
 import operator
-import string
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from onnxweld._errors import UnsupportedError
 from onnxweld.numpy._array import Array
 from onnxweld.numpy._checks import with_extent
 from onnxweld.numpy._function import traceable
 from onnxweld.numpy._manipulation import moveaxis, reshaped, transposed, unsqueezed
-from onnxweld.numpy._nodes import axes_of, axis_of, cast, node, size_of, view_of
+from onnxweld.numpy._nodes import axes_of, axis_of, cast, node, size_of
 from onnxweld.numpy._promotion import promoted, traced
 
-__all__ = ["cdist", "einsum", "matmul", "matrix_transpose", "tensordot", "vecdot"]
+__all__ = ["cdist", "matmul", "matrix_transpose", "tensordot", "vecdot"]
 
-_LETTERS = string.ascii_uppercase + string.ascii_lowercase
 _METRICS = ("euclidean", "sqeuclidean", "cityblock", "chebyshev")
 
 
@@ -29,7 +26,7 @@ def _operands(*given: Any) -> list[Array]:
     return promoted(*map(traced, given))
 
 
-def _widened(product: Callable[..., Array], *operands: Array) -> Array:
+def widened(product: Callable[..., Array], *operands: Array) -> Array:
     """Take a sum of products in a type that all runtimes have. Integers wrap to the same bits in any that is wider."""
     dtype = operands[0].dtype
     wide = {"b": np.float32, "f": np.promote_types(dtype, np.float32)}.get(dtype.kind)
@@ -47,7 +44,7 @@ def matmul(x1: Any, x2: Any, /) -> Array:
     a, b = _operands(x1, x2)
     if a.is_scalar or b.is_scalar:
         raise ValueError(f"matmul needs at least one axis in each operand, and has {a!r} and {b!r}")
-    return _widened(_matmul, a, b)
+    return widened(_matmul, a, b)
 
 
 @traceable
@@ -77,7 +74,7 @@ def tensordot(x1: Any, x2: Any, /, *, axes: Any = 2) -> Array:
             b = with_extent(b, other, size_of(a, own), "shape-mismatch for sum")
     rows = [axis for axis in range(a.ndim) if axis not in left]
     columns = [axis for axis in range(b.ndim) if axis not in right]
-    product = _widened(_matmul, _as_matrix(a, rows, left), _as_matrix(b, right, columns))
+    product = widened(_matmul, _as_matrix(a, rows, left), _as_matrix(b, right, columns))
     if len(rows) == len(columns) == 1:
         return product
     return reshaped(product, [size_of(a, axis) for axis in rows] + [size_of(b, axis) for axis in columns])
@@ -96,7 +93,7 @@ def vecdot(x1: Any, x2: Any, /, *, axis: int = -1) -> Array:
     a, b = _operands(x1, x2)
     if a.is_scalar or b.is_scalar:
         raise ValueError(f"vecdot needs at least one axis in each operand, and has {a!r} and {b!r}")
-    return _widened(_dot_last, moveaxis(a, axis_of(axis, a.ndim), -1), moveaxis(b, axis_of(axis, b.ndim), -1))
+    return widened(_dot_last, moveaxis(a, axis_of(axis, a.ndim), -1), moveaxis(b, axis_of(axis, b.ndim), -1))
 
 
 def _dot_last(a: Array, b: Array) -> Array:
@@ -109,57 +106,6 @@ def _dot_last(a: Array, b: Array) -> Array:
 
 def _reduced_last(op_type: str, x: Array) -> Array:
     return node(op_type, x, [x.ndim - 1], keepdims=0)
-
-
-@traceable
-def einsum(*operands: Any, optimize: Any = False) -> Array:
-    """Sum products as Einstein's notation says. The order is always chosen, so `optimize` changes nothing."""
-    equation, given = _equation_and_arrays(operands)
-    arrays = _operands(*given)
-    # numpy finds the faults of an equation, given only the ranks.
-    np.einsum(equation, *(np.ones((1,) * x.ndim) for x in arrays))
-    terms, result = _spelled_out(equation, [x.ndim for x in arrays])
-
-    def product(*factors: Array) -> Array:
-        return node("Einsum", *factors, equation=f"{','.join(terms)}->{result}")
-
-    if terms == [""]:
-        return arrays[0].copy()
-    if len(terms) == 1 and set(result) == set(terms[0]):
-        return view_of(arrays[0], lambda base: _widened(product, base))
-    return _widened(product, *arrays)
-
-
-def _equation_and_arrays(operands: Sequence[Any]) -> tuple[str, Sequence[Any]]:
-    """Read `equation, a, b`, or `a, labels, b, labels` with or without the result's labels."""
-    if len(operands) < 2:
-        raise ValueError("einsum needs an equation and an operand, or an operand and its list of labels")
-    if isinstance(operands[0], str):
-        return operands[0].replace(" ", ""), operands[1:]
-
-    def letter(label: Any) -> str:
-        if label is not ... and not 0 <= operator.index(label) < len(_LETTERS):
-            raise ValueError(f"subscript is not within the valid range [0, {len(_LETTERS)})")
-        return "..." if label is ... else _LETTERS[label]
-
-    equation = ",".join("".join(map(letter, labels)) for labels in operands[1::2])
-    if len(operands) % 2:
-        equation += "->" + "".join(map(letter, operands[-1]))
-    return equation, operands[:-1:2]
-
-
-def _spelled_out(equation: str, ranks: Sequence[int]) -> tuple[list[str], str]:
-    """Give the terms and the result with a letter for each axis, since ONNX wants all ellipses of one length."""
-    written, arrow, result = equation.partition("->")
-    terms = written.split(",")
-    if not arrow:
-        result = "..." + "".join(label for label in _LETTERS if written.count(label) == 1)
-    counts = [rank - len(term.replace("...", "")) for term, rank in zip(terms, ranks, strict=True)]
-    spare = "".join(label for label in reversed(_LETTERS) if label not in equation)[: max(counts)]
-    if len(spare) < max(counts):
-        raise UnsupportedError(f"einsum takes at most {len(_LETTERS)} distinct axes")
-    terms = [term.replace("...", spare[len(spare) - count :]) for term, count in zip(terms, counts, strict=True)]
-    return terms, result.replace("...", spare)
 
 
 def root_of_squares(total: Array) -> Array:

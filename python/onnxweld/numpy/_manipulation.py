@@ -173,9 +173,17 @@ def flip(x: Any, /, *, axis: int | Sequence[int] | None = None) -> Array:
     return view_of(x, flipped, lambda _, new: flipped(new))
 
 
+def _expanded(x: Array, sizes: Sequence[Any]) -> Array:
+    """A Slice goes from a fixed extent of 1 to a fixed 0, since onnxruntime would drop such an Expand."""
+    for axis in range(-min(x.ndim, len(sizes)), 0):
+        if x.value.extents[axis] == 1 and isinstance(sizes[axis], int) and sizes[axis] == 0:
+            x = node("Slice", x, [0], [0], [axis])
+    return node("Expand", x, sizes)
+
+
 def _stretched(x: Array, sizes: Sequence[Any]) -> Array:
     """Expand also stretches the shape to suit the array, and then the Reshape fails."""
-    return reshaped(node("Expand", x, sizes), sizes)
+    return reshaped(_expanded(x, sizes), sizes)
 
 
 @traceable
@@ -197,9 +205,9 @@ def broadcast_arrays(*arrays: Any) -> tuple[Array, ...]:
         return tuple(given)
     common = given[0]
     for x in given[1:]:
-        common = node("Expand", common, x.shape)
+        common = _expanded(common, x.shape)
     shape = common.shape
-    return tuple(read_only_view(x, lambda base: node("Expand", base, shape)) for x in given)
+    return tuple(read_only_view(x, lambda base: _expanded(base, shape)) for x in given)
 
 
 def _parts(arrays: Any, action: str) -> list[Any]:
@@ -307,7 +315,7 @@ def repeat(x: Any, repeats: Any, /, *, axis: int | None = None) -> Array:
     if isinstance(counts, Array) and counts.ndim == 1:
         return node("Gather", x, _repeated_places(_stretched(counts, [size_of(x, axis)])), axis=axis)
     stretch = [counts, *[1] * (x.ndim - axis - 1)]
-    return _merged(node("Expand", unsqueezed(x, [axis + 1]), stretch), axis)
+    return _merged(_expanded(unsqueezed(x, [axis + 1]), stretch), axis)
 
 
 def _counts(repeats: Any) -> Any:
@@ -342,7 +350,7 @@ def roll(x: Any, /, shift: Any, *, axis: int | Sequence[int] | None = None) -> A
     shifts, axes = as_shape(shift), [axis_of(each, x.ndim) for each in np.atleast_1d(axis)]
     if len(shifts) != len(axes) and 1 not in (len(shifts), len(axes)):
         raise ValueError(f"{len(shifts)} shifts do not suit {len(axes)} axes")
-    result = x.copy()
+    result: Array = x.copy()
     for place in range(len(axes) if len(shifts) == 1 else len(shifts)):
         along = axes[place % len(axes)]
         result = _rolled(result, shifts[place % len(shifts)], along, size_of(x, along))
@@ -351,7 +359,7 @@ def roll(x: Any, /, shift: Any, *, axis: int | Sequence[int] | None = None) -> A
 
 def _rolled(x: Array, shift: Any, axis: int, extent: Any) -> Array:
     if isinstance(shift, int) and isinstance(extent, int):
-        cut = extent - shift % max(extent, 1)
+        cut: Any = extent - shift % max(extent, 1)
     else:
         whole = traced(extent, np.int64)
         cut = node("Sub", whole, node("Mod", shift, node("Max", whole, 1)))

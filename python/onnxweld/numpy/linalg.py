@@ -1,0 +1,195 @@
+"""The standard's linear algebra extension, as far as it needs no factorisation but a determinant's."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+import onnxweld.numpy as xp
+from onnxweld._errors import UnsupportedError
+from onnxweld.numpy._array import Array
+from onnxweld.numpy._checks import not_negative, with_extent
+from onnxweld.numpy._function import traceable
+from onnxweld.numpy._linear_algebra import matmul, matrix_transpose, root_of_squares, tensordot, vecdot
+from onnxweld.numpy._manipulation import moveaxis, read_only_view, reshaped, unsqueezed
+from onnxweld.numpy._nodes import as_size, axes_of, cast, constant, node, size_of
+from onnxweld.numpy._promotion import traced
+
+__all__ = [
+    "cross",
+    "det",
+    "diagonal",
+    "matmul",
+    "matrix_norm",
+    "matrix_power",
+    "matrix_transpose",
+    "outer",
+    "tensordot",
+    "trace",
+    "vecdot",
+    "vector_norm",
+]
+
+
+def _matrices(x: Any) -> Array:
+    x = traced(x)
+    if x.ndim < 2:
+        raise np.linalg.LinAlgError(f"{x!r} is not a matrix or a stack of them")
+    return x  # type: ignore[no-any-return]
+
+
+def _squares(x: Any) -> Array:
+    matrices = _matrices(x)
+    if len(set(matrices.value.extents[-2:]) - {None}) > 1:
+        raise np.linalg.LinAlgError(f"the last two axes of {matrices!r} must be square")
+    return matrices
+
+
+def _float_dtype(x: Array) -> np.dtype[Any]:
+    return x.dtype if x.dtype.kind == "f" else np.dtype(np.float64)
+
+
+def _as_float(x: Array) -> Array:
+    return cast(x, np.promote_types(_float_dtype(x), np.float32))
+
+
+@traceable
+def vector_norm(x: Any, /, *, axis: Any = None, keepdims: bool = False, ord: Any = 2) -> Array:
+    """Give the norm of an order over some axes; by default, over all."""
+    x = traced(x)
+    if isinstance(ord, str):
+        raise ValueError(f"invalid norm order {ord!r} for vectors")
+    options = {"axis": axes_of(axis, x.ndim), "keepdims": keepdims}
+    return cast(_norm(_as_float(x), 2 if ord is None else ord, options), _float_dtype(x))
+
+
+def _norm(x: Array, order: Any, options: dict[str, Any]) -> Any:
+    if isinstance(order, Array):
+        raise TypeError("the order of a norm cannot be traced: name it in static_argnames")
+    if order == 2:
+        return root_of_squares(xp.sum(x * x, **options))
+    if order == 1:
+        return xp.sum(abs(x), **options)
+    if order == 0:
+        return xp.sum(cast(x != 0, x.dtype), **options)
+    if order == -math.inf:
+        return xp.min(abs(x), **options)
+    if order == math.inf:
+        return _largest(abs(x), **options)
+    return xp.sum(abs(x) ** float(order), **options) ** (1 / float(order))
+
+
+def _largest(magnitudes: Array, axis: tuple[int, ...], keepdims: bool) -> Array:
+    """Of none, it is 0. A sum tells of a NaN, which onnxruntime's ReduceMax may drop."""
+    if not axis:
+        return magnitudes
+    largest, total = (node(op, magnitudes, axis, keepdims=int(keepdims)) for op in ("ReduceMax", "ReduceSum"))
+    return node("Where", node("Greater", total, 0), largest, total)
+
+
+@traceable
+def matrix_norm(x: Any, /, *, keepdims: bool = False, ord: Any = "fro") -> Array:
+    """Give the Frobenius norm of matrices, or that of order 1, -1, inf or -inf."""
+    x = traced(x)
+    rows, columns = axes_of((-2, -1), x.ndim)
+    if ord in (None, "fro", "f"):
+        return vector_norm(x, axis=(rows, columns), keepdims=keepdims)  # type: ignore[no-any-return]
+    if ord in (2, -2, "nuc"):
+        raise UnsupportedError(f"the matrix norm of order {ord!r} needs singular values, which ONNX does not have")
+    if ord not in (1, -1, math.inf, -math.inf):
+        raise ValueError(f"invalid norm order {ord!r} for matrices")
+    sums = xp.sum(abs(_as_float(x)), axis=rows if abs(ord) == 1 else columns, keepdims=True)
+    extreme = _largest if ord > 0 else xp.min
+    return cast(extreme(sums, axis=(rows, columns), keepdims=keepdims), _float_dtype(x))
+
+
+@traceable
+def outer(x1: Any, x2: Any, /) -> Any:
+    """Multiply each element of one vector by each of another."""
+    a, b = traced(x1), traced(x2)
+    if a.ndim != 1 or b.ndim != 1:
+        raise ValueError(f"outer needs two vectors, and has {a!r} and {b!r}")
+    return unsqueezed(a, [1]) * b
+
+
+@traceable
+def diagonal(x: Any, /, *, offset: Any = 0) -> Array:
+    """Give a diagonal of matrices, which is above the main one for a positive offset. It cannot be written to."""
+    x = _matrices(x)
+    *stack, rows, columns = x.shape
+    offset = as_size(offset)
+    top, left = _at_least(-offset, 0), _at_least(offset, 0)
+    count = _at_least(-_at_least(top - rows, left - columns), 0)
+    steps = node("Range", np.int64(0), traced(count, np.int64), np.int64(1))
+    places = top * columns + left + steps * (columns + 1)
+    return read_only_view(x, lambda base: node("Gather", reshaped(base, [*stack, rows * columns]), places, axis=-1))
+
+
+def _at_least(size: Any, bound: Any) -> Any:
+    return max(size, bound) if isinstance(size, int) and isinstance(bound, int) else xp.maximum(size, bound)
+
+
+@traceable
+def trace(x: Any, /, *, offset: Any = 0, dtype: Any = None) -> Any:
+    """Sum a diagonal of matrices."""
+    return xp.sum(diagonal(x, offset=offset), axis=-1, dtype=dtype)
+
+
+@traceable
+def cross(x1: Any, x2: Any, /, *, axis: int = -1) -> Any:
+    """Give the cross products of vectors of three elements along an axis. The other axes broadcast."""
+    a, b = (with_extent(moveaxis(x, axis, -1), -1, 3, "cross needs vectors of length 3") for x in (x1, x2))
+
+    def turned(x: Array, by: int) -> Array:
+        return node("Gather", x, np.roll(np.arange(3, dtype=np.int64), -by), axis=-1)
+
+    return moveaxis(turned(a, 1) * turned(b, 2) - turned(a, 2) * turned(b, 1), -1, axis)
+
+
+@traceable
+def det(x: Any, /) -> Array:
+    """Give the determinants of square matrices."""
+    x = _squares(x)
+    if x.dtype == np.float16:
+        raise TypeError("array type float16 is unsupported in linalg")
+    return node("Det", _as_float(x))
+
+
+@traceable
+def matrix_power(x: Any, n: Any, /) -> Any:
+    """Multiply square matrices by themselves `n` times, by repeated squaring. `n` may not be negative."""
+    x, n = _squares(x), as_size(n)
+    complaint = "a negative power needs an inverse, which ONNX does not have"
+    if isinstance(n, int) and n < 0:
+        raise UnsupportedError(complaint)
+    x = with_extent(x, -1, size_of(x, -2), "the matrices must be square")
+    if isinstance(n, Array):
+        return _traced_power(x, not_negative(n, complaint))
+    return _power(x, n) if n else _identities(x)
+
+
+def _identities(x: Array) -> Array:
+    places = node("Range", constant(0, np.int64), traced(size_of(x, -1), np.int64), np.int64(1))
+    return node("Expand", cast(node("Equal", unsqueezed(places, [1]), places), x.dtype), x.shape)
+
+
+def _power(x: Array, n: int) -> Any:
+    if n == 1:
+        return x
+    even = _power(matmul(x, x), n // 2)
+    return matmul(even, x) if n % 2 else even
+
+
+def _traced_power(x: Array, n: Array) -> Any:
+    """The first factor replaces the identity, whose zeros would make NaN of an infinity."""
+
+    def step(state: tuple[Any, ...]) -> tuple[Any, ...]:
+        result, has_factor, square, rest = state
+        is_odd = rest % 2 == 1
+        result = xp.where(is_odd, xp.where(has_factor, matmul(result, square), square), result)
+        return result, has_factor | is_odd, matmul(square, square), rest // 2
+
+    start = _identities(x), constant(False), x, traced(n)
+    return xp.while_loop(lambda state: state[-1] > 0, step, start)[0]
