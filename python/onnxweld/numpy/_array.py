@@ -44,7 +44,7 @@ def _operator(name: str, *, reflected: bool = False) -> Callable[..., Any]:
 def _in_place(name: str) -> Callable[..., Any]:
     def method(self: Array, other: Any) -> Array:
         result = xp._promotion.as_operator(name, self, other)
-        return result if self.is_scalar else xp._promotion.write_result(self, result, name)
+        return result if self.is_scalar and self._view is None else xp._promotion.write_result(self, result, name)
 
     return method
 
@@ -116,7 +116,7 @@ class Array:
 
     @property
     def is_scalar(self) -> bool:
-        """Whether it has no axes. Like one of numpy's scalars, it is then rebound by `+=`, and not written to."""
+        """Whether it has no axes. Unless it is a view, `+=` then rebinds it, as it does one of numpy's scalars."""
         return self.ndim == 0
 
     @property

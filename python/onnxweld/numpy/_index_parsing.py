@@ -67,12 +67,16 @@ class Index:
         pickers: What is applied to that, all broadcast together.
         place: Where the pickers' axes go in the result.
         is_view: Whether numpy's result shares the array's memory.
+        is_element: Whether it is an integer for each axis, and no more.
+        is_mask: Whether it is one mask of all the axes, and no more.
     """
 
     basic: Basic
     pickers: list[Picker]
     place: int
     is_view: bool
+    is_element: bool
+    is_mask: bool
 
 
 def parse(index: Any, x: Array) -> Index:
@@ -104,8 +108,9 @@ def parse(index: Any, x: Array) -> Index:
     is_adjacent = bool(advanced) and advanced[-1][0] - advanced[0][0] < len(advanced)
     is_element = len(integers) == len(entries) == x.ndim
     is_view = not (pickers or is_element or any(isinstance(entry, np.ndarray) for entry in given))
+    is_mask = len(entries) == len(pickers) == 1 and pickers[0].is_mask and pickers[0].array.ndim == x.ndim
     basic = Basic(tuple(spans), tuple(integers), tuple(new_axes))
-    return Index(basic, pickers, advanced[0][1] if is_adjacent else 0, is_view)
+    return Index(basic, pickers, advanced[0][1] if is_adjacent else 0, is_view, is_element, is_mask)
 
 
 def operand(integer: Integer) -> Any:

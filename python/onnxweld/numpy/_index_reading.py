@@ -46,9 +46,12 @@ def sliced(x: Array, spans: Sequence[tuple[int, Span]]) -> Array:
 def _onnx_bounds(span: Span, step: int, x: Array, axis: int) -> tuple[Any, Any]:
     first, last = (0, FAR) if step > 0 else (-1, -FAR)
     start, stop = (operand(end if given is None else given) for given, end in [(span.start, first), (span.stop, last)])
+    if step < 0 and (isinstance(stop, Array) or stop == np.iinfo(np.int32).max):
+        # onnxruntime takes the greatest int32 or int64 for "no stop", even going down.
+        stop = node("Where", node("Less", stop, extent(x, axis)), stop, extent(x, axis))
     if step < 0 and (isinstance(start, Array) or start < -1):
         # Going down from before the first element, numpy takes nothing, and ONNX would take that element.
-        is_before = node("Less", node("Add", start, extent(x, axis)), np.int64(0))
+        is_before = node("Less", start, node("Sub", np.int64(0), extent(x, axis)))
         stop = node("Where", is_before, np.int64(0), stop)
     return start, stop
 
@@ -68,7 +71,9 @@ def positions_in(span: Span, length: Any) -> Array:
         position = node("Where", node("Less", position, low), low, position)
         return node("Where", node("Less", high, position), high, position)
 
-    return node("Range", bound(span.start, low, high), bound(span.stop, high, low), step)
+    # onnxruntime would turn a Gather of a plain Range into a Slice, in which a stop of -1 means something else.
+    start = bound(span.start, low, high)
+    return node("Add", node("Range", zero, node("Sub", bound(span.stop, high, low), start), step), start)
 
 
 def without_masks(x: Array, pickers: Sequence[Picker]) -> tuple[Array, list[int], list[Array]]:
@@ -94,8 +99,8 @@ def as_tuples(positions: Sequence[Array]) -> Array:
     except ValueError:
         shapes = " ".join(map(repr, positions))
         raise IndexError(f"shape mismatch: indexing arrays could not be broadcast together: {shapes}") from None
-    shape = node("Shape", functools.reduce(lambda a, b: node("Expand", a, node("Shape", b)), positions))
-    return node("Concat", *(unsqueezed(node("Expand", cast(a, np.int64), shape), [-1]) for a in positions), axis=-1)
+    shape = functools.reduce(lambda a, b: expanded(a, b.shape), positions).shape
+    return node("Concat", *(unsqueezed(expanded(cast(a, np.int64), shape), [-1]) for a in positions), axis=-1)
 
 
 def matched(mask: Array, shape: Sequence[Any]) -> Array:
@@ -105,9 +110,17 @@ def matched(mask: Array, shape: Sequence[Any]) -> Array:
     return reshaped(stretched(mask, shape), mask.shape)
 
 
+def expanded(x: Array, shape: Sequence[Any]) -> Array:
+    """Broadcast together with a shape."""
+    x = node("Expand", x, shape)
+    # onnxruntime drops an Expand whose sizes are all constants of at most 1.
+    empty = [axis for axis, size in enumerate(shape, -len(shape)) if not isinstance(size, Array) and size == 0]
+    return sliced(x, [(axis, Span(stop=0)) for axis in empty])
+
+
 def stretched(x: Array, shape: Sequence[Any]) -> Array:
     """Broadcast to a shape. Expand alone would stretch the shape as well, where that has a 1."""
-    return reshaped(node("Expand", x, shape), shape) if shape else x
+    return reshaped(expanded(x, shape), shape) if shape else x
 
 
 def reshaped(x: Array, shape: Sequence[Any]) -> Array:

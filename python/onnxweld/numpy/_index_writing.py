@@ -11,6 +11,7 @@ from onnxweld.numpy._array import Array
 from onnxweld.numpy._index_parsing import FAR, Basic, Index, Integer, Picker, Span, operand
 from onnxweld.numpy._index_reading import (
     as_tuples,
+    expanded,
     extent,
     matched,
     merged,
@@ -24,6 +25,8 @@ from onnxweld.numpy._index_reading import (
     without_masks,
 )
 from onnxweld.numpy._nodes import cast, node
+from onnxweld.numpy._promotion import traced
+from onnxweld.numpy._searching import where
 
 
 def fitted(new: Array, shape: Sequence[Any]) -> Array:
@@ -59,24 +62,31 @@ def write_picked(x: Array, index: Index, new: Array, *, is_number: bool) -> Arra
         new: Of the same dtype, and not yet broadcast.
         is_number: Whether `new` is one constant, so that it does not matter which write to an element is the last.
     """
-    first, place = index.pickers[0], index.place
+    first, place = index.pickers[0], 0 if is_number and len(index.pickers) > 1 else index.place
     if len(index.pickers) == 1 and first.is_mask and new.ndim <= x.ndim - first.axis - first.array.ndim:
         return _write_masked(x, first, new)
 
     flat, axes, positions = without_masks(x, index.pickers)
     order = order_with(axes, place, flat.ndim)
     arranged = transposed(flat, order)
-    shape, end = arranged.shape, place + len(axes)
-    lines, picked = merged(arranged, place, len(axes)), positions[0]
-    if len(axes) > 1:
-        picked = node("GatherND", reshaped(_count(extent(lines, place)), shape[place:end]), as_tuples(positions))
-    new = merged(fitted(new, [*shape[:place], *picked.shape, *shape[end:]]), place, picked.ndim)
-    picked = merged(cast(picked, np.int64), 0, picked.ndim)
-
-    is_distinct = len(axes) == 1 and first.is_distinct
-    result = (_scatter if is_distinct or is_number else _scatter_last)(lines, place, picked, new)
-    result = transposed(reshaped(result, shape) if len(axes) > 1 else result, np.argsort(order).tolist())
+    if len(axes) == 1:
+        result = _write_lines(arranged, place, positions[0], new, in_any_order=is_number or first.is_distinct)
+    elif is_number:
+        tuples = as_tuples(positions)
+        result = node("ScatterND", arranged, tuples, fitted(new, [*tuples.shape[:-1], *arranged.shape[len(axes) :]]))
+    else:
+        lines = merged(arranged, place, len(axes))
+        numbers = reshaped(_count(extent(lines, place)), arranged.shape[place : place + len(axes)])
+        picked = node("GatherND", numbers, as_tuples(positions))
+        result = reshaped(_write_lines(lines, place, picked, new, in_any_order=False), arranged.shape)
+    result = transposed(result, np.argsort(order).tolist())
     return result if flat is x else reshaped(result, x.shape)
+
+
+def _write_lines(x: Array, axis: int, positions: Array, new: Array, *, in_any_order: bool) -> Array:
+    shape, rank = x.shape, positions.ndim
+    new = merged(fitted(new, [*shape[:axis], *positions.shape, *shape[axis + 1 :]]), axis, rank)
+    return (_scatter if in_any_order else _scatter_last)(x, axis, merged(cast(positions, np.int64), 0, rank), new)
 
 
 def _write_masked(x: Array, picker: Picker, new: Array) -> Array:
@@ -85,14 +95,14 @@ def _write_masked(x: Array, picker: Picker, new: Array) -> Array:
     mask = matched(picker.array, shape[picker.axis : end])
     if new.ndim > 0:
         new = fitted(new, shape[end:])
-    return _select(unsqueezed(mask, range(mask.ndim, x.ndim - picker.axis)), new, x)
+    return traced(where(unsqueezed(mask, range(mask.ndim, x.ndim - picker.axis)), new, x))
 
 
 def _write_one(x: Array, axis: int, integer: Integer, new: Array) -> Array:
     positions = _count(extent(x, axis))
     # Gather counts a negative index from the end, and refuses one that is out of range.
     is_picked = node("Equal", positions, node("Gather", positions, operand(integer)))
-    return _select(unsqueezed(is_picked, range(1, x.ndim - axis)), unsqueezed(new, [axis]), x)
+    return traced(where(unsqueezed(is_picked, range(1, x.ndim - axis)), unsqueezed(new, [axis]), x))
 
 
 def _write_span(x: Array, axis: int, span: Span, new: Array) -> Array:
@@ -109,27 +119,27 @@ def _write_span(x: Array, axis: int, span: Span, new: Array) -> Array:
 
 
 def _scatter(x: Array, axis: int, positions: Array, new: Array) -> Array:
+    """Replace lines, in any order."""
     if axis == 0:
         return node("ScatterND", x, unsqueezed(positions, [1]), new)
-    places = node("Expand", unsqueezed(positions, range(1, x.ndim - axis)), new.shape)
+    return _scatter_in_order(x, axis, positions, new)
+
+
+def _scatter_in_order(x: Array, axis: int, positions: Array, new: Array) -> Array:
+    places = expanded(unsqueezed(positions, range(1, x.ndim - axis)), new.shape)
     return node("ScatterElements", x, places, new, axis=axis)
 
 
 def _scatter_last(x: Array, axis: int, positions: Array, new: Array) -> Array:
-    """Scatter only the numbers of the new lines, so that one that is overwritten gets no gradient."""
-    length = extent(x, axis)
-    numbers = node("Range", length, node("Add", length, extent(positions, 0)), np.int64(1))
-    sources = node("ScatterElements", _count(length), positions, numbers)
-    return node("Gather", node("Concat", x, new, axis=axis), sources, axis=axis)
+    """Replace lines, some of them several times."""
+    if x.dtype.kind == "f":
+        # A scatter alone would give a gradient also to a line that a later one replaces.
+        turns = _count(extent(positions, 0))
+        last_turns = node("ScatterElements", _count(extent(x, axis)), positions, turns)
+        is_last = node("Equal", node("Gather", last_turns, positions), turns)
+        new = node("Where", unsqueezed(is_last, range(1, x.ndim - axis)), new, 0)
+    return _scatter_in_order(x, axis, positions, new)
 
 
 def _count(length: Any) -> Array:
     return node("Range", np.int64(0), length, np.int64(1))
-
-
-def _select(condition: Array, new: Array, old: Array) -> Array:
-    if old.dtype.kind not in "biu" or old.dtype in (np.uint8, np.int32, np.int64):
-        return node("Where", condition, new, old)
-    # onnxruntime has no Where for the others.
-    wide = np.int64 if old.dtype.itemsize > 2 else np.int32
-    return cast(node("Where", condition, cast(new, wide), cast(old, wide)), old.dtype)

@@ -10,7 +10,7 @@ import numpy as np
 from onnxweld.numpy._array import Array
 from onnxweld.numpy._function import traceable
 from onnxweld.numpy._index_parsing import Basic, as_index_array, as_positions, check_bounds, parse
-from onnxweld.numpy._index_reading import merged, read_basic, read_picked
+from onnxweld.numpy._index_reading import expanded, merged, read_basic, read_picked
 from onnxweld.numpy._index_writing import fitted, write_basic, write_picked
 from onnxweld.numpy._nodes import axis_of, node, view_of
 from onnxweld.numpy._promotion import holds_traced, traced
@@ -47,6 +47,10 @@ def written(x: Array, index: Any, new: Any) -> Array:
     if parsed.is_view and isinstance(new, Array) and new.is_view_of(x, part):
         return Array(x.value)  # `x[index] += y` has written through the view already.
     values = traced(new, x.dtype)
+    if parsed.is_element and values.ndim > 0:
+        raise ValueError(f"setting an array element with a sequence, {values!r}")
+    if parsed.is_mask and values.ndim > 1:
+        raise TypeError(f"what is assigned through a mask of all the axes must have at most one, unlike {values!r}")
     if not parsed.pickers:
         return part.write(x, fitted(values, part(x).shape))
     is_number = values.ndim == 0 and not holds_traced(new)
@@ -82,6 +86,6 @@ def take_along_axis(x: Any, indices: Any, /, *, axis: int | None = -1) -> Array:
         return node("Gather", array, positions)
 
     def beside(one: Array, other: Array) -> Array:
-        return node("Expand", one, [1 if each == axis else size for each, size in enumerate(other.shape)])
+        return expanded(one, [1 if each == axis else size for each, size in enumerate(other.shape)])
 
     return node("GatherElements", beside(array, positions), beside(positions, array), axis=axis)
