@@ -80,6 +80,7 @@ __all__ = [
 
 if TYPE_CHECKING:
     from onnxweld import backend as backend
+    from onnxweld import bench as bench
     from onnxweld.numpy._function import TracedFunction, jit
 else:
 
@@ -87,6 +88,6 @@ else:
         # These are slow to import: the backend for the onnx package, and the tracer for its namespace.
         if name in ("jit", "TracedFunction"):
             return getattr(importlib.import_module("onnxweld.numpy._function"), name)
-        if name == "backend":
-            return importlib.import_module("onnxweld.backend")
+        if name in ("backend", "bench"):
+            return importlib.import_module(f"onnxweld.{name}")
         raise AttributeError(f"module 'onnxweld' has no attribute '{name}'")

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import importlib
+import os
 
 from onnxweld import _core
 from onnxweld._errors import InputError
-from onnxweld._runtimes.base import Runtime
+from onnxweld._runtimes.base import Call, Loading, Runtime
 
 #: The module and class of each adapter.
 _ADAPTERS = {
@@ -25,9 +26,19 @@ def check_name(name: str) -> None:
         raise InputError(f"there is no runtime {name!r}; the runtimes are {', '.join(NAMES)}")
 
 
-def open_runtime(name: str, model: _core.Model, *, threads: int | None = None, optimize: bool = True) -> Runtime:
-    """Load a model in the runtime of that name."""
+def adapter(name: str) -> type[Runtime]:
+    """Import the runtime of that name."""
     check_name(name)
     module, kind = _ADAPTERS[name]
-    adapter: type[Runtime] = getattr(importlib.import_module(f"{__name__}.{module}"), kind)
-    return adapter(model, threads, optimize)
+    found: type[Runtime] = getattr(importlib.import_module(f"{__name__}.{module}"), kind)
+    return found
+
+
+def open_runtime(name: str, model: _core.Model, *, threads: int | None = None, optimize: bool = True) -> Runtime:
+    """Load a model in the runtime of that name."""
+    return adapter(name)(model, threads, optimize)
+
+
+def load_file(name: str, path: str | os.PathLike[str], how: Loading) -> Call:
+    """Load a file in the runtime of that name, only to run it."""
+    return adapter(name).load_file(os.fspath(path), how)

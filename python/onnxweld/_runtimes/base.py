@@ -3,12 +3,26 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from pathlib import Path
+from typing import Any, TypeAlias
 
 from onnxweld import _core
 from onnxweld._timing import Rounds, Timing
+
+#: A loaded model: from feeds to its outputs.
+Call: TypeAlias = Callable[[dict[str, Any]], list[Any]]
+
+
+@dataclass(frozen=True)
+class Loading:
+    """How to load a file. A runtime that can, writes its rewritten graph to `optimised`."""
+
+    threads: int | None = None
+    optimize: bool = True
+    device: str = "cpu"
+    optimised: Path | None = None
 
 
 @dataclass
@@ -35,6 +49,16 @@ class Runtime(ABC):
 
     @abstractmethod
     def __init__(self, model: _core.Model, threads: int | None, optimize: bool) -> None: ...
+
+    @staticmethod
+    @abstractmethod
+    def load_file(path: str, how: Loading) -> Call:
+        """Load a model as the runtime's own users do, so that the time and memory are the runtime's alone."""
+
+    @staticmethod
+    def has_cuda() -> bool:
+        """Tell whether it can use a CUDA device here."""
+        return False
 
     @abstractmethod
     def run(self, names: Sequence[str] | None, feeds: dict[str, Any]) -> list[Any]:

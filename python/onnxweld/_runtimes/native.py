@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from onnxweld import _core
-from onnxweld._runtimes.base import Measured, Runtime
+from onnxweld._runtimes.base import Call, Loading, Measured, Runtime
 from onnxweld._session import InferenceSession
 from onnxweld._timing import Rounds, time_rounds
 
@@ -20,6 +20,13 @@ class Native(Runtime):
 
     def __init__(self, model: _core.Model, threads: int | None, optimize: bool) -> None:
         self._session = InferenceSession(model, threads=threads, optimize=optimize)
+
+    @staticmethod
+    def load_file(path: str, how: Loading) -> Call:
+        """Load a model only to run it."""
+        if how.optimised is not None:
+            _core.Model.load(path).simplified(how.optimize).save(how.optimised)
+        return functools.partial(InferenceSession(path, threads=how.threads, optimize=how.optimize).run, None)
 
     def run(self, names: Sequence[str] | None, feeds: dict[str, Any]) -> list[Any]:
         """Give any values of the graph; None means its outputs."""

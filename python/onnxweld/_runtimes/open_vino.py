@@ -10,7 +10,8 @@ from typing import Any
 import onnx
 
 from onnxweld._extras import import_extra
-from onnxweld._runtimes.peer import Call, Peer, Step, bytes_of, make_step
+from onnxweld._runtimes.base import Call, Loading
+from onnxweld._runtimes.peer import Peer, Step, bytes_of, make_step
 from onnxweld._runtimes.source import constant_sizes, names_within
 from onnxweld._timing import Rounds, summarise
 
@@ -31,30 +32,40 @@ def _import_without_telemetry() -> Any:
 openvino = _import_without_telemetry()
 
 
+def _compile(model: Any, threads: int | None, *, counted: bool) -> Any:
+    # Left to itself, it computes in bfloat16 or float16 where the CPU has them.
+    settings = {"INFERENCE_PRECISION_HINT": "f32", "PERFORMANCE_HINT": "LATENCY", "PERF_COUNT": counted}
+    if threads:
+        settings["INFERENCE_NUM_THREADS"] = threads
+    return openvino.Core().compile_model(model, "CPU", settings)
+
+
+def _as_call(compiled: Any) -> Call:
+    request = compiled.create_infer_request()
+    return lambda feeds: list(request.infer(feeds, share_inputs=True).to_tuple())
+
+
 class OpenVino(Peer):
     """It always optimises, and a Scan, Loop or If is one step."""
 
     title = "openvino"
 
+    @staticmethod
+    def load_file(path: str, how: Loading) -> Call:
+        """Load a model only to run it."""
+        return _as_call(_compile(path, how.threads, counted=False))
+
     def _load(self, proto: onnx.ModelProto) -> Call:
-        request = self._compile(self._read(proto), counted=False).create_infer_request()
-        return lambda feeds: list(request.infer(feeds, share_inputs=True).to_tuple())
+        return _as_call(_compile(self._read(proto), self._threads, counted=False))
 
     def _read(self, proto: onnx.ModelProto) -> Any:
         with self._source.loadable(proto) as model:
             return openvino.Core().read_model(model)
 
-    def _compile(self, model: Any, *, counted: bool) -> Any:
-        # Left to itself, it computes in bfloat16 or float16 where the CPU has them.
-        settings = {"INFERENCE_PRECISION_HINT": "f32", "PERFORMANCE_HINT": "LATENCY", "PERF_COUNT": counted}
-        if self._threads:
-            settings["INFERENCE_NUM_THREADS"] = self._threads
-        return openvino.Core().compile_model(model, "CPU", settings)
-
     def _time_steps(self, feeds: dict[str, Any], rounds: Rounds, number: int) -> list[Step]:
         model = self._read(self._source.proto)
         origins = self._origins(model)
-        compiled = self._compile(model, counted=True)
+        compiled = _compile(model, self._threads, counted=True)
         request = compiled.create_infer_request()
         # A counter is the mean of all calls so far, so a round's time is what the round adds to their sum.
         sums: dict[str, list[float]] = {}

@@ -11,9 +11,11 @@ from typing import Any
 import onnx
 
 from onnxweld import _core
+from onnxweld._errors import UnsupportedError
 from onnxweld._extras import import_extra
+from onnxweld._runtimes.base import Call, Loading
 from onnxweld._runtimes.ort_trace import Event, steps_of
-from onnxweld._runtimes.peer import Call, Peer, Step, bytes_of, make_step
+from onnxweld._runtimes.peer import Peer, Step, bytes_of, make_step
 from onnxweld._runtimes.source import constant_sizes, names_within, nested, subgraphs_of
 from onnxweld._timing import Rounds, time_rounds
 
@@ -24,6 +26,16 @@ _MOST_EVENTS = 30_000
 #: The first call allocates, and the second lays out the memory that the first one needed.
 _WARM_UP_CALLS = 2
 _LOG_ONLY_FATAL = 4
+_CPU, _CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
+
+
+def _session_options(threads: int | None, optimize: bool) -> Any:
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level = _LOG_ONLY_FATAL
+    options.intra_op_num_threads = threads or 0
+    if not optimize:
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    return options
 
 
 class OnnxRuntime(Peer):
@@ -34,17 +46,29 @@ class OnnxRuntime(Peer):
     def _load(self, proto: onnx.ModelProto) -> Call:
         return functools.partial(self._session(proto, self._options()).run, None)
 
+    @staticmethod
+    def load_file(path: str, how: Loading) -> Call:
+        """Load a model only to run it."""
+        options = _session_options(how.threads, how.optimize)
+        if how.optimised is not None:
+            options.optimized_model_filepath = str(how.optimised)
+        provider = _CUDA if how.device == "cuda" else _CPU
+        session = onnxruntime.InferenceSession(path, options, providers=[provider])
+        if provider not in session.get_providers():
+            raise UnsupportedError(f"onnxruntime could not start its {provider}")
+        return functools.partial(session.run, None)
+
+    @staticmethod
+    def has_cuda() -> bool:
+        """Tell whether this build has the provider."""
+        return _CUDA in onnxruntime.get_available_providers()
+
     def _options(self) -> Any:
-        options = onnxruntime.SessionOptions()
-        options.log_severity_level = _LOG_ONLY_FATAL
-        options.intra_op_num_threads = self._threads or 0
-        if not self._optimize:
-            options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-        return options
+        return _session_options(self._threads, self._optimize)
 
     def _session(self, proto: onnx.ModelProto, options: Any) -> Any:
         with self._source.loadable(proto) as model:
-            return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+            return onnxruntime.InferenceSession(model, options, providers=[_CPU])
 
     def _time_steps(self, feeds: dict[str, Any], rounds: Rounds, number: int) -> list[Step]:
         nodes = self._source.nodes

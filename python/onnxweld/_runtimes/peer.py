@@ -5,20 +5,18 @@ from __future__ import annotations
 import collections
 import functools
 from abc import abstractmethod
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, TypeAlias
 
 import onnx
 
 from onnxweld import _core
 from onnxweld._errors import Error
-from onnxweld._runtimes.base import Measured, Runtime
+from onnxweld._runtimes.base import Call, Measured, Runtime
 from onnxweld._runtimes.native import Native
 from onnxweld._runtimes.source import Source
 from onnxweld._timing import Rounds, Timing, time_rounds
 
-#: A loaded model: from feeds to its outputs.
-Call: TypeAlias = Callable[[dict[str, Any]], list[Any]]
 Step: TypeAlias = dict[str, Any]
 
 

@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 from onnx.reference import ReferenceEvaluator
 from onnx.reference.op_run import OpRun
 
-from onnxweld._runtimes.peer import Call, Peer, Step, bytes_of, make_step
+from onnxweld._runtimes.base import Call, Loading
+from onnxweld._runtimes.peer import Peer, Step, bytes_of, make_step
 from onnxweld._timing import Rounds, summarise
 
 
@@ -44,6 +45,11 @@ class Reference(Peer):
     """It runs the graph as written, on numpy's threads."""
 
     title = "onnx.reference"
+
+    @staticmethod
+    def load_file(path: str, how: Loading) -> Call:
+        """Load a model only to run it."""
+        return _as_call(ReferenceEvaluator(onnx.load(path), new_ops=[ZipMap, CDist]))
 
     def _load(self, proto: onnx.ModelProto) -> Call:
         return _as_call(self._evaluator(proto))

@@ -46,6 +46,7 @@ _RENAMED = {
     "right_shift": "bitwise_right_shift",
 }
 
+
 @functools.cache
 def ufuncs() -> dict[str, Function]:
     """Give ufuncs by name. scipy.special's `expit` and `erf` are ufuncs too."""
@@ -222,7 +223,9 @@ def functions() -> dict[str, Function]:
         "atleast_2d": lambda a: _at_least(2, a),
         "average": _average,
         "clip": _clip,
-        "column_stack": lambda tup: xp.concat([a if a.ndim > 1 else _at_least(2, a).T for a in map(traced, tup)], axis=1),
+        "column_stack": lambda tup: xp.concat(
+            [a if a.ndim > 1 else _at_least(2, a).T for a in map(traced, tup)], axis=1
+        ),
         "concatenate": lambda arrays, axis=0: xp.concat(arrays, axis=axis),
         "copy": lambda a: a.copy(),
         "cumprod": lambda a, axis=None, dtype=None: xp.cumulative_prod(_flat_unless(axis, a), axis=axis, dtype=dtype),

@@ -1,0 +1,88 @@
+"""An exported case on disk: all that is needed to check and time it elsewhere, and no pickle."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from onnxweld._errors import InputError
+from onnxweld._files import write_atomically
+from onnxweld.bench._results import FORMAT
+
+_DESCRIPTION = "case.json"
+
+#: A size, None for a case's only one, or this for the check of dynamic shapes.
+SECOND = "second"
+Size = int | str | None
+
+
+@dataclass(frozen=True)
+class Bundle:
+    """A folder with `model.onnx`, `case.json`, and the inputs and expected outputs at each size."""
+
+    folder: Path
+
+    @classmethod
+    def all_under(cls, root: Path) -> list[Bundle]:
+        """Find those that an export has finished."""
+        return [cls(path.parent) for path in sorted(root.rglob(_DESCRIPTION))]
+
+    @property
+    def model(self) -> Path:
+        """The model to run."""
+        return self.folder / "model.onnx"
+
+    def start(self) -> None:
+        """Make the folder, and mark whatever it holds as unfinished."""
+        try:
+            self.folder.mkdir(parents=True, exist_ok=True)
+            (self.folder / _DESCRIPTION).unlink(missing_ok=True)
+        except OSError as error:
+            raise InputError(f"cannot write to '{self.folder}': {error.strerror}") from None
+
+    def finish(self, description: dict[str, Any]) -> None:
+        """Write what is known of the case."""
+        write_atomically(self.folder / _DESCRIPTION, json.dumps({"format": FORMAT, **description}, indent=1).encode())
+
+    def description(self) -> dict[str, Any]:
+        """Read what is known of the case."""
+        path = self.folder / _DESCRIPTION
+        try:
+            described: dict[str, Any] = json.loads(path.read_bytes())
+            version = described.pop("format")
+        except (OSError, ValueError, KeyError, TypeError, AttributeError):
+            raise InputError(f"'{path}' does not describe an exported case") from None
+        if version != FORMAT:
+            raise InputError(f"'{path}' has format {version}, and this onnxweld reads {FORMAT}")
+        return described
+
+    def save(self, size: Size, batches: Sequence[Mapping[str, NDArray[Any]]], expected: Sequence[NDArray[Any]]) -> None:
+        """Write each input's batches stacked, and the first batch's outputs."""
+        stacks = {f"input {name}": _storable(np.stack([batch[name] for batch in batches])) for name in batches[0]}
+        outputs = {f"output {place}": array for place, array in enumerate(expected)}
+        np.savez(self._data(size), **stacks, **outputs)  # type: ignore[arg-type]
+
+    def load(self, size: Size) -> tuple[list[dict[str, NDArray[Any]]], list[NDArray[Any]]]:
+        """Undo `save`."""
+        with np.load(self._data(size), allow_pickle=False) as arrays:
+            stacks = {key.removeprefix("input "): arrays[key] for key in arrays if key.startswith("input ")}
+            expected = [arrays[key] for key in arrays if key.startswith("output ")]
+        count = min(map(len, stacks.values()), default=1)
+        return [{name: _fed(stack[i, ...]) for name, stack in stacks.items()} for i in range(count)], expected
+
+    def _data(self, size: Size) -> Path:
+        return self.folder / ("data.npz" if size is None else f"data.{size}.npz")
+
+
+def _storable(array: NDArray[Any]) -> NDArray[Any]:
+    return array.astype(str) if array.dtype == object else array
+
+
+def _fed(array: NDArray[Any]) -> NDArray[Any]:
+    return array.astype(object if array.dtype.kind == "U" else array.dtype, order="C")

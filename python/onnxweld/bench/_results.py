@@ -1,0 +1,127 @@
+"""Rows of results, and the files that hold them: one JSON object a line."""
+
+from __future__ import annotations
+
+import json
+import math
+import os
+import platform
+import sys
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from onnxweld import _core
+from onnxweld._errors import InputError
+
+Row: TypeAlias = dict[str, Any]
+
+FORMAT = 1
+
+_LIBRARIES = "numpy onnx onnxruntime onnxscript openvino torch transformers sklearn skl2onnx lightgbm xgboost numba jax"
+_RESAMPLES = 2000
+_CONFIDENCE = 0.95
+
+
+def versions_in_use() -> dict[str, str]:
+    """Give the version of each library of note that this process has imported."""
+    found = {name: getattr(sys.modules.get(name), "__version__", None) for name in _LIBRARIES.split()}
+    ours = {"python": platform.python_version(), "onnxweld": _core.version}
+    return ours | {name: str(version) for name, version in found.items() if version}
+
+
+def describe_machine() -> dict[str, Any]:
+    """Give what a time depends on, and nothing that names the host."""
+    lines = Path("/proc/cpuinfo").read_text().splitlines()
+    cpu = next((line.partition(":")[2].strip() for line in lines if line.startswith("model name")), platform.machine())
+    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    system = f"{platform.system()} {platform.machine()}"
+    return {
+        "cpu": cpu,
+        "cpus": os.cpu_count(),
+        "simd": _core.simd_target(),
+        "memory_gb": round(memory / 2**30),
+        "system": system,
+    }
+
+
+def ratio_with_interval(above: Sequence[float], below: Sequence[float]) -> tuple[float, float, float]:
+    """Give the ratio of two sets of rounds' medians, and its 95% interval by the bootstrap."""
+    random = np.random.default_rng(0)
+    tops, bottoms = (np.median(random.choice(rounds, (_RESAMPLES, len(rounds))), axis=1) for rounds in (above, below))
+    low, high = np.quantile(tops / bottoms, [(1 - _CONFIDENCE) / 2, (1 + _CONFIDENCE) / 2])
+    return float(np.median(above) / np.median(below)), float(low), float(high)
+
+
+def as_stored(value: Any) -> Any:
+    """Give what reads back from a file. JSON has no infinity, so the largest float stands for it."""
+    if isinstance(value, dict):
+        return {str(key): as_stored(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(as_stored, value))
+    if isinstance(value, np.generic):
+        return as_stored(value.item())
+    if isinstance(value, float) and not math.isfinite(value):
+        return None if math.isnan(value) else math.copysign(sys.float_info.max, value)
+    return value
+
+
+def read_rows(path: str | os.PathLike[str]) -> list[Row]:
+    """Read a file's rows, but for those of a last job that was cut short."""
+    return _read(Path(path))[0]
+
+
+def _read(path: Path) -> tuple[list[Row], int]:
+    """Give the rows of whole jobs, and the bytes that they take."""
+    try:
+        *lines, unfinished = path.read_bytes().split(b"\n")
+    except OSError as error:
+        raise InputError(f"cannot read '{path}': {error.strerror}") from None
+    start = b'{"format": '
+    if unfinished and unfinished[: len(start)] != start[: len(unfinished)]:
+        raise InputError(f"line {len(lines) + 1} of '{path}' is not a row of benchmark results")
+    rows = [(_parse(line, number, path), number) for number, line in enumerate(lines, 1) if line.strip()]
+    while rows and rows[-1][0]["job_rows_left"] > 0:
+        rows.pop()
+    return [row for row, _ in rows], sum(len(line) + 1 for line in lines[: rows[-1][1] if rows else 0])
+
+
+def _parse(line: bytes, number: int, path: Path) -> Row:
+    try:
+        row: Row = json.loads(line)
+        version = row["format"]
+    except (ValueError, KeyError, TypeError):
+        version = None
+    if isinstance(version, int) and version > FORMAT:
+        raise InputError(f"'{path}' has format {version}, and this onnxweld reads up to {FORMAT}")
+    if version != FORMAT or not {"suite", "model", "runtime", "status", "job", "job_rows_left"} <= row.keys():
+        raise InputError(f"line {number} of '{path}' is not a row of benchmark results")
+    return row
+
+
+class ResultFile:
+    """A file that jobs' rows are added to.
+
+    Attributes:
+        earlier: The rows that it had, by job.
+    """
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self._path = Path(path)
+        rows, length = _read(self._path) if self._path.exists() else ([], 0)
+        self.earlier: dict[str, list[Row]] = {}
+        for row in rows:
+            self.earlier.setdefault(row["job"], []).append(row)
+        self.add([], length)
+
+    def add(self, rows: Iterable[Row], after: int | None = None) -> None:
+        """Append rows; if `after` is given, in place of all that follows so many bytes."""
+        try:
+            with self._path.open("ab") as file:
+                if after is not None:
+                    file.truncate(after)
+                file.write("".join(json.dumps(row, allow_nan=False) + "\n" for row in rows).encode())
+        except OSError as error:
+            raise InputError(f"cannot write '{self._path}': {error.strerror}") from None

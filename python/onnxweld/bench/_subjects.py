@@ -1,0 +1,172 @@
+"""The kinds of source model: how each is run, and how it is exported."""
+
+from __future__ import annotations
+
+import importlib
+import os
+import sys
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from onnxweld import _core, _runtimes
+from onnxweld._batches import fit_feeds, named_feeds
+from onnxweld._errors import InputError
+from onnxweld._model import load_model
+from onnxweld._options import full_name_of
+from onnxweld._runtimes.base import Loading
+from onnxweld.bench._agreement import arrays_in
+from onnxweld.bench._case import Case
+from onnxweld.bench._inputs import Inputs
+from onnxweld.bench._process import Skipped
+from onnxweld.bench._settings import Exporting, Running
+
+
+class Subject(ABC):
+    """A case's model, in the library that it comes from.
+
+    Attributes:
+        source: That library's name.
+        exporters: Those that suit it, the default first.
+    """
+
+    source: str
+    exporters: tuple[str, ...] = ()
+    is_estimator = False
+    can_train = False
+
+    def __init__(self, model: Any, case: Case, exporting: Exporting, running: Running) -> None:
+        if exporting.training and not self.can_train:
+            raise Skipped("only a torch module has a training mode")
+        self.model, self.case, self.exporting, self.running = model, case, exporting, running
+
+    def fitted(self, inputs: Inputs) -> Inputs:
+        """Give inputs as the source takes them, with floats in the dtype that is asked for."""
+        dtype = self.exporting.dtype
+        return inputs.map(lambda x: x.astype(dtype) if dtype and getattr(x, "dtype", np.dtype(bool)).kind == "f" else x)
+
+    @abstractmethod
+    def function(self) -> Callable[..., Any]:
+        """Give what is timed."""
+
+    def peer(self, name: str) -> Callable[..., Any]:
+        """Give a runtime that starts from the source, and not from an export."""
+        if name not in self.case.peers:
+            raise Skipped(f"{name} does not run this case")
+        return self.case.peers[name](self.model, self.running.threads)
+
+    def expected(self, inputs: Inputs) -> list[NDArray[Any]]:
+        """Give what the export's outputs should be."""
+        return arrays_in(self.function()(*inputs.args, **inputs.kwargs))
+
+    @abstractmethod
+    def export(self, exporter: str, inputs: Inputs, path: Path) -> None:
+        """Write the model."""
+
+    def feeds(self, model: _core.Model, inputs: Inputs) -> dict[str, NDArray[Any]]:
+        """Give the export's inputs."""
+        names = [port.name for port in model.inputs()]
+        if not inputs.args and set(inputs.kwargs) == set(names):
+            return fit_feeds(model.inputs(), inputs.kwargs)
+        return dict(zip(names, arrays_in(_core.flatten((inputs.args, inputs.kwargs))[0]), strict=True))
+
+
+class Function(Subject):
+    """A function of numpy arrays."""
+
+    source = "numpy"
+    exporters = ("jit",)
+
+    def function(self) -> Callable[..., Any]:
+        """Give the function itself, also if it is traced already."""
+        return self.model.__wrapped__ if isinstance(self.model, _core.Dispatcher) else self.model  # type: ignore[attr-defined,no-any-return]
+
+    def export(self, exporter: str, inputs: Inputs, path: Path) -> None:
+        """Trace it."""
+        from onnxweld.numpy._function import jit
+
+        traced: Any = self.model if isinstance(self.model, _core.Dispatcher) else jit(self.model)
+        traced._trace(inputs.args, inputs.kwargs).model(self.exporting.opset, None).save(path)
+
+
+class Estimator(Subject):
+    """A fitted model with scikit-learn's methods."""
+
+    source = "scikit-learn"
+    exporters = ("skl2onnx",)
+    is_estimator = True
+
+    def function(self) -> Callable[..., Any]:
+        """Give the one method that does all the work."""
+        names = ("predict_proba", "decision_function", "predict", "transform")
+        return next(getattr(self.model, name) for name in names if hasattr(self.model, name))  # type: ignore[no-any-return]
+
+    def expected(self, inputs: Inputs) -> list[NDArray[Any]]:
+        """Give the labels too."""
+        from onnxweld._convert.agreement import results_of
+
+        return arrays_in(results_of(self.model, *inputs.arrays()))
+
+    def export(self, exporter: str, inputs: Inputs, path: Path) -> None:
+        """Convert it. Whether the result is right is for the rows to say."""
+        from onnxweld._convert import to_onnx
+
+        model = load_model(to_onnx(self.model, *inputs.arrays(), check=False))
+        (model if self.exporting.opset is None else model.exported(self.exporting.opset)).save(path)
+
+    def feeds(self, model: _core.Model, inputs: Inputs) -> dict[str, NDArray[Any]]:
+        """Give the export's inputs, of which a frame may fill several."""
+        [rows] = inputs.arrays()
+        if hasattr(rows, "iloc"):
+            return fit_feeds(model.inputs(), named_feeds(model, rows))
+        return super().feeds(model, inputs)
+
+
+class Exported(Subject):
+    """An ONNX model with no other source. onnxruntime stands in for one, or else `onnx.reference`."""
+
+    def __init__(self, model: Any, case: Case, exporting: Exporting, running: Running, folder: Path) -> None:
+        super().__init__(load_model(model), case, exporting, running)
+        if exporting.dtype:
+            raise Skipped("an ONNX model's dtype cannot be changed")
+        path = model if isinstance(model, str | os.PathLike) else folder / "source.onnx"
+        if path is not model:
+            self.model.save(path)
+        try:
+            self.source, self._call = "onnxruntime", _runtimes.load_file("onnxruntime", path, Loading(running.threads))
+        except Exception:
+            self.source, self._call = "reference", _runtimes.load_file("reference", path, Loading(running.threads))
+
+    def fitted(self, inputs: Inputs) -> Inputs:
+        """Give the feeds as one argument."""
+        return Inputs((super().feeds(self.model, inputs),), {})
+
+    def function(self) -> Callable[..., Any]:
+        """Give the stand-in."""
+        return self._call
+
+    def export(self, exporter: str, inputs: Inputs, path: Path) -> None:
+        """Copy it."""
+        (self.model if self.exporting.opset is None else self.model.exported(self.exporting.opset)).save(path)
+
+    def feeds(self, model: _core.Model, inputs: Inputs) -> dict[str, NDArray[Any]]:
+        """Give them as they are."""
+        return dict(inputs.args[0])
+
+
+def subject_for(model: Any, case: Case, exporting: Exporting, running: Running, folder: Path) -> Subject:
+    """Tell what kind of model it is. `folder` is for files that it needs meanwhile."""
+    if "torch" in sys.modules and isinstance(model, sys.modules["torch"].nn.Module):
+        kind: type[Subject] = importlib.import_module("onnxweld.bench._torch").TorchModule
+        return kind(model, case, exporting, running)
+    if isinstance(model, str | os.PathLike | bytes | _core.Model) or type(model).__name__ == "ModelProto":
+        return Exported(model, case, exporting, running, folder)
+    if hasattr(model, "predict") or hasattr(model, "transform"):
+        return Estimator(model, case, exporting, running)
+    if callable(model):
+        return Function(model, case, exporting, running)
+    raise InputError(f"a model must be a torch module, an estimator, a function or ONNX, not {full_name_of(model)}")
