@@ -170,7 +170,8 @@ Tensor to_bound_tensor(nb::handle array, std::string_view role, bool written) {
     if (!PyArray_Check(array.ptr())) {
         fail<InputError>("{} must be a numpy array to be bound, not {}", role, nb::inst_name(array).c_str());
     }
-    const DType dtype = dtype_of_array(array);
+    DType dtype = dtype_if_usable(array);
+    if (dtype == DType::Undefined) dtype = dtype_of_array(array);
     if (dtype == DType::Undefined) {
         fail<InputError>("{} cannot be bound: an array of {} would need a copy", role, dtype_name(array));
     }

@@ -88,6 +88,25 @@ struct Binding::State {
         terminals[i] = copied_first.emplace_back(input, Tensor(input.dtype(), input.shape())).second.data();
     }
 
+    size_t position_of(const std::string& input) const {
+        return static_cast<size_t>(std::ranges::find(request->inputs, input, &Port::name) - request->inputs.begin());
+    }
+
+    /// Whether an input can take another's place with nothing else changed, as in a loop over batches.
+    bool can_swap(const std::string& name, const Datum& input) const {
+        if (!plan || !plan->inputs_read.empty() || !copied_first.empty()) return false;
+        const size_t i = position_of(name);
+        const auto is_clear_of = [&](const auto& output) { return !overlap(input.tensor(), output.second.tensor()); };
+        return i < inputs.size() && has_shape(input, plan->inputs[i].dtype, plan->inputs[i].shape) &&
+               std::ranges::all_of(outputs, is_clear_of);
+    }
+
+    void swap(const std::string& name, const Datum& input) {
+        const size_t i = position_of(name);
+        feeds[name] = inputs[i] = input;
+        terminals[i] = input.tensor().data();
+    }
+
     /// For results whose sizes depend on the data. No output is written unless all fit.
     void run_and_copy() {
         const std::vector<Datum> results = engine->run(*request, inputs);
@@ -115,6 +134,11 @@ Binding::Binding(Binding&&) noexcept = default;
 Binding& Binding::operator=(Binding&&) noexcept = default;
 
 void Binding::rebind(const Feeds& inputs, const std::map<std::string, Tensor>& outputs) {
+    const auto can_swap = [&](const auto& input) { return state_->can_swap(input.first, input.second); };
+    if (outputs.empty() && !inputs.empty() && std::ranges::all_of(inputs, can_swap)) {
+        for (const auto& [name, input] : inputs) state_->swap(name, input);
+        return;
+    }
     State next{state_->engine, inputs, outputs, state_->outputs};
     next.feeds.insert(state_->feeds.begin(), state_->feeds.end());
     next.given_outputs.insert(state_->given_outputs.begin(), state_->given_outputs.end());

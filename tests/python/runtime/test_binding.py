@@ -31,6 +31,17 @@ def test_rebinding_replaces_some_arrays_and_keeps_the_rest():
     assert_same(binding.outputs["Y"], 2 * normal(5, 5))
 
 
+def test_an_input_of_the_same_shape_may_be_rebound_to_an_output_and_away_again():
+    a, y = normal(4, 4), normal(4, 4, seed=1)
+    model = parse("g (float[4,4] A) => (float[4,4] Y) { Y = Transpose(A) }")
+    binding = ow.InferenceSession(model).bind({"A": a}, outputs={"Y": y})
+    for given in (2 * a, y, a, 3 * a):
+        expected = given.T.copy()
+        binding.rebind({"A": given})
+        binding.run()
+        np.testing.assert_array_equal(y, expected)
+
+
 def test_a_failed_rebinding_changes_nothing():
     a, y = normal(3, 3), np.empty((3, 3), np.float32)
     binding = ow.InferenceSession(TWO).bind({"A": a, "B": a}, outputs={"Y": y})
