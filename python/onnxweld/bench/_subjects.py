@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from onnxweld import _core, _runtimes
 from onnxweld._batches import fit_feeds, named_feeds
 from onnxweld._errors import InputError
+from onnxweld._extras import import_extra
 from onnxweld._model import load_model
 from onnxweld._options import full_name_of
 from onnxweld._runtimes.base import Loading
@@ -114,9 +115,16 @@ class Estimator(Subject):
     def export(self, exporter: str, inputs: Inputs, path: Path) -> None:
         """Convert it. Whether the result is right is for the rows to say."""
         from onnxweld._convert import to_onnx
+        from onnxweld._convert.graph import OPSET
 
-        model = load_model(to_onnx(self.model, *inputs.arrays(), check=False))
-        (model if self.exporting.opset is None else model.exported(self.exporting.opset)).save(path)
+        [rows], opset = inputs.arrays(), self.exporting.opset or OPSET
+        if opset < OPSET:
+            converted = import_extra("skl2onnx", "this exporter").to_onnx(
+                self.model, np.asarray(rows), target_opset=opset
+            )
+            return load_model(converted).save(path)
+        model = load_model(to_onnx(self.model, rows, check=False))
+        return (model if opset == OPSET else model.exported(opset)).save(path)
 
     def feeds(self, model: _core.Model, inputs: Inputs) -> dict[str, NDArray[Any]]:
         """Give the export's inputs, of which a frame may fill several."""
