@@ -48,7 +48,13 @@ class Subject(ABC):
     def fitted(self, inputs: Inputs) -> Inputs:
         """Give inputs as the source takes them, with floats in the dtype that is asked for."""
         dtype = self.exporting.dtype
-        return inputs.map(lambda x: x.astype(dtype) if dtype and getattr(x, "dtype", np.dtype(bool)).kind == "f" else x)
+
+        def cast(x: Any) -> Any:
+            if hasattr(x, "columns"):
+                return x.astype(dict.fromkeys(x.select_dtypes("floating").columns, dtype))
+            return x.astype(dtype) if x.dtype.kind == "f" else x
+
+        return inputs if dtype is None else inputs.map(cast)
 
     @abstractmethod
     def function(self) -> Callable[..., Any]:
