@@ -224,7 +224,7 @@ def test_a_case_is_exported_now_and_timed_later_from_plain_files(tmp_path):
     }
     model = onnx.load(folder / "cases/iris/model.onnx")
     assert (model.opset_import[0].version, model.graph.input[0].type.tensor_type.elem_type) == (
-        19,
+        17,
         onnx.TensorProto.FLOAT,
     )
 
