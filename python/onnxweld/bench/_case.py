@@ -2,9 +2,11 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
-from typing import Any
+from typing import Any, TypeAlias
 
 from onnxweld._errors import InputError
+
+Peer: TypeAlias = Callable[..., Any] | tuple[Callable[..., Any], Callable[..., Any]]
 
 
 @dataclass(frozen=True)
@@ -22,7 +24,8 @@ class Case:
             predictor.
         tolerance: Of each output's largest magnitude. By default 1e-4, or 1e-2 in 16 bits.
         peers: Runtimes of its own, which take the place of any of the same name. Each is given the model and the number
-            of threads, and gives a function of the inputs.
+            of threads, and gives a function of the inputs. Or it gives a pair: a function, and another that makes its
+            arguments from the inputs and is not timed, as for a copy to a device.
         checked_call: Which call's results are compared, for a model that learns from each.
     """
 
@@ -35,7 +38,7 @@ class Case:
     dynamic_axis: int = 0
     rotated_rows: int = 0
     tolerance: float | None = None
-    peers: Mapping[str, Callable[[Any, int], Callable[..., Any]]] = field(default_factory=dict)
+    peers: Mapping[str, Callable[[Any, int], Peer]] = field(default_factory=dict)
     checked_call: int = 1
 
     def __post_init__(self) -> None:

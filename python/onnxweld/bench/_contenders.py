@@ -131,18 +131,24 @@ class FromSource(Source):
 
     def start(self) -> dict[str, Any]:
         """Load the source."""
+        if self._name not in (*FROM_SOURCES, *self._case.peers):
+            raise Skipped(f"{self._name} does not run this case")
         self.load()
         return {"device": self._running.device if self._name == "torch.compile" else "cpu"}
 
     def open(self) -> dict[str, Any]:
         """Make the runtime."""
-        self._function, seconds = timed(lambda: self._subject.peer(self._name))
+        peer, seconds = timed(lambda: self._subject.peer(self._name))
+        self._function, self._arguments_for = peer if isinstance(peer, tuple) else (peer, None)
         return {"load_time": seconds}
 
     def prepare(self, size: int | None) -> dict[str, Any]:
         """Run it and the source as often as the case says, and compare the last results."""
         batches, case = self._batches(size), self._case
-        self._call, source = in_turn(self._function, batches), in_turn(self._subject.function(), batches)
+        source = in_turn(self._subject.function(), batches)
+        if self._arguments_for is not None:
+            batches = [Inputs.of(self._arguments_for(*batch.args, **batch.kwargs)) for batch in batches]
+        self._call = in_turn(self._function, batches)
         result, seconds = timed(self._call)
         result, expected = arrays_in(result), source()
         for _ in range(case.checked_call - 1):

@@ -21,7 +21,7 @@ from onnxweld._model import load_model
 from onnxweld._options import full_name_of
 from onnxweld._runtimes.base import Loading
 from onnxweld.bench._agreement import arrays_in
-from onnxweld.bench._case import Case
+from onnxweld.bench._case import Case, Peer
 from onnxweld.bench._inputs import Inputs
 from onnxweld.bench._process import Skipped
 from onnxweld.bench._settings import Exporting, Running
@@ -60,7 +60,7 @@ class Subject(ABC):
     def function(self) -> Callable[..., Any]:
         """Give what is timed."""
 
-    def peer(self, name: str) -> Callable[..., Any]:
+    def peer(self, name: str) -> Peer:
         """Give a runtime that starts from the source, and not from an export."""
         if name not in self.case.peers:
             raise Skipped(f"{name} does not run this case")
