@@ -5,6 +5,7 @@ WARNINGS_AS_ERRORS ?= OFF
 export PYTHON
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 
+BENCH = env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE .venv/bin/onnxweld bench
 CPP_FILES = $(shell find include src python/bindings tests/cpp benchmarks examples -name '*.cpp' -o -name '*.h')
 
 .PHONY: demo test test-downloads bench bench-fused bench-compilers bench-traced bench-shapes bench-profiles bench-trees bench-training operators picture lint format sanitize build packages clean
@@ -25,23 +26,23 @@ test-downloads: build .venv/test.installed .venv/downloads.installed
 
 # For example: make bench ARGS="kernels --threads 2"
 bench: build .venv/test.installed
-	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE .venv/bin/python benchmarks/run.py $(ARGS)
+	$(BENCH) $(or $(ARGS),kernels tabular nets)
 
 # For example: make bench-fused ARGS=--benchmark_filter=axpy
 bench-fused: build
 	.venv/bin/cmake --build --preset release --parallel "$$(nproc)" --target onnxweld_bench_fused onnxweld_bench_emission
-	.venv/bin/python benchmarks/workloads.py build/workloads kernels
+	$(BENCH) kernels --stage export --folder build/workloads
 	build/release/benchmarks/cpp/onnxweld_bench_fused build/workloads/kernels $(ARGS)
 	build/release/benchmarks/cpp/onnxweld_bench_emission
 
 # numba and lleaves need different versions of llvmlite, so this and bench-trees each undo the other's install.
 bench-compilers: build .venv/compilers.installed
 	@rm -f .venv/trees.installed
-	.venv/bin/python benchmarks/compilers.py $(ARGS)
+	$(BENCH) benchmarks/compilers.py $(ARGS)
 
 bench-traced: build .venv/compilers.installed
 	@rm -f .venv/trees.installed
-	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE .venv/bin/python benchmarks/traced_loss.py $(ARGS)
+	$(BENCH) traced $(ARGS)
 
 bench-shapes: build .venv/test.installed .venv/downloads.installed
 	.venv/bin/python benchmarks/shapes.py
@@ -51,7 +52,7 @@ bench-profiles: build .venv/test.installed
 
 bench-trees: build .venv/test.installed .venv/trees.installed
 	@rm -f .venv/compilers.installed
-	.venv/bin/python benchmarks/trees.py
+	$(BENCH) benchmarks/trees.py $(ARGS)
 
 # For example: make bench-training ARGS="--no-compile --no-module"
 bench-training: build .venv/test.installed

@@ -1,4 +1,4 @@
-"""The `kernels` workloads as numba functions: one fused loop each, which allocates its outputs.
+"""The `kernels` suite as numba functions: one fused loop each, which allocates its outputs.
 
 Of `fastmath`, only reassociation is allowed, and only in loops with a sum, which would not vectorise without it. Every
 constant is a float32, since a Python float would widen the arithmetic to float64.

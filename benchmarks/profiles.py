@@ -6,13 +6,14 @@ import functools
 import statistics
 import warnings
 from collections.abc import Iterator
+from typing import Any
 
 import onnx
 
 import onnxweld
-import workloads
 from onnxweld._cli.terminal import print_table
 from onnxweld._text import duration
+from onnxweld.bench.suites import kernels, nets, tabular
 
 #: A shorter call is mostly its own overhead, which is in no row.
 SHORTEST_CALL = 50e-6
@@ -27,9 +28,10 @@ def node_names(graph: onnx.GraphProto) -> Iterator[str]:
             yield from node_names(attribute.g)
 
 
-def check(workload: workloads.Workload, size: int, optimize: bool) -> tuple[float, float]:
+def check(name: str, exported: onnx.ModelProto, inputs: Any, optimize: bool) -> tuple[float, float]:
     """Give the time of a call from Python, and the rows' sum over it. Each is the median of alternating trials."""
-    model, feeds = workload.model.SerializeToString(), workload.feeds(size)
+    model, arrays = exported.SerializeToString(), inputs if isinstance(inputs, tuple) else (inputs,)
+    feeds = {port.name: array for port, array in zip(exported.graph.input, arrays, strict=True)}
     call = functools.partial(onnxweld.InferenceSession(model, threads=1, optimize=optimize).run, None, feeds)
     call()
     calls, ratios = [], []
@@ -39,8 +41,8 @@ def check(workload: workloads.Workload, size: int, optimize: bool) -> tuple[floa
         calls.append(onnxweld.measure_time(call, repeat=3, number=number)["median"])
         ratios.append(sum(row["median"] for row in profile.rows) / calls[-1])
     listed = {node for row in profile.rows for node in row["nodes"]} | set(profile.folded)
-    if missing := set(node_names(workload.model.graph)) - listed:
-        raise SystemExit(f"{workload.name}: no row has {sorted(missing)}")
+    if missing := set(node_names(exported.graph)) - listed:
+        raise SystemExit(f"{name}: no row has {sorted(missing)}")
     return statistics.median(calls), statistics.median(ratios)
 
 
@@ -48,14 +50,15 @@ def main() -> None:
     """Profile every workload at every size, fused and node by node."""
     warnings.simplefilter("ignore")
     rows, ratios = [], {True: list[float](), False: list[float]()}
-    for workload in (workload for suite in workloads.SUITES.values() for workload in suite()):
-        for size in workload.sizes:
+    for case in (*kernels.CASES, *tabular.CASES, *nets.CASES):
+        _, inputs, exported = case.load()
+        for size in case.sizes or ():
             for optimize in (True, False):
-                seconds, ratio = check(workload, size, optimize)
+                seconds, ratio = check(case.name, exported, inputs(size), optimize)
                 if seconds > SHORTEST_CALL:
                     ratios[optimize].append(ratio)
                     rows.append(
-                        [workload.name, f"{size:,}", "yes" if optimize else "no", duration(seconds), f"{ratio:.1%}"]
+                        [case.name, f"{size:,}", "yes" if optimize else "no", duration(seconds), f"{ratio:.1%}"]
                     )
     columns = ["workload", "size", "fused", "a call", "the rows' sum"]
     print_table(columns, rows, right=columns[1:])

@@ -2,8 +2,8 @@
 //
 //     onnxweld_bench_fused FOLDER [Google Benchmark's options]
 //
-// FOLDER holds the models that workloads.py writes. The results are checked to agree first. The repetitions of all
-// cases are shuffled together, and each figure is the median repetition.
+// FOLDER holds <workload>/model.onnx, as the export stage of `onnxweld bench kernels` writes it. The results are
+// checked to agree first. The repetitions of all cases are shuffled together, and each figure is the median repetition.
 #include <benchmark/benchmark.h>
 #include <fmt/core.h>
 
@@ -28,10 +28,10 @@ constexpr int64_t kRows[] = {1'000, 100'000};
 constexpr int kRepetitions = 21;
 constexpr double kRepetitionSeconds = 0.02;
 
-/// Of an output's largest element, as in run.py. Sums of a million float32 differ that much by order.
+/// Of an output's largest element, as in `onnxweld bench`. Sums of a million float32 differ that much by order.
 constexpr float kTolerance = 1e-4F;
 
-/// Floats are standard normal and labels are 0 or 1, as in workloads.py.
+/// Floats are standard normal and labels are 0 or 1, as in the suite.
 Tensor random_input(const DeclaredType& type, int64_t rows, std::mt19937& random) {
     Shape shape;
     for (const DeclaredDim& dim : *type.shape) shape.push_back(dim.size.value_or(rows));
@@ -156,7 +156,7 @@ class RatioTable : public benchmark::BenchmarkReporter {
 void compare(const std::filesystem::path& folder) {
     std::vector<Case> cases;
     for (const HandFused& loop : hand_fused_loops()) {
-        const Session session(Model::load(folder / (loop.workload + ".onnx")), {.threads = 1});
+        const Session session(Model::load(folder / loop.workload / "model.onnx"), {.threads = 1});
         for (const int64_t rows : kRows) cases.emplace_back(session, loop, rows).check_agreement();
     }
     for (Case& timed : cases) {

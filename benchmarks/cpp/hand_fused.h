@@ -1,4 +1,4 @@
-// The `kernels` workloads of workloads.py, each written by hand as one SIMD loop.
+// The workloads of the `kernels` suite, each written by hand as one SIMD loop.
 #pragma once
 
 #include <cstddef>

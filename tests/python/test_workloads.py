@@ -4,15 +4,10 @@ import numpy as np
 import pytest
 
 import onnxweld as ow
-import workloads
+from suite_cases import cases_of, load_workload
 from support import assert_close_to_largest, assert_same, on_onnxruntime
 
-KERNELS = {workload.name: workload for workload in workloads.kernels()}
-
-
-@pytest.fixture(scope="module")
-def tabular():
-    return {workload.name: workload for workload in workloads.tabular()}
+KERNELS = {name: load_workload("kernels", name) for name in cases_of("kernels")}
 
 
 def check_at_every_size(workload, rtol, atol):
@@ -39,18 +34,14 @@ def test_each_kernel_is_one_pass_over_its_data(name):
         assert 0 <= step["bytes"] - sum(array.nbytes for array in [*feeds.values(), *results]) <= scalar_constants
 
 
-@pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("name", ["logistic", "logistic_zipmap", "scaler_mlp", "gaussian_process_scan", "knn"])
-def test_tabular_models_agree_with_onnxruntime(tabular, name):
-    check_at_every_size(tabular[name], rtol=1e-4, atol=2e-6)
+def test_tabular_models_agree_with_onnxruntime(name):
+    check_at_every_size(load_workload("tabular", name), rtol=1e-4, atol=2e-6)
 
 
-@pytest.mark.filterwarnings("ignore")
-def test_networks_agree_with_onnxruntime():
-    names = []
-    for workload in workloads.nets():
-        session = ow.InferenceSession(workload.model)
-        for feeds in map(workload.feeds, workload.sizes):
-            assert_close_to_largest(session.run(None, feeds), on_onnxruntime(workload.model, feeds))
-        names.append(workload.name)
-    assert names == ["resnet18", "mobilenet_v2", "encoder"]
+@pytest.mark.parametrize("name", ["resnet18", "mobilenet_v2", "encoder"])
+def test_networks_agree_with_onnxruntime(name):
+    workload = load_workload("nets", name)
+    session = ow.InferenceSession(workload.model)
+    for feeds in map(workload.feeds, workload.sizes):
+        assert_close_to_largest(session.run(None, feeds), on_onnxruntime(workload.model, feeds))

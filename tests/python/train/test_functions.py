@@ -6,7 +6,7 @@ import onnx
 import pytest
 
 import onnxweld as ow
-import workloads
+from suite_cases import cases_of, load_workload
 from support import assert_same, normal, on_onnxruntime, steps_of
 
 NAMES = ow.functions.names()
@@ -38,15 +38,16 @@ def by_formula(name, feeds, **constants):
     return scope
 
 
-@pytest.mark.parametrize("workload", list(workloads.kernels()), ids=lambda workload: workload.name)
-def test_each_workload_is_reproduced_under_its_names(workload):
-    model, feeds = ow.functions.build(workload.name, legacy=True), workload.feeds(50)
+@pytest.mark.parametrize("name", cases_of("kernels"))
+def test_each_workload_is_reproduced_under_its_names(name):
+    workload = load_workload("kernels", name)
+    model, feeds = ow.functions.build(name, legacy=True), workload.feeds(50)
     for side in ("input", "output"):
         ours, theirs = ([port.name for port in getattr(m.graph, side)] for m in (model, workload.model))
         assert ours == theirs
     assert_same(list(run(model, feeds).values()), on_onnxruntime(workload.model, feeds))
-    is_corrected = workload.name in ("grad_loss_absolute_error", "grad_loss_elastic_error")
-    assert (ow.functions.build(workload.name) != model) == is_corrected
+    is_corrected = name in ("grad_loss_absolute_error", "grad_loss_elastic_error")
+    assert (ow.functions.build(name) != model) == is_corrected
 
 
 @pytest.mark.parametrize("shape", [(5,), (7, 3), (0, 3), (2, 3, 4)], ids=str)
