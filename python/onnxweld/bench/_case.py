@@ -27,6 +27,8 @@ class Case:
             of threads, and gives a function of the inputs. Or it gives a pair: a function, and another that makes its
             arguments from the inputs and is not timed, as for a copy to a device.
         checked_call: Which call's results are compared, for a model that learns from each.
+        as_exported: Turns the list of the source's results into the outputs of the export that `load` gives, where that
+            has conventions of its own. It does not apply to an exporter's model.
     """
 
     __module__ = "onnxweld.bench"
@@ -40,6 +42,7 @@ class Case:
     tolerance: float | None = None
     peers: Mapping[str, Callable[[Any, int], Peer]] = field(default_factory=dict)
     checked_call: int = 1
+    as_exported: Callable[[list[Any]], list[Any]] | None = None
 
     def __post_init__(self) -> None:
         if not isinstance(self.name, str) or not self.name or not callable(self.load):

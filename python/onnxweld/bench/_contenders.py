@@ -19,7 +19,7 @@ from onnxweld._timing import Rounds, time_rounds
 from onnxweld.bench._agreement import arrays_in, judge
 from onnxweld.bench._bundle import SECOND, Bundle, Size
 from onnxweld.bench._case import Case
-from onnxweld.bench._exporting import export
+from onnxweld.bench._exporting import GIVEN, export
 from onnxweld.bench._inputs import Inputs, in_turn
 from onnxweld.bench._process import Skipped
 from onnxweld.bench._results import versions_in_use
@@ -95,7 +95,9 @@ class Source(Contender):
 
     def export(self, size: int | None) -> dict[str, Any]:
         """Write the model, and describe it."""
-        return export(self._subject, self._given_export, self._batches(size)[0], self._bundle)
+        fields = export(self._subject, self._given_export, self._batches(size)[0], self._bundle)
+        self._as_exported = self._case.as_exported if fields["exporter"] == GIVEN else None
+        return fields
 
     def save(self, sizes: Sequence[int | None]) -> int | None:
         """Write the inputs and results. Gives the size at which dynamic shapes are to be checked, if they need one."""
@@ -103,6 +105,7 @@ class Source(Contender):
 
         def save(size: Size, batches: list[Inputs]) -> None:
             expected = self._subject.expected(batches[0])
+            expected = self._as_exported(expected) if self._as_exported else expected
             self._bundle.save(size, [self._subject.feeds(model, batch) for batch in batches], expected)
 
         for size in sizes:

@@ -67,6 +67,12 @@ def _svc() -> Loaded:
     return _converted(_sklearn("svm").SVC().fit(x[:2000], y[:2000]), x, zipmap=False)
 
 
+def _in_libsvm_order(results: list[NDArray[Any]]) -> list[NDArray[Any]]:
+    """skl2onnx leaves two classes' scores in libsvm's order, so scikit-learn's one score comes first."""
+    labels, scores = results
+    return [labels, np.stack([scores, -scores], axis=1)]
+
+
 def _knn() -> Loaded:
     x, y = _classification_problem()
     return _converted(_sklearn("neighbors").KNeighborsRegressor().fit(x[:1000], y[:1000].astype(np.float32)), x)
@@ -89,18 +95,16 @@ def _lightgbm() -> Loaded:
     return boosted, functools.partial(rows_like, x), model
 
 
-def _case(name: str, load: Callable[..., Loaded], *, largest: int = 10_000, **options: object) -> Case:
-    return Case(name, functools.partial(load, **options), sizes=(1, 100, largest), rotated_rows=1000)
-
+_case = functools.partial(Case, sizes=(1, 100, 10_000), rotated_rows=1000)
 
 CASES = [
     _case("logistic_zipmap", _logistic),
-    _case("logistic", _logistic, zipmap=False),
+    _case("logistic", functools.partial(_logistic, zipmap=False)),
     _case("gaussian_process_scan", _gaussian_process),
-    _case("gaussian_process_cdist", _gaussian_process, optim="cdist"),
+    _case("gaussian_process_cdist", functools.partial(_gaussian_process, optim="cdist")),
     _case("random_forest", _random_forest),
-    _case("svc", _svc, largest=1000),
-    _case("knn", _knn, largest=1000),
+    _case("svc", _svc, sizes=(1, 100, 1000), as_exported=_in_libsvm_order),
+    _case("knn", _knn, sizes=(1, 100, 1000)),
     _case("scaler_mlp", _scaler_mlp),
     _case("lightgbm", _lightgbm),
 ]
