@@ -8,10 +8,18 @@ import sys
 from collections.abc import Sequence
 
 from onnxweld import Error, __version__
-from onnxweld._cli import compare, grad, profile, run, show, train
+from onnxweld._cli import bench, compare, grad, profile, run, show, train
 from onnxweld._text import plain
 
-_COMMANDS = {"run": run, "show": show, "profile": profile, "compare": compare, "grad": grad, "train": train}
+_COMMANDS = {
+    "run": run,
+    "show": show,
+    "profile": profile,
+    "compare": compare,
+    "grad": grad,
+    "train": train,
+    "bench": bench,
+}
 _BAD_USE = 2
 _INTERRUPTED = 130
 

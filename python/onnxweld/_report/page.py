@@ -33,6 +33,12 @@ class Number:
     bar: float | None = None
 
 
+class Flag(str):
+    """A table's cell that stands out as a fault."""
+
+    __slots__ = ()
+
+
 Cell = str | Number | None
 
 
@@ -76,6 +82,11 @@ def section(title: str, caption: str, *content: str) -> Html:
 def side_by_side(*sections: str) -> Html:
     """Lay panels out in two columns, where there is room."""
     return tag("div", *sections, class_="columns")
+
+
+def stack(*parts: str) -> Html:
+    """Lay panels out one under another, as the page does."""
+    return tag("div", *parts, class_="stack")
 
 
 def headlines(figures: Iterable[tuple[str, str, str]]) -> Html:
@@ -129,16 +140,19 @@ def table(columns: Sequence[str], rows: Iterable[Sequence[Cell]], *, largest_fir
     """Make a table that sorts by any column, and opens sorted by `largest_first`. Empty columns are left out."""
     rows = list(rows)
     kept = [place for place in range(len(columns)) if any(row[place] is not None for row in rows)]
+    numeric = {place for place in kept if any(isinstance(row[place], Number) for row in rows)}
     heads = []
     for place in kept:
-        attributes = {"class_": "number"} if any(isinstance(row[place], Number) for row in rows) else {}
+        attributes = {"class_": "number"} if place in numeric else {}
         attributes |= {"data_opens_sorted": ""} if columns[place] == largest_first else {}
         heads.append(tag("th", tag("button", columns[place]), **attributes))
-    lines = (tag("tr", *(_cell(row[place]) for place in kept)) for row in rows)
+    lines = (tag("tr", *(_cell(row[place], place in numeric) for place in kept)) for row in rows)
     return tag("div", tag("table", tag("thead", tag("tr", *heads)), tag("tbody", *lines)), class_="table")
 
 
-def _cell(cell: Cell) -> Html:
+def _cell(cell: Cell, among_numbers: bool) -> Html:
+    if isinstance(cell, Flag):
+        return tag("td", cell, class_="flag number" if among_numbers else "flag")
     if not isinstance(cell, Number):
         return tag("td", cell or "")
     bar = "" if cell.bar is None else tag("i", style=f"--bar:{cell.bar:.0%}")

@@ -214,7 +214,7 @@ class _Racing:
             "model": race.model,
             "size": size,
             "runtime": runtime,
-            "exporter": options.pop("exporter"),
+            "exporter": options["exporter"],
             "status": None,
             "speedup": None,
             **self._saved["fields"],
