@@ -42,7 +42,9 @@ struct Compiled {
 
 /// What a leaf is as an input. The caller keeps it alive.
 Datum datum_of(nb::handle leaf) {
-    if (const DType dtype = dtype_if_usable(leaf); dtype != DType::Undefined) return borrow(leaf, dtype);
+    // A subclass may mean more than its elements, as a masked array does.
+    const DType dtype = PyArray_CheckExact(leaf.ptr()) ? dtype_if_usable(leaf) : DType::Undefined;
+    if (dtype != DType::Undefined) return borrow(leaf, dtype);
     if (PyBool_Check(leaf.ptr())) return Tensor::scalar(leaf.is(Py_True));
     if (PyFloat_CheckExact(leaf.ptr())) return Tensor::scalar(PyFloat_AS_DOUBLE(leaf.ptr()));
     if (int64_t whole = 0; PyLong_CheckExact(leaf.ptr()) && nb::try_cast(leaf, whole)) return Tensor::scalar(whole);

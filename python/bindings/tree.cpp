@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <span>
 
 #include "base/errors.h"
 
@@ -10,12 +11,20 @@ namespace {
 
 constexpr int kDeepest = 64;
 
+bool has_only_scalars(PyObject* item, int depth) {
+    if (!PyList_Check(item)) return PyFloat_Check(item) || PyLong_Check(item) || PyArray_IsScalar(item, Generic);
+    const std::span items(PySequence_Fast_ITEMS(item), static_cast<size_t>(PyList_GET_SIZE(item)));
+    return depth < kDeepest &&
+           std::ranges::all_of(items, [&](PyObject* inner) { return has_only_scalars(inner, depth + 1); });
+}
+
+/// Whether a list stands for one array. One that mixes numbers with arrays is a nest.
 bool holds_numbers(nb::handle list) {
     PyObject* first = list.ptr();
     for (int depth = 0; PyList_Check(first) && PyList_GET_SIZE(first) > 0 && depth < kDeepest; ++depth) {
         first = PyList_GET_ITEM(first, 0);
     }
-    return PyFloat_CheckExact(first) || PyLong_Check(first);
+    return (PyFloat_CheckExact(first) || PyLong_Check(first)) && has_only_scalars(list.ptr(), 0);
 }
 
 bool are_same(nb::handle a, nb::handle b) {

@@ -1,4 +1,4 @@
-"""Checks of sizes that numpy makes and ONNX's operators do not. Those that must wait for a call are nodes that fail."""
+"""Checks that numpy makes and ONNX's operators do not. Those that must wait for a call are nodes that fail."""
 
 from __future__ import annotations
 
@@ -7,7 +7,16 @@ from typing import Any
 import numpy as np
 
 from onnxweld.numpy._array import Array
-from onnxweld.numpy._nodes import cast, node, size_of
+from onnxweld.numpy._nodes import cast, constant, node, size_of
+
+NEGATIVE_SIZE = "negative dimensions are not allowed"
+
+
+def required(x: Array, holds: Array, complaint: str) -> Array:
+    """Give `x`, by way of a step that fails the run unless all of `holds` is true. The step is named `complaint`."""
+    # ONNX has no assertion, but every runtime refuses an index that is out of range.
+    zero = node("Gather", constant([0], x.dtype), cast(node("Not", holds), np.int64), remark=complaint)
+    return Array(node("Sub", x, zero).value, weak=x.weak)
 
 
 def with_extent(x: Array, axis: int, extent: Any, complaint: str) -> Array:
@@ -19,7 +28,7 @@ def with_extent(x: Array, axis: int, extent: Any, complaint: str) -> Array:
         return x
     shape = list(x.shape)
     shape[axis] = extent
-    return node("Reshape", x, shape, allowzero=1)
+    return node("Reshape", x, shape, allowzero=1, remark=complaint)
 
 
 def not_negative(count: Any, complaint: str) -> Any:
@@ -28,7 +37,4 @@ def not_negative(count: Any, complaint: str) -> Any:
         if count < 0:
             raise ValueError(complaint)
         return count
-    if count.ndim == 0:
-        return Array(node("Gather", [count], cast(node("Less", count, 0), np.int64)).value, weak=True)
-    rows = node("Unsqueeze", count, [0])
-    return node("Squeeze", node("GatherElements", rows, cast(node("Less", rows, 0), np.int64)), [0])
+    return required(count, node("GreaterOrEqual", count, 0), complaint)

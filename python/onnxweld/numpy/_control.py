@@ -11,7 +11,7 @@ from onnxweld import _core
 from onnxweld._errors import InputError, TraceError
 from onnxweld.numpy._array import Array
 from onnxweld.numpy._function import jit
-from onnxweld.numpy._nesting import flatten_results
+from onnxweld.numpy._nesting import flatten_results, own_copies
 from onnxweld.numpy._nodes import as_size, cast, node
 from onnxweld.numpy._promotion import stand_in, traced
 from onnxweld.numpy._scope import CURRENT, Scope, current_scope
@@ -23,13 +23,12 @@ def cond(predicate: Any, if_true: Callable[..., Any], if_false: Callable[..., An
     Both must give the same nesting of arrays, of the same ranks and dtypes; their sizes may differ.
     """
     if CURRENT.get() is None:
-        return (if_true if predicate else if_false)(*operands)
+        return own_copies((if_true if predicate else if_false)(*own_copies(operands)))
     outer, condition = current_scope(), _condition(predicate)
     scopes, branches = [Scope(name, outer) for name in ("then", "else")], []
     for scope, function in zip(scopes, (if_true, if_false), strict=True):
         with scope.entered():
-            leaves, tree = _core.flatten(operands)
-            branches.append(flatten_results(function(*tree.rebuild(list(map(_own, leaves))))))
+            branches.append(flatten_results(function(*own_copies(operands))))
     (first, tree), (second, other_tree) = branches
     common = _common_types("the branches of cond give", first, tree, second, other_tree)
     if not common:
@@ -48,9 +47,9 @@ def while_loop(goes_on: Callable[[Any], Any], body: Callable[[Any], Any], state:
     The state is any nesting of arrays. Their dtypes and ranks must stay the same; their sizes may change.
     """
     if CURRENT.get() is None:
-        while goes_on(state):
-            state = body(state)
-        return state
+        while goes_on(own_copies(state)):
+            state = body(own_copies(state))
+        return own_copies(state)
 
     def trace_body(scope: Scope, carried: Callable[[], Any]) -> tuple[Any, None]:
         scope.input("iteration", np.dtype(np.int64), [])
@@ -61,8 +60,8 @@ def while_loop(goes_on: Callable[[Any], Any], body: Callable[[Any], Any], state:
     if not first:
         raise InputError("the state of while_loop holds no array, so the loop could never end")
     with scope.entered():
-        again = _condition(goes_on(tree.rebuild(list(map(_own, following)))))
-    start = _condition(goes_on(tree.rebuild(list(map(_own, first)))))
+        again = _condition(goes_on(own_copies(tree.rebuild(following))))
+    start = _condition(goes_on(own_copies(tree.rebuild(first))))
     results = [x.value for x in (again, *following)]
     values = current_scope().apply(
         "Loop", [None, *(x.value for x in (start, *first))], len(first), {}, {"body": (scope, results)}
@@ -133,10 +132,10 @@ def _scan_eagerly(step: Callable[[Any, Any], tuple[Any, Any]], state: Any, xs: A
         return jit(lambda state, xs: scan(step, state, xs, length=length))(state, xs)
     ys: list[Any] = [None] * count
     for place in reversed(range(count)) if reverse else range(count):
-        state, y = step(state, xs_tree.rebuild([np.array(x[place])[()] for x in sequences]))
+        state, y = step(own_copies(state), xs_tree.rebuild([np.array(x[place])[()] for x in sequences]))
         leaves, ys_tree = _core.flatten(y)
         ys[place] = list(map(np.array, leaves))
-    return state, ys_tree.rebuild([np.stack(column) for column in zip(*ys, strict=True)])
+    return own_copies(state), ys_tree.rebuild([np.stack(column) for column in zip(*ys, strict=True)])
 
 
 def _settle(
@@ -184,10 +183,3 @@ def _condition(predicate: Any) -> Array:
     if condition.ndim > 0:
         raise InputError(f"a condition must have no axes, and is {condition!r}: use xp.any or xp.all, or else xp.where")
     return condition
-
-
-def _own(leaf: Any) -> Any:
-    """Give an array that a branch or a body may write to."""
-    if isinstance(leaf, np.ndarray):
-        return traced(leaf)
-    return Array(leaf.value, weak=leaf.weak) if isinstance(leaf, Array) else leaf

@@ -8,9 +8,11 @@ import numpy as np
 
 import onnxweld.numpy as xp
 from onnxweld.numpy._array import Array
+from onnxweld.numpy._checks import NEGATIVE_SIZE, not_negative, required
 from onnxweld.numpy._dtypes import check_device
 from onnxweld.numpy._function import traceable
-from onnxweld.numpy._nodes import as_shape, as_size, cast, node, required
+from onnxweld.numpy._layout import reshaped
+from onnxweld.numpy._nodes import as_shape, as_size, cast, node, plain_array
 from onnxweld.numpy._operands import select
 from onnxweld.numpy._promotion import holds_traced, is_weak, stand_in, traced
 from onnxweld.numpy._scope import CURRENT
@@ -33,14 +35,12 @@ __all__ = [
 ]
 __all__ += ["asarray", "from_dlpack"]
 
-_NEGATIVE_SIZE = "negative dimensions are not allowed"
-
 
 def asarray(obj: Any, /, *, dtype: Any = None, device: str | None = None, copy: bool | None = None) -> Any:
     """Read an array, a number or nested lists of them. Outside a trace it is `numpy.asarray`."""
     check_device(device)
     if not holds_traced(obj):
-        array = np.asarray(obj, dtype, copy=copy)
+        array = plain_array(obj, dtype, copy=copy)
         return array if CURRENT.get() is None else traced(array)
     result = traced(obj, dtype)
     if copy is False and result is not obj:
@@ -59,7 +59,7 @@ def full(shape: Any, fill_value: Any, *, dtype: Any = None, device: str | None =
     check_device(device)
     sizes, fill = as_shape(shape), traced(fill_value, dtype)
     if any(size < 0 for size in sizes if not isinstance(size, Array)):
-        raise ValueError(_NEGATIVE_SIZE)
+        raise ValueError(NEGATIVE_SIZE)
     return node("Expand", fill, sizes) if fill.is_scalar else xp.broadcast_to(fill, sizes).copy()
 
 
@@ -108,11 +108,7 @@ def empty_like(x: Any, /, *, dtype: Any = None, device: str | None = None) -> An
 
 def _places(count: Any) -> Array:
     """Count from 0, in int64."""
-    count = as_size(count)
-    if isinstance(count, Array):
-        count = required(count, count >= 0, _NEGATIVE_SIZE)
-    elif count < 0:
-        raise ValueError(_NEGATIVE_SIZE)
+    count = not_negative(as_size(count), NEGATIVE_SIZE)
     return node("Range", np.int64(0), traced(count, np.int64), np.int64(1))
 
 
@@ -208,7 +204,7 @@ def meshgrid(*arrays: Any, indexing: str = "xy") -> Any:
     """Give each point's coordinates in a grid. With "xy", the first two axes are swapped; with "ij", they are not."""
     if indexing not in ("xy", "ij"):
         raise ValueError(f"indexing must be 'xy' or 'ij', not {indexing!r}")
-    vectors = [x if x.ndim == 1 else node("Reshape", x, [x.size], allowzero=1) for x in map(traced, arrays)]
+    vectors = [x if x.ndim == 1 else reshaped(x, [x.size]) for x in map(traced, arrays)]
     order = list(range(len(vectors)))
     if indexing == "xy":
         order[:2] = order[1::-1]

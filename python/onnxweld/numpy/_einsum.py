@@ -19,8 +19,8 @@ from onnxweld._errors import UnsupportedError
 from onnxweld.numpy._array import Array
 from onnxweld.numpy._checks import with_extent
 from onnxweld.numpy._function import traceable
+from onnxweld.numpy._layout import reshaped, transposed, unsqueezed
 from onnxweld.numpy._linear_algebra import matmul, widened
-from onnxweld.numpy._manipulation import reshaped, transposed, unsqueezed
 from onnxweld.numpy._nodes import node, size_of, view_of
 from onnxweld.numpy._promotion import promoted, traced
 

@@ -10,8 +10,9 @@ import numpy as np
 
 import onnxweld.numpy as xp
 from onnxweld.numpy._array import Array
+from onnxweld.numpy._checks import required
 from onnxweld.numpy._function import traceable
-from onnxweld.numpy._nodes import cast, node, required
+from onnxweld.numpy._nodes import cast, node
 from onnxweld.numpy._operands import has_sign_bit, operands_of, plain_number, rounded_once, select, unit_of
 from onnxweld.numpy._promotion import is_weak, promoted, stand_in, traced
 

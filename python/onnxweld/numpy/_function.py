@@ -21,6 +21,7 @@ from onnxweld._options import as_count, full_name_of
 from onnxweld.numpy._array import Array
 from onnxweld.numpy._gradient import differentiated
 from onnxweld.numpy._nesting import flatten_results, leaf_names
+from onnxweld.numpy._nodes import plain_array
 from onnxweld.numpy._scope import CURRENT, Scope, current_scope, escaped
 
 if TYPE_CHECKING:
@@ -227,7 +228,7 @@ def as_argument(given: Any) -> NDArray[Any]:
     """Read an argument that is not a plain array or number."""
     if isinstance(given, Array):
         raise escaped()
-    array = np.asarray(given)
+    array = plain_array(given)
     is_data = isinstance(given, list) or hasattr(given, "__array__") or hasattr(given, "__array_interface__")
     if array.dtype == object and not is_data:
         raise TraceError(

@@ -9,7 +9,7 @@ from typing import Any
 
 from onnxweld._errors import InputError
 from onnxweld.numpy._array import Array
-from onnxweld.numpy._nesting import flatten_results
+from onnxweld.numpy._nesting import flatten_results, own_copies
 from onnxweld.numpy._scope import Scope, current_scope
 
 
@@ -31,7 +31,8 @@ def differentiated(
         with Scope("gradient", outer).entered() as inner:
             inputs = [Array(inner.input("x", x.dtype, x.value.extents), weak=x.weak) for x in leaves]
             replaced = dict(zip(chosen, tree.rebuild(inputs), strict=True))
-            result = function(*(replaced.get(place, given) for place, given in enumerate(args)), **kwargs)
+            arguments = [replaced.get(place, given) for place, given in enumerate(args)]
+            result = function(*map(own_copies, arguments), **own_copies(kwargs))
             _check_result(result, has_aux)
             results, results_tree = flatten_results(result)
             numbers = [inner.number_of(x.value) for x in results]

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from onnxweld.numpy._array import Array
-from onnxweld.numpy._nodes import as_size, cast, constant
+from onnxweld.numpy._nodes import as_size, cast, constant, plain_array
 from onnxweld.numpy._promotion import holds_traced, traced
 from onnxweld.numpy._scope import Value
 
@@ -128,7 +128,7 @@ def as_index_array(given: Any) -> Any:
     """Give a traced array if there is anything traced, and otherwise numpy's. An empty list holds integers."""
     if holds_traced(given):
         return traced(given)
-    array = np.asarray(given)
+    array = plain_array(given)
     return array.astype(np.int64) if array.size == 0 and not isinstance(given, np.ndarray) else array
 
 

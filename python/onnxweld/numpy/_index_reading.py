@@ -10,7 +10,8 @@ import numpy as np
 
 from onnxweld.numpy._array import Array
 from onnxweld.numpy._index_parsing import FAR, Basic, Index, Picker, Span, operand
-from onnxweld.numpy._nodes import cast, node, size_of
+from onnxweld.numpy._layout import expanded, extent, merged, reshaped, stretched, transposed, unsqueezed
+from onnxweld.numpy._nodes import cast, node
 from onnxweld.numpy._scope import Value
 
 
@@ -110,38 +111,6 @@ def matched(mask: Array, shape: Sequence[Any]) -> Array:
     return reshaped(stretched(mask, shape), mask.shape)
 
 
-def expanded(x: Array, shape: Sequence[Any]) -> Array:
-    """Broadcast together with a shape."""
-    x = node("Expand", x, shape)
-    # onnxruntime drops an Expand whose sizes are all constants of at most 1.
-    empty = [axis for axis, size in enumerate(shape, -len(shape)) if not isinstance(size, Array) and size == 0]
-    return sliced(x, [(axis, Span(stop=0)) for axis in empty])
-
-
-def stretched(x: Array, shape: Sequence[Any]) -> Array:
-    """Broadcast to a shape. Expand alone would stretch the shape as well, where that has a 1."""
-    return reshaped(expanded(x, shape), shape) if shape else x
-
-
-def reshaped(x: Array, shape: Sequence[Any]) -> Array:
-    """Reshape, with 0 as a size like any other."""
-    return node("Reshape", x, shape, allowzero=1)
-
-
-def unsqueezed(x: Array, axes: Sequence[int]) -> Array:
-    """Add axes, if any are listed."""
-    return node("Unsqueeze", x, list(axes)) if axes else x
-
-
-def merged(x: Array, axis: int, count: int) -> Array:
-    """Make one axis of a run of any number of them."""
-    if count < 2:
-        return x if count == 1 else unsqueezed(x, [axis])
-    length = functools.reduce(functools.partial(node, "Mul"), (extent(x, axis + i) for i in range(count)))
-    shape = x.shape
-    return reshaped(x, [*shape[:axis], length, *shape[axis + count :]])
-
-
 def order_with(axes: Sequence[int], place: int, ndim: int) -> list[int]:
     """Give the order of axes in which these are together, from a place on."""
     others = [axis for axis in range(ndim) if axis not in axes]
@@ -151,14 +120,3 @@ def order_with(axes: Sequence[int], place: int, ndim: int) -> list[int]:
 def moved(x: Array, axes: Sequence[int], place: int) -> Array:
     """Bring some axes together, from a place on."""
     return transposed(x, order_with(axes, place, x.ndim))
-
-
-def transposed(x: Array, order: list[int]) -> Array:
-    """Permute the axes, unless they are in order."""
-    return x if order == sorted(order) else node("Transpose", x, perm=order)
-
-
-def extent(x: Array, axis: int) -> Any:
-    """Give a size as a node's input."""
-    size = size_of(x, axis)
-    return size if isinstance(size, Array) else np.int64(size)

@@ -9,21 +9,8 @@ import numpy as np
 
 from onnxweld.numpy._array import Array
 from onnxweld.numpy._index_parsing import FAR, Basic, Index, Integer, Picker, Span, operand
-from onnxweld.numpy._index_reading import (
-    as_tuples,
-    expanded,
-    extent,
-    matched,
-    merged,
-    order_with,
-    read_basic,
-    reshaped,
-    sliced,
-    stretched,
-    transposed,
-    unsqueezed,
-    without_masks,
-)
+from onnxweld.numpy._index_reading import as_tuples, matched, order_with, read_basic, sliced, without_masks
+from onnxweld.numpy._layout import expanded, extent, merged, reshaped, stretched, transposed, unsqueezed
 from onnxweld.numpy._nodes import cast, node
 from onnxweld.numpy._promotion import traced
 from onnxweld.numpy._searching import where

@@ -10,8 +10,9 @@ import numpy as np
 from onnxweld.numpy._array import Array
 from onnxweld.numpy._function import traceable
 from onnxweld.numpy._index_parsing import Basic, as_index_array, as_positions, check_bounds, parse
-from onnxweld.numpy._index_reading import expanded, merged, read_basic, read_picked
+from onnxweld.numpy._index_reading import read_basic, read_picked
 from onnxweld.numpy._index_writing import fitted, write_basic, write_picked
+from onnxweld.numpy._layout import expanded, merged
 from onnxweld.numpy._nodes import axis_of, node, view_of
 from onnxweld.numpy._promotion import holds_traced, traced
 

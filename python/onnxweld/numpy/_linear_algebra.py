@@ -12,7 +12,8 @@ import numpy as np
 from onnxweld.numpy._array import Array
 from onnxweld.numpy._checks import with_extent
 from onnxweld.numpy._function import traceable
-from onnxweld.numpy._manipulation import moveaxis, reshaped, transposed, unsqueezed
+from onnxweld.numpy._layout import reshaped, transposed, unsqueezed
+from onnxweld.numpy._manipulation import moveaxis
 from onnxweld.numpy._nodes import axes_of, axis_of, cast, node, size_of
 from onnxweld.numpy._promotion import promoted, traced
 

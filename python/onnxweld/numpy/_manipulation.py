@@ -10,8 +10,9 @@ import numpy as np
 
 from onnxweld._errors import TraceError
 from onnxweld.numpy._array import Array
-from onnxweld.numpy._checks import not_negative
+from onnxweld.numpy._checks import NEGATIVE_SIZE, not_negative
 from onnxweld.numpy._function import traceable
+from onnxweld.numpy._layout import expanded, flattened, merged, reshaped, stretched, transposed, unsqueezed
 from onnxweld.numpy._nodes import as_shape, axes_of, axis_of, cast, node, size_of, view_of
 from onnxweld.numpy._promotion import holds_traced, promoted, traced
 from onnxweld.numpy._scope import CURRENT
@@ -34,7 +35,6 @@ __all__ = [
 ]
 
 _FIRST, _LAST = np.iinfo(np.int64).min, np.iinfo(np.int64).max
-_NEGATIVE = "negative dimensions are not allowed"
 
 
 @dataclass(frozen=True)
@@ -67,25 +67,6 @@ def read_only_view(x: Array, derive: Callable[[Array], Array]) -> Array:
     return view_of(x, derive, refuse)
 
 
-def reshaped(x: Array, shape: Sequence[Any]) -> Array:
-    """Give a copy in another shape."""
-    return node("Reshape", x, shape, allowzero=1)
-
-
-def transposed(x: Array, order: Sequence[int]) -> Array:
-    """Give a copy with its axes in another order."""
-    return Array(x.value) if list(order) == sorted(order) else node("Transpose", x, perm=list(order))
-
-
-def unsqueezed(x: Array, axes: Sequence[int]) -> Array:
-    """Give a copy with new axes of extent 1."""
-    return node("Unsqueeze", x, list(axes)) if axes else Array(x.value)
-
-
-def _flat(x: Array) -> Array:
-    return Array(x.value) if x.ndim == 1 else reshaped(x, [-1])
-
-
 @traceable
 def reshape(x: Any, /, shape: Any, *, copy: bool | None = None) -> Array:
     """Give the elements another shape, in which one size may be -1."""
@@ -97,6 +78,11 @@ def reshape(x: Any, /, shape: Any, *, copy: bool | None = None) -> Array:
         return reshaped(x, sizes)
     certain = copy is not None or x.ndim == 1 or _is_contiguous(x)
     return _in_order_view(x, lambda base: reshaped(base, sizes), certain=certain)
+
+
+def raveled(x: Array) -> Array:
+    """Do what `numpy.ravel` does. Unlike `reshape`, it copies a vector whose elements lie apart."""
+    return _in_order_view(x, flattened, certain=_is_contiguous(x))
 
 
 @traceable
@@ -173,28 +159,15 @@ def flip(x: Any, /, *, axis: int | Sequence[int] | None = None) -> Array:
     return view_of(x, flipped, lambda _, new: flipped(new))
 
 
-def _expanded(x: Array, sizes: Sequence[Any]) -> Array:
-    """A Slice goes from a fixed extent of 1 to a fixed 0, since onnxruntime would drop such an Expand."""
-    for axis in range(-min(x.ndim, len(sizes)), 0):
-        if x.value.extents[axis] == 1 and isinstance(sizes[axis], int) and sizes[axis] == 0:
-            x = node("Slice", x, [0], [0], [axis])
-    return node("Expand", x, sizes)
-
-
-def _stretched(x: Array, sizes: Sequence[Any]) -> Array:
-    """Expand also stretches the shape to suit the array, and then the Reshape fails."""
-    return reshaped(_expanded(x, sizes), sizes)
-
-
 @traceable
 def broadcast_to(x: Any, /, shape: Any) -> Array:
     """Stretch an array to a shape. The result cannot be written to."""
     x = traced(x)
-    sizes = [size if isinstance(size, Array) else not_negative(size, _NEGATIVE) for size in as_shape(shape)]
+    sizes = [size if isinstance(size, Array) else not_negative(size, NEGATIVE_SIZE) for size in as_shape(shape)]
     pairs = zip(reversed(x.value.extents), reversed(sizes), strict=False)
     if x.ndim > len(sizes) or any(isinstance(size, int) and own not in (None, 1, size) for own, size in pairs):
         raise ValueError(f"{x!r} cannot be broadcast to the shape {tuple(sizes)}")
-    return read_only_view(x.copy() if x.is_scalar else x, lambda base: _stretched(base, sizes))
+    return read_only_view(x.copy() if x.is_scalar else x, lambda base: stretched(base, sizes))
 
 
 @traceable
@@ -205,9 +178,9 @@ def broadcast_arrays(*arrays: Any) -> tuple[Array, ...]:
         return tuple(given)
     common = given[0]
     for x in given[1:]:
-        common = _expanded(common, x.shape)
+        common = expanded(common, x.shape)
     shape = common.shape
-    return tuple(read_only_view(x, lambda base: _expanded(base, shape)) for x in given)
+    return tuple(read_only_view(x, lambda base: expanded(base, shape)) for x in given)
 
 
 def _parts(arrays: Any, action: str) -> list[Any]:
@@ -235,7 +208,7 @@ def concat(arrays: Any, /, *, axis: int | None = 0) -> Array:
         return _concat_rows(arrays, axis)
     parts = promoted(*_parts(arrays, "concatenate"))
     if axis is None:
-        return _joined(list(map(_flat, parts)), 0)
+        return _joined(list(map(flattened, parts)), 0)
     if parts[0].is_scalar:
         raise ValueError("zero-dimensional arrays cannot be concatenated")
     return _joined(parts, axis)
@@ -243,17 +216,11 @@ def concat(arrays: Any, /, *, axis: int | None = 0) -> Array:
 
 def _concat_rows(x: Array, axis: int | None) -> Array:
     if axis is None:
-        return _flat(x)
+        return flattened(x)
     if x.ndim == 1:
         raise ValueError("zero-dimensional arrays cannot be concatenated")
     axis = axis_of(axis, x.ndim - 1)
-    return _merged(moveaxis(x, 0, axis), axis)
-
-
-def _merged(x: Array, axis: int) -> Array:
-    """Make one axis of this one and the next."""
-    shape = x.shape
-    return reshaped(x, [*shape[:axis], shape[axis] * shape[axis + 1], *shape[axis + 2 :]])
+    return merged(moveaxis(x, 0, axis), axis, 2)
 
 
 @traceable
@@ -299,7 +266,7 @@ def _unstack(x: Any, axis: int, count: Any) -> tuple[Array, ...]:
 def tile(x: Any, repetitions: Any, /) -> Array:
     """Repeat the whole array along each axis."""
     x = traced(x)
-    counts = [not_negative(count, _NEGATIVE) for count in as_shape(repetitions)]
+    counts = [not_negative(count, NEGATIVE_SIZE) for count in as_shape(repetitions)]
     x = unsqueezed(x, range(len(counts) - x.ndim))
     return node("Tile", x, [1] * (x.ndim - len(counts)) + counts) if counts else x
 
@@ -309,13 +276,13 @@ def repeat(x: Any, repeats: Any, /, *, axis: int | None = None) -> Array:
     """Repeat each element along an axis, or flattened: all as often, or each by its own count."""
     x = traced(x)
     if axis is None or x.is_scalar:
-        x = _flat(x)
+        x = flattened(x)
     axis = axis_of(axis or 0, x.ndim)
     counts = _counts(repeats)
     if isinstance(counts, Array) and counts.ndim == 1:
-        return node("Gather", x, _repeated_places(_stretched(counts, [size_of(x, axis)])), axis=axis)
+        return node("Gather", x, _repeated_places(stretched(counts, [size_of(x, axis)])), axis=axis)
     stretch = [counts, *[1] * (x.ndim - axis - 1)]
-    return _merged(_expanded(unsqueezed(x, [axis + 1]), stretch), axis)
+    return merged(expanded(unsqueezed(x, [axis + 1]), stretch), axis, 2)
 
 
 def _counts(repeats: Any) -> Any:
@@ -346,7 +313,7 @@ def roll(x: Any, /, shift: Any, *, axis: int | Sequence[int] | None = None) -> A
     """Shift the elements along axes, or flattened. Those that pass the end come back at the start."""
     x = traced(x)
     if axis is None:
-        return reshaped(roll(_flat(x), shift, axis=0), x.shape)
+        return reshaped(roll(flattened(x), shift, axis=0), x.shape)
     shifts, axes = as_shape(shift), [axis_of(each, x.ndim) for each in np.atleast_1d(axis)]
     if len(shifts) != len(axes) and 1 not in (len(shifts), len(axes)):
         raise ValueError(f"{len(shifts)} shifts do not suit {len(axes)} axes")

@@ -5,12 +5,15 @@ from __future__ import annotations
 from collections.abc import Container, Iterator
 from typing import Any
 
+import numpy as np
+
 from onnxweld import _core
 from onnxweld._errors import TraceError
 from onnxweld._options import full_name_of
 from onnxweld.numpy._array import Array
 from onnxweld.numpy._nodes import constant
 from onnxweld.numpy._promotion import is_weak, traced
+from onnxweld.numpy._scope import CURRENT
 
 _LEAF = object()
 
@@ -26,6 +29,18 @@ def flatten_results(nested: Any) -> tuple[list[Array], _core.Tree]:
     return [
         Array((constant(x) if type(x) in (bool, int, float) else traced(x)).value, weak=is_weak(x)) for x in leaves
     ], tree
+
+
+def own_copies(nested: Any) -> Any:
+    """Give the same nest, with arrays that a branch or a body may write to unseen."""
+
+    def own(leaf: Any) -> Any:
+        if isinstance(leaf, np.ndarray):
+            return leaf.copy() if CURRENT.get() is None else traced(leaf)
+        return Array(leaf.value, weak=leaf.weak) if isinstance(leaf, Array) else leaf
+
+    leaves, tree = _core.flatten(nested)
+    return tree.rebuild(list(map(own, leaves)))
 
 
 def leaf_names(prefix: str, tree: _core.Tree, count: int, taken: Container[str]) -> list[str]:

@@ -7,21 +7,33 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
+from onnxweld._errors import TraceError
 from onnxweld.numpy._array import Array, View
 from onnxweld.numpy._scope import Value, code_of, current_scope
 
 
+def plain_array(data: Any, dtype: Any = None, *, copy: bool | None = None) -> NDArray[Any]:
+    """Do what `numpy.asarray` does, but refuse the subclasses whose arithmetic is not an array's."""
+    if type(data) is not np.ndarray and isinstance(data, np.ndarray):
+        if isinstance(data, np.matrix):
+            raise TraceError("a numpy.matrix cannot be traced, since its * is a matrix product: use numpy.asarray")
+        if isinstance(data, np.ma.MaskedArray):
+            raise TraceError("a masked array cannot be traced: pass its .filled() and its .mask as arrays")
+    return np.asarray(data, dtype, copy=copy)
+
+
 def constant(data: Any, dtype: Any = None) -> Array:
     """Put numpy's reading of something in the graph."""
-    return Array(current_scope().constant(np.asarray(data, dtype)))
+    return Array(current_scope().constant(plain_array(data, dtype)))
 
 
-def nodes(op_type: str, outputs: int, *inputs: Any, **attributes: Any) -> list[Array]:
+def nodes(op_type: str, outputs: int, *inputs: Any, remark: str = "", **attributes: Any) -> list[Array]:
     """Add a node, in its operator's newest form, and give its results. Nothing is promoted.
 
     An input is an Array, a numpy array, None to leave it out, a list or tuple of ints that may be traced, or a Python
-    number, which takes the dtype of the last Array.
+    number, which takes the dtype of the last Array. A `remark` joins the node's name, to explain an error of its own.
     """
     like = next((x.dtype for x in reversed(inputs) if isinstance(x, Array)), None)
 
@@ -32,7 +44,8 @@ def nodes(op_type: str, outputs: int, *inputs: Any, **attributes: Any) -> list[A
             return size_vector(x).value
         return constant(x, None if isinstance(x, np.ndarray | np.generic) else like).value
 
-    return list(map(Array, current_scope().apply(op_type, list(map(value_of, inputs)), outputs, attributes, {})))
+    values = current_scope().apply(op_type, list(map(value_of, inputs)), outputs, attributes, {}, remark)
+    return list(map(Array, values))
 
 
 def node(op_type: str, *inputs: Any, **attributes: Any) -> Array:
@@ -43,14 +56,6 @@ def node(op_type: str, *inputs: Any, **attributes: Any) -> Array:
 def cast(x: Array, dtype: Any) -> Array:
     """Give a new array of the same elements, in a dtype."""
     return Array(x.value) if x.dtype == dtype else node("Cast", x, to=code_of(np.dtype(dtype)))
-
-
-def required(x: Array, holds: Array, complaint: str) -> Array:
-    """Give `x`, by way of a step that fails the run unless all of `holds` is true. The step is named `complaint`."""
-    # ONNX has no assertion, but every runtime refuses an index that is out of range.
-    inputs = [constant([0], x.dtype).value, cast(node("Not", holds), np.int64).value]
-    [zero] = current_scope().apply("Gather", inputs, 1, {}, {}, remark=complaint)
-    return Array(node("Sub", x, Array(zero)).value, weak=x.weak)
 
 
 def size_of(x: Array, axis: int) -> Any:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -12,6 +13,7 @@ import onnxweld.numpy as xp
 from onnxweld._errors import TraceError
 from onnxweld.numpy._array import Array
 from onnxweld.numpy._numpy_spellings import functions, ufuncs
+from onnxweld.numpy._operands import loop_dtypes
 from onnxweld.numpy._promotion import traced, write_result
 
 #: What `ufunc.reduce` and `ufunc.accumulate` are.
@@ -43,7 +45,7 @@ def call_ufunc(ufunc: np.ufunc, method: str, inputs: Sequence[Any], options: dic
     function = ufuncs().get(name) or getattr(xp, name, None)
     if method == "__call__" and function is not None:
         if (dtype := options.pop("dtype", None)) is not None:
-            inputs = [traced(x, dtype) for x in inputs]
+            inputs = list(map(traced, inputs, loop_dtypes(ufunc, *inputs, dtype=dtype)))
     elif method == "outer" and function is not None:
         first, second = map(traced, inputs)
         inputs = [first[(..., *[None] * second.ndim)], second]
@@ -71,11 +73,7 @@ def call_function(function: Callable[..., Any], args: Sequence[Any], options: di
     by_position = sum(parameter.kind != parameter.KEYWORD_ONLY for parameter in own)
     theirs = list(inspect.signature(function).parameters)
     named = dict(zip(theirs, args, strict=False)) | options
-    leading = [
-        named.pop(key)
-        for key in theirs[:by_position]
-        if key in named and (key in theirs[: len(args)] or key == theirs[0])
-    ]
+    leading = [named.pop(key) for key in itertools.takewhile(named.__contains__, theirs[:by_position])]
     return _call(name, ours, leading, named)
 
 

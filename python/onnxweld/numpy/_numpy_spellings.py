@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -11,8 +12,9 @@ import numpy as np
 
 import onnxweld.numpy as xp
 from onnxweld._errors import TraceError
+from onnxweld.numpy._manipulation import raveled
 from onnxweld.numpy._nodes import axis_of
-from onnxweld.numpy._promotion import traced
+from onnxweld.numpy._promotion import is_weak, traced
 
 Function = Callable[..., Any]
 
@@ -73,8 +75,14 @@ def _at_least(rank: int, a: Any) -> Any:
     return a[(None,) * (rank - a.ndim)] if a.ndim < rank else a
 
 
+def _in_floats(a: Any, dtype: Any) -> Any:
+    if dtype is not None and np.dtype(dtype).kind != "f":
+        raise TraceError(f"a mean or a variance can be traced only in floats, not in {np.dtype(dtype)}")
+    return traced(a, dtype)
+
+
 def _mean(a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Any:
-    return xp.mean(traced(a, dtype), axis=axis, keepdims=keepdims)
+    return xp.mean(_in_floats(a, dtype), axis=axis, keepdims=keepdims)
 
 
 def _spread(name: str) -> Function:
@@ -82,7 +90,7 @@ def _spread(name: str) -> Function:
         a: Any, axis: Any = None, dtype: Any = None, *, ddof: Any = 0, keepdims: bool = False, correction: Any = None
     ) -> Any:
         return getattr(xp, name)(
-            traced(a, dtype), axis=axis, correction=ddof if correction is None else correction, keepdims=keepdims
+            _in_floats(a, dtype), axis=axis, correction=ddof if correction is None else correction, keepdims=keepdims
         )
 
     return spread
@@ -92,7 +100,11 @@ def _average(a: Any, axis: Any = None, weights: Any = None, *, keepdims: bool = 
     if weights is None:
         return xp.mean(a, axis=axis, keepdims=keepdims)
     a, weights = traced(a), traced(weights)
+    dtype = np.result_type(a.dtype, weights.dtype, *([] if a.dtype.kind == "f" else [np.float64]))
+    a, weights = traced(a, dtype), traced(weights, dtype)
     if weights.ndim != a.ndim:
+        if weights.ndim != 1 or axis is None or isinstance(axis, tuple):
+            raise TraceError("numpy.average can be traced with weights for all the elements, or along one axis")
         weights = weights[(..., *[None] * (a.ndim - 1 - axis_of(axis, a.ndim)))]
     total = xp.sum(xp.broadcast_to(weights, a.shape), axis=axis, keepdims=keepdims)
     return xp.sum(a * weights, axis=axis, keepdims=keepdims) / total
@@ -116,22 +128,9 @@ def _nan_to_num(x: Any, *, nan: float = 0.0, posinf: float | None = None, neginf
 
 
 def _isclose(a: Any, b: Any, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False) -> Any:
+    b = (b if is_weak(b) else traced(b)) * 1.0  # Differences of integers could wrap round.
     close = ((xp.abs(a - b) <= atol + rtol * abs(b)) & xp.isfinite(b)) | xp.equal(a, b)
     return close | (xp.isnan(a) & xp.isnan(b)) if equal_nan else close
-
-
-def _round(a: Any, decimals: int = 0) -> Any:
-    if decimals == 0 or (a.dtype.kind != "f" and decimals > 0):
-        return xp.round(a)
-    scale = 10.0 ** abs(decimals)
-    return xp.astype(xp.round(a * scale) / scale if decimals > 0 else xp.round(a / scale) * scale, a.dtype)
-
-
-def _clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None) -> Any:
-    """Unlike the standard's, it promotes."""
-    low, high = min if a_min is None else a_min, max if a_max is None else a_max
-    raised = xp.asarray(a, copy=True) if low is None else xp.maximum(a, low)
-    return raised if high is None else xp.minimum(raised, high)
 
 
 def _dot(a: Any, b: Any) -> Any:
@@ -139,6 +138,28 @@ def _dot(a: Any, b: Any) -> Any:
     if a.ndim == 0 or b.ndim == 0:
         return a * b
     return a @ b if b.ndim <= 2 else xp.tensordot(a, b, axes=([-1], [-2]))
+
+
+def _inner(a: Any, b: Any) -> Any:
+    a, b = traced(a), traced(b)
+    return a * b if a.ndim == 0 or b.ndim == 0 else xp.tensordot(a, b, axes=([-1], [-1]))
+
+
+def _ravel(a: Any, order: str | None = "C") -> Any:
+    if order not in ("C", None):
+        raise TraceError(f"numpy.ravel can be traced only in order 'C', not {order!r}")
+    return raveled(traced(a))
+
+
+def _unique(ar: Any, return_index: bool = False, return_inverse: bool = False, return_counts: bool = False) -> Any:
+    """Unlike the standard's, it takes all NaNs as one."""
+    values, indices, inverse, counts = xp.unique_all(ar)
+    if values.dtype.kind == "f":
+        numbers = xp.count_nonzero(~xp.isnan(values))
+        counts = xp.where(xp.isnan(values), values.size - numbers, counts)[: numbers + 1]
+        values, indices, inverse = values[: numbers + 1], indices[: numbers + 1], xp.minimum(inverse, numbers)
+    extras = list(itertools.compress((indices, inverse, counts), (return_index, return_inverse, return_counts)))
+    return (values, *extras) if extras else values
 
 
 def _norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:
@@ -149,12 +170,6 @@ def _norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> 
     if x.ndim != 2 or [axis_of(each, 2) for each in axes] != [0, 1]:
         raise TraceError("numpy.linalg.norm of a stack of matrices cannot be traced: use xp.linalg.matrix_norm")
     return xp.linalg.matrix_norm(x, keepdims=keepdims, ord=ord)
-
-
-def _squeeze(a: Any, axis: Any = None) -> Any:
-    if axis is None and None in a.value.extents:
-        raise TraceError("squeeze needs an axis, since a traced array's rank may not depend on its sizes")
-    return xp.squeeze(a, axis=tuple(i for i, size in enumerate(a.shape) if size == 1) if axis is None else axis)
 
 
 def _swapaxes(a: Any, axis1: int, axis2: int) -> Any:
@@ -170,7 +185,7 @@ def _hstack(tup: Sequence[Any]) -> Any:
 
 def _split(ary: Any, indices_or_sections: Any, axis: int = 0) -> list[Any]:
     before = (slice(None),) * axis_of(axis, ary.ndim)
-    if isinstance(indices_or_sections, int):
+    if isinstance(indices_or_sections, int | np.integer):
         shape, place = ary.shape, len(before)
         parts = xp.reshape(
             ary, (*shape[:place], indices_or_sections, shape[place] // indices_or_sections, *shape[place + 1 :])
@@ -180,7 +195,7 @@ def _split(ary: Any, indices_or_sections: Any, axis: int = 0) -> list[Any]:
     return [ary[(*before, slice(ends[i], ends[i + 1]))] for i in range(len(ends) - 1)]
 
 
-def _pad(array: Any, pad_width: Any, *, mode: str = "constant", constant_values: float = 0) -> Any:
+def _pad(array: Any, pad_width: Any, mode: str = "constant", *, constant_values: float = 0) -> Any:
     if mode != "constant" or np.ndim(constant_values) > 0:
         raise TraceError("numpy.pad can be traced only with one constant")
     for axis, widths in enumerate(np.broadcast_to(pad_width, (array.ndim, 2)).tolist()):
@@ -197,71 +212,75 @@ def _diag(v: Any, k: int = 0) -> Any:
     return xp.where(xp.eye(placed.shape[0], k=k, dtype=bool), placed, False)
 
 
-def _like(name: str) -> Function:
-    def like(a: Any, *fill_value: Any, dtype: Any = None, shape: Any = None) -> Any:
-        if name != "full" and fill_value:  # By position, this is the dtype.
-            [dtype], fill_value = fill_value, ()
-        return getattr(xp, name)(
-            a.shape if shape is None else shape, *fill_value, dtype=a.dtype if dtype is None else dtype
-        )
+def _full_like(a: Any, fill_value: Any, dtype: Any = None, *, shape: Any = None) -> Any:
+    return xp.full(a.shape if shape is None else shape, fill_value, dtype=a.dtype if dtype is None else dtype)
 
-    return like
+
+def _like(fill_value: int) -> Function:
+    return lambda a, dtype=None, *, shape=None: _full_like(a, fill_value, dtype, shape=shape)
 
 
 @functools.cache
 def functions() -> dict[str, Function]:
     """Give functions by their names within numpy. The rest go to our function of the same name."""
     return {
-        **{f"{name}_like": _like(name) for name in ("zeros", "ones", "empty", "full")},
         "allclose": lambda *args, **options: xp.all(_isclose(*args, **options)),
         "amax": lambda a, axis=None, *, keepdims=False: xp.max(a, axis=axis, keepdims=keepdims),
         "amin": lambda a, axis=None, *, keepdims=False: xp.min(a, axis=axis, keepdims=keepdims),
-        "append": lambda arr, values, axis=None: xp.concat([arr, traced(values)], axis=axis),
+        "append": lambda arr, values, axis=None: xp.concat([traced(arr), traced(values)], axis=axis),
         "argsort": lambda a, axis=-1, kind=None, *, stable=None: xp.argsort(_flat_unless(axis, a), axis=axis or 0),
-        "around": _round,
+        "around": lambda a, decimals=0: xp.round(a, decimals),
         "atleast_1d": lambda a: _at_least(1, a),
         "atleast_2d": lambda a: _at_least(2, a),
         "average": _average,
-        "clip": _clip,
+        "clip": lambda a, a_min=None, a_max=None, *, min=None, max=None: xp.clip(
+            a, min if a_min is None else a_min, max if a_max is None else a_max
+        ),
         "column_stack": lambda tup: xp.concat(
             [a if a.ndim > 1 else _at_least(2, a).T for a in map(traced, tup)], axis=1
         ),
         "concatenate": lambda arrays, axis=0: xp.concat(arrays, axis=axis),
         "copy": lambda a: a.copy(),
+        "cross": lambda a, b, *, axis=None: xp.linalg.cross(a, b, axis=-1 if axis is None else axis),
         "cumprod": lambda a, axis=None, dtype=None: xp.cumulative_prod(_flat_unless(axis, a), axis=axis, dtype=dtype),
         "cumsum": lambda a, axis=None, dtype=None: xp.cumulative_sum(_flat_unless(axis, a), axis=axis, dtype=dtype),
         "diag": _diag,
         "diagonal": lambda a, offset=0: xp.linalg.diagonal(xp.moveaxis(a, (0, 1), (-2, -1)), offset=offset),
         "dot": _dot,
+        "empty_like": _like(0),
         "flatnonzero": lambda a: xp.nonzero(a.ravel())[0],
+        "full_like": _full_like,
         "hstack": _hstack,
-        "inner": lambda a, b: xp.tensordot(a, b, axes=([-1], [-1])),
+        "inner": _inner,
         "isclose": _isclose,
         "linalg.norm": _norm,
+        "linspace": lambda start, stop, num=50, endpoint=True, *, dtype=None: xp.linspace(
+            start, stop, num, dtype=dtype, endpoint=endpoint
+        ),
         "mean": _mean,
         "nan_to_num": _nan_to_num,
         "nanmean": _nanmean,
         "nansum": _nansum,
         "ndim": lambda a: a.ndim,
+        "ones_like": _like(1),
         "outer": lambda a, b: traced(a).ravel()[:, None] * traced(b).ravel(),
         "pad": _pad,
         "ptp": lambda a, axis=None, *, keepdims=False: (
             xp.max(a, axis=axis, keepdims=keepdims) - xp.min(a, axis=axis, keepdims=keepdims)
         ),
-        "ravel": lambda a: xp.reshape(a, (-1,)),
-        "round": _round,
+        "ravel": _ravel,
         "shape": lambda a: a.shape,
         "size": lambda a, axis=None: a.size if axis is None else a.shape[axis],
         "sort": lambda a, axis=-1, kind=None, *, stable=None: xp.sort(_flat_unless(axis, a), axis=axis or 0),
         "split": _split,
-        "squeeze": _squeeze,
         "std": _spread("std"),
         "swapaxes": _swapaxes,
         "take": lambda a, indices, axis=None: xp.take(_flat_unless(axis, traced(a)), indices, axis=axis or 0),
         "trace": lambda a, offset=0: xp.linalg.trace(xp.moveaxis(a, (0, 1), (-2, -1)), offset=offset),
         "transpose": lambda a, axes=None: a.transpose(axes),
-        "unique": lambda ar: xp.unique_values(ar),
+        "unique": _unique,
         "var": _spread("var"),
         "vstack": lambda tup: xp.concat([_at_least(2, a) for a in tup], axis=0),
         "where": lambda condition, *choices: xp.where(condition, *choices) if choices else xp.nonzero(condition),
+        "zeros_like": _like(0),
     }

@@ -15,13 +15,14 @@ from onnxweld.numpy._promotion import holds_traced, is_weak, stand_in, traced
 _CARRIERS: dict[str, Any] = {"bool": np.uint8, "int16": np.int32, "uint16": np.int32, "uint64": np.int64}
 
 
-def loop_dtypes(ufunc: np.ufunc, *operands: Any) -> tuple[np.dtype[Any], ...]:
-    """Give the dtype in which numpy's function takes each operand."""
+def loop_dtypes(ufunc: np.ufunc, *operands: Any, dtype: Any = None) -> tuple[np.dtype[Any], ...]:
+    """Give the dtype in which numpy's function takes each operand, to give a result of `dtype` or of its own choice."""
     kinds = list(map(stand_in, operands))
     if all(map(is_weak, operands)):
         kinds = [np.result_type(*kinds)] * len(kinds)
     kinds = [np.dtype(bool) if isinstance(kind, bool) else type(kind) if is_weak(kind) else kind for kind in kinds]
-    return ufunc.resolve_dtypes((*kinds, None))[:-1]
+    signature = (*[None] * len(kinds), None if dtype is None else np.dtype(dtype))
+    return ufunc.resolve_dtypes((*kinds, None), signature=signature)[:-1]
 
 
 def operands_of(ufunc: np.ufunc, *operands: Any) -> list[Array]:

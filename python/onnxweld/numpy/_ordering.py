@@ -46,8 +46,3 @@ def reduce(op_type: str, x: Array, axes: tuple[int, ...], keepdims: bool) -> Arr
 def with_axes(x: Array, axes: tuple[int, ...], keepdims: bool) -> Array:
     """Put back the axes that a reduction removed, if they are to be kept."""
     return node("Unsqueeze", x, axes) if keepdims and axes else x
-
-
-def flattened(x: Array) -> Array:
-    """Give the elements along one axis."""
-    return Array(x.value) if x.ndim == 1 else node("Reshape", x, [-1])

@@ -8,7 +8,8 @@ import numpy as np
 
 import onnxweld.numpy as xp
 from onnxweld.numpy._array import Array
-from onnxweld.numpy._nodes import cast, constant, node, required
+from onnxweld.numpy._checks import required
+from onnxweld.numpy._nodes import cast, constant, node
 
 _COUNTS_BOOLS = frozenset({"add", "subtract", "multiply", "floor_divide", "remainder", "pow", "negative", "abs"})
 

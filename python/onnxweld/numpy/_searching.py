@@ -9,22 +9,19 @@ import numpy as np
 from onnxweld.numpy._array import Array
 from onnxweld.numpy._control import while_loop
 from onnxweld.numpy._function import traceable
+from onnxweld.numpy._layout import flattened, reshaped
 from onnxweld.numpy._nodes import axis_of, cast, constant, node, size_of
-from onnxweld.numpy._ordering import Axes, flattened, keys_of, may_lose_nan, reduce, reduced_axes, with_axes
+from onnxweld.numpy._operands import select
+from onnxweld.numpy._ordering import Axes, keys_of, may_lose_nan, reduce, reduced_axes, with_axes
 from onnxweld.numpy._promotion import promoted, traced
 
 __all__ = ["argmax", "argmin", "count_nonzero", "nonzero", "searchsorted", "where"]
-
-#: What to choose in, for the dtypes that onnxruntime's Where lacks. The way back restores every bit.
-_CHOSEN_AS = {"bool": "uint8", "int16": "int32", "uint16": "int32", "uint64": "int64"}
 
 
 @traceable
 def where(condition: Any, x1: Any, x2: Any, /) -> Array:
     """Give `x1` where the condition holds, and `x2` elsewhere."""
-    x1, x2 = promoted(x1, x2)
-    dtype = _CHOSEN_AS.get(x1.dtype.name, x1.dtype)
-    return cast(node("Where", traced(condition, bool), cast(x1, dtype), cast(x2, dtype)), x1.dtype)
+    return select(traced(condition, bool), *promoted(x1, x2))
 
 
 @traceable
@@ -68,7 +65,7 @@ def searchsorted(x1: Any, x2: Any, /, *, side: Literal["left", "right"] = "left"
         order = traced(sorter)
         if order.dtype.kind not in "iu" or order.ndim != 1:
             raise TypeError(f"sorter must be integers along one axis, not {order!r}")
-        table = node("Gather", table, node("Reshape", cast(order, np.int64), table.shape, allowzero=1))
+        table = node("Gather", table, reshaped(cast(order, np.int64), table.shape))
 
     def advanced(first: Array, step: Array) -> Array:
         entry = node("Gather", table, node("Add", first, node("Sub", step, 1)))

@@ -8,8 +8,9 @@ import numpy as np
 
 from onnxweld.numpy._array import Array
 from onnxweld.numpy._function import traceable
+from onnxweld.numpy._layout import flattened, reshaped
 from onnxweld.numpy._nodes import as_size, axis_of, cast, node, nodes, size_of
-from onnxweld.numpy._ordering import flattened, from_keys, keys_of
+from onnxweld.numpy._ordering import from_keys, keys_of
 from onnxweld.numpy._promotion import traced
 
 __all__ = ["argsort", "sort", "top_k", "unique_all", "unique_counts", "unique_inverse", "unique_values"]
@@ -123,6 +124,6 @@ def _unique(x: Array) -> UniqueAllResult:
     return UniqueAllResult(
         from_keys(node("Gather", keys, starts), x.dtype),
         node("Gather", order, starts),
-        node("Reshape", node("ScatterElements", places, order, runs), x.shape, allowzero=1),
+        reshaped(node("ScatterElements", places, order, runs), x.shape),
         node("Sub", ends, starts),
     )

@@ -10,19 +10,12 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from onnxweld.numpy._array import Array
+from onnxweld.numpy._checks import required
 from onnxweld.numpy._control import scan, while_loop
 from onnxweld.numpy._function import traceable
+from onnxweld.numpy._layout import flattened
 from onnxweld.numpy._nodes import as_size, axes_of, axis_of, cast, constant, node, size_of
-from onnxweld.numpy._ordering import (
-    Axes,
-    flattened,
-    from_keys,
-    keys_of,
-    may_lose_nan,
-    reduce,
-    reduced_axes,
-    with_axes,
-)
+from onnxweld.numpy._ordering import Axes, from_keys, keys_of, may_lose_nan, reduce, reduced_axes, with_axes
 from onnxweld.numpy._promotion import promoted, traced
 from onnxweld.numpy._scope import current_scope
 
@@ -176,8 +169,7 @@ def diff(x: Any, /, *, axis: int = -1, n: Any = 1, prepend: Any = None, append: 
         for _ in range(n):
             joined = once(joined)
         return joined
-    # A negative count is refused as the graph runs, as an index out of range.
-    zero = node("Gather", constant([0], np.int64), node("Mul", node("Min", n, 0), 2))
+    zero = required(constant(0, np.int64), n >= 0, "order must be non-negative")
     return while_loop(
         lambda state: node("Less", state[0], n),
         lambda state: (node("Add", state[0], 1), once(state[1])),
@@ -274,13 +266,14 @@ def _extreme(op_type: str, x: Array, axis: Axes, keepdims: bool) -> Array:
     if not axes:
         return Array(x.value)
     sizes = [x.value.extents[each] for each in axes]
+    complaint = f"zero-size array to {op_type.removeprefix('Reduce').lower()}, which has no value for an empty axis"
     if 0 in sizes:
-        raise ValueError("zero-size array to a reduction that has no identity")
+        raise ValueError(complaint)
     extreme = _reduce_with_nan(op_type, keys, axes, True)
     if None in sizes:
         # ONNX's extreme of nothing is an infinity. This leaves such an axis empty, so that Squeeze refuses it.
         extreme = node("Slice", extreme, [0] * len(axes), [size_of(x, each) for each in axes], axes)
-    return from_keys(with_axes(node("Squeeze", extreme, axes), axes, keepdims), x.dtype)
+    return from_keys(with_axes(node("Squeeze", extreme, axes, remark=complaint), axes, keepdims), x.dtype)
 
 
 def _cumulative(

@@ -12,8 +12,9 @@ from onnxweld._errors import UnsupportedError
 from onnxweld.numpy._array import Array
 from onnxweld.numpy._checks import not_negative, with_extent
 from onnxweld.numpy._function import traceable
+from onnxweld.numpy._layout import reshaped, unsqueezed
 from onnxweld.numpy._linear_algebra import matmul, matrix_transpose, root_of_squares, tensordot, vecdot
-from onnxweld.numpy._manipulation import moveaxis, read_only_view, reshaped, unsqueezed
+from onnxweld.numpy._manipulation import moveaxis, read_only_view
 from onnxweld.numpy._nodes import as_size, axes_of, cast, constant, node, size_of
 from onnxweld.numpy._promotion import traced
 

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import scipy.special
 
+import onnxweld as ow
 from onnxweld.numpy._numpy_spellings import functions, ufuncs
 from traced import check
 
@@ -35,6 +36,12 @@ np.diag(v), np.diag(v, 1), np.diag(v, -2), np.diag(x), np.diagonal(x, 1), np.tra
 np.dot(x, v), np.dot(2, v), np.dot(x, np.stack([x.T, x.T])), np.inner(x, x), np.outer(v, x), np.einsum("ij,j", x, v), np.tensordot(x, x, 2)
 np.linalg.norm(x), np.linalg.norm(x, axis=1), np.linalg.norm(v, 1), np.linalg.norm(x, np.inf), np.linalg.vector_norm(x, axis=0)
 np.ndim(x) + np.size(x) + np.size(x, 0) + np.shape(x)[1] + n, np.split(x, 2), np.split(x, [1, 2], 1)
+np.unique(np.log(x), True, True, True), np.unique(x), np.unique(n, return_counts=True), np.unique(x * np.nan)
+np.less(x, v, dtype=bool), np.isnan(x * np.inf - np.inf, dtype=bool), np.multiply(n, 3, dtype=np.int8), np.append(1.0, v)
+np.average(u := (n * 60 + 9).astype("u1"), weights=u), np.isclose(u, u + 1, atol=2), np.clip(u, -1, 300), np.inner(2, v)
+np.full_like(x, fill_value=2), np.full_like(x, 2, int), np.pad(x, 1, "constant"), np.split(x, np.int64(2))
+np.repeat(x, repeats=2, axis=0), np.tile(x, reps=2), np.moveaxis(x, source=0, destination=1), np.linspace(v[0], v[1])
+np.cross(x[:, :3], v[:3]), np.cross(x.T[:3], x.T[2::-1] ** 2, axis=0), np.squeeze(x[:, :2].sum(0).reshape(1, 2))
 """.strip().splitlines()
 
 
@@ -55,3 +62,19 @@ def test_gives_what_numpy_does(expression):
 
 def test_every_spelling_is_tried():
     assert [name for name in functions() | ufuncs() if f".{name}(" not in "".join(EXPRESSIONS)] == []
+
+
+@pytest.mark.parametrize(
+    ("function", "message"),
+    [
+        (lambda x: np.ravel(x.T, order="K"), "order 'C'"),
+        (lambda x: np.reshape(x, -1, order="F"), "order"),
+        (lambda x: np.mean(x, dtype=int), "only in floats"),
+        (lambda x: np.sum(x, where=x > 0), "where"),
+        (lambda x: np.average(x, weights=x[0]), "along one axis"),
+        (lambda x: x[:, 0].ravel().__iadd__(1), "share its memory"),
+    ],
+)
+def test_what_would_be_misread_is_refused(function, message):
+    with pytest.raises(ow.TraceError, match=message):
+        ow.jit(function)(np.ones((2, 2)))

@@ -127,7 +127,7 @@ def test_empty_arrays_give_identities(shape, dtype):
 def test_extreme_of_an_empty_axis_is_an_error(function, keepdims):
     traced = ow.jit(lambda x: function(x, axis=1, keepdims=keepdims))
     assert traced(np.ones((0, 2))).shape == (0, 1)[: 1 + keepdims]
-    with pytest.raises(ow.InputError):
+    with pytest.raises(ow.InputError, match=r"zero-size array to m.., which has no value for an empty axis"):
         traced(np.ones((2, 0)))
     with pytest.raises((Fail, RuntimeException), match="Squeeze"):
         open_export(traced.to_onnx(np.ones((2, 2))))([np.ones((2, 0))])
