@@ -112,7 +112,7 @@ def _run_all(suites: Sequence[str], options: dict[str, Any]) -> Iterable[Row]:
     for suite in suites:
         own = found[suite].runtimes if suite in found else None
         runtimes = [name for name in own or () if not only_runs or name in FROM_EXPORTS] or DEFAULT_RUNTIMES
-        chosen = {"runtimes": runtimes} | options | ({"include": included[suite]} if included else {})
+        chosen: dict[str, Any] = {"runtimes": runtimes} | options | ({"include": included[suite]} if included else {})
         if chosen.get("include") != []:
             runs.append(run(suite, **chosen))
     return itertools.chain(*runs)

@@ -11,11 +11,10 @@ from typing import Any
 
 from onnxweld import Comparison, InputError
 from onnxweld._cli.inputs import add_model_arguments, counts, read_model
-from onnxweld._cli.terminal import progress
+from onnxweld._cli.terminal import print_table, progress
 from onnxweld._compare import ATOL, RTOL, Comparer, verdict
 from onnxweld._files import write_atomically
 from onnxweld._report.tables import csv_of
-from onnxweld._report.terminal import print_table
 from onnxweld._runtimes import NAMES
 from onnxweld._text import duration
 

@@ -13,8 +13,8 @@ import numpy as np
 from onnxweld import InferenceSession, _core
 from onnxweld._cli.inputs import Arrays, read_inputs
 from onnxweld._cli.run import print_values
+from onnxweld._cli.terminal import print_table
 from onnxweld._core import Model, NodeArg
-from onnxweld._report.terminal import print_table
 from onnxweld._text import plain
 
 

@@ -10,9 +10,8 @@ from typing import Any
 
 from onnxweld import InputError, Profile, _report
 from onnxweld._cli.inputs import add_model_arguments, count, counts, read_model
-from onnxweld._cli.terminal import progress
+from onnxweld._cli.terminal import print_table, progress
 from onnxweld._profile import Profiler
-from onnxweld._report.terminal import print_table
 from onnxweld._runtimes import NAMES
 from onnxweld._text import amount, duration, plain
 

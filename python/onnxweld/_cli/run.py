@@ -15,9 +15,9 @@ import numpy as np
 
 from onnxweld import InputError, ZipMapResult
 from onnxweld._cli.inputs import add_model_arguments, open_model
+from onnxweld._cli.terminal import print_table
 from onnxweld._files import write_atomically
 from onnxweld._report.tables import csv_of
-from onnxweld._report.terminal import print_table
 
 _VALUES_SHOWN = 6
 

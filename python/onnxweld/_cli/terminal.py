@@ -1,4 +1,4 @@
-"""Progress on a terminal. A user's names stay text there."""
+"""Tables and progress for a terminal. A user's names stay text there."""
 
 from __future__ import annotations
 
@@ -6,7 +6,10 @@ import contextlib
 import sys
 from collections.abc import Callable, Iterator
 
+from onnxweld._report.terminal import print_table
 from onnxweld._text import plain
+
+__all__ = ["print_table", "progress"]
 
 
 @contextlib.contextmanager

@@ -17,9 +17,9 @@ from onnxweld import SGD, Adam, AdamW, InputError, Penalty, Schedule, Trainer, T
 from onnxweld._cli.examples import Examples, add_example_arguments, read_examples
 from onnxweld._cli.inputs import count
 from onnxweld._cli.run import json_of
+from onnxweld._cli.terminal import print_table
 from onnxweld._extras import import_extra
 from onnxweld._files import write_atomically
-from onnxweld._report.terminal import print_table
 from onnxweld._text import counted, plain
 
 _CHECKPOINT_KEY = "onnxweld.training.version"
