@@ -20,8 +20,8 @@ from onnxweld.bench.suites._peers import import_peer
 
 RUNTIMES = ("onnxweld", "onnxruntime", "booster", "lleaves")
 
-#: A tree grown in full has two nodes for each different row that it draws, which 63% of these are.
-ROWS_FOR_10_000_NODES = 8000
+#: A tree draws 63% of these, and grown in full has two nodes for each.
+FOREST_ROWS = 8000
 
 
 def lightgbm_booster(model: Any, threads: int) -> Any:
@@ -57,7 +57,7 @@ def load_forest() -> tuple[Any, ...]:
     """Fit 100 trees with a million nodes in all, for the time that they take to load and to run first."""
     from sklearn.ensemble import RandomForestRegressor
 
-    x, y = (array[:ROWS_FOR_10_000_NODES] for array in tabular.regression_problem())
+    x, y = (array[:FOREST_ROWS] for array in tabular.regression_problem())
     forest = RandomForestRegressor(100, max_features="sqrt", random_state=0).fit(x, y)
     return forest, functools.partial(tabular.rows_like, x)
 

@@ -28,9 +28,9 @@ def on_jax(function: Callable[..., Any], threads: int) -> Peer:
 
     The inputs are on JAX's device before the clock starts. The results are waited for, but not copied back.
     """
+    jax = import_peer("jax")
     # XLA sizes its thread pools by the CPUs allowed. Its own settings still leave it two threads for a large copy.
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[-threads:])
-    jax = import_peer("jax")
     jax.config.update("jax_platforms", "cpu")
     jax.config.update("jax_cpu_enable_async_dispatch", False)
     jax.config.update("jax_enable_x64", True)
