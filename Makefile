@@ -54,9 +54,9 @@ bench-trees: build .venv/test.installed .venv/trees.installed
 	@rm -f .venv/compilers.installed
 	$(BENCH) benchmarks/trees.py $(ARGS)
 
-# For example: make bench-training ARGS="--no-compile --no-module"
+# For example: make bench-training ARGS="--runtimes onnxweld"
 bench-training: build .venv/test.installed
-	.venv/bin/python benchmarks/training.py $(ARGS)
+	$(BENCH) training $(ARGS)
 
 operators: build
 	.venv/bin/python scripts/operator_table.py

@@ -14,9 +14,11 @@ from typing import Any
 import numpy as np
 import torch
 import transformers
-from huggingface_hub import hf_hub_download
+from numpy.typing import NDArray
 
-from workloads import Feeds
+from onnxweld.bench.suites.hugging_face import published_file
+
+Feeds = dict[str, NDArray[Any]]
 
 MINILM = "Xenova/all-MiniLM-L6-v2"
 GPT2 = "distilbert/distilgpt2"
@@ -26,7 +28,7 @@ CACHE_NAMES = [f"{kind}_{layer}" for layer in range(GPT2_LAYERS) for kind in ("k
 
 def minilm(*, quantised: bool) -> Path:
     """Fetch the published ONNX file."""
-    return Path(hf_hub_download(MINILM, "onnx/model_quantized.onnx" if quantised else "onnx/model.onnx"))
+    return published_file(MINILM, "onnx/model_quantized.onnx" if quantised else "onnx/model.onnx")
 
 
 def minilm_feeds(sentences: list[str]) -> Feeds:

@@ -6,17 +6,20 @@ smaller than the noise of one call of a real model, so the layout is also timed 
 
 from __future__ import annotations
 
+import functools
 import statistics
-import time
 import warnings
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import onnxweld
 import published
-import workloads
 from onnxweld import _core
 from onnxweld._text import duration
+from onnxweld.bench import Case
+from onnxweld.bench._contenders import timed
+from onnxweld.bench.suites import nets, tabular
 
 TOKENS_DECODED = 100
 SHAPES = 10_000
@@ -24,19 +27,22 @@ SHAPES = 10_000
 
 def seconds_of(function: Any, *arguments: Any) -> float:
     """Time one call."""
-    start = time.perf_counter()
-    function(*arguments)
-    return time.perf_counter() - start
+    return timed(functools.partial(function, *arguments))[1]
+
+
+def load(cases: list[Case], name: str) -> Sequence[Any]:
+    """Give a case's source, its inputs at any size, and its export."""
+    return next(case for case in cases if case.name == name).load()
 
 
 def new_sequence_lengths() -> None:
     """Meet each length for the first time, and then again."""
-    encoder = next(workload for workload in workloads.nets() if workload.name == "encoder")
-    calls, layouts = (onnxweld.InferenceSession(encoder.model, threads=1) for _ in range(2))
+    _, tokens, encoder = load(nets.CASES, "encoder")
+    calls, layouts = (onnxweld.InferenceSession(encoder, threads=1) for _ in range(2))
     for session in (calls, layouts):
-        session.run(None, encoder.feeds(128))
+        session.run(None, {"X": tokens(128)})
     extra, planning = [], []
-    for feeds in map(encoder.feeds, range(2, 128)):
+    for feeds in ({"X": tokens(length)} for length in range(2, 128)):
         planning.append(seconds_of(_core.plan, layouts, feeds))
         extra.append(seconds_of(calls.run, None, feeds) - seconds_of(calls.run, None, feeds))
     print(f"encoder, lengths 2 to 127: a first call takes {statistics.median(extra) * 1e3:+.3f} ms more than a second")
@@ -46,14 +52,14 @@ def new_sequence_lengths() -> None:
 def decoding() -> None:
     """Plan each step of a decode, in which the cache is one token longer every time, apart from running it."""
     path = published.distilgpt2(Path(__file__).parents[1] / "build/models")
-    decoder, timed = (onnxweld.InferenceSession(path, threads=1) for _ in range(2))
+    decoder, stepped = (onnxweld.InferenceSession(path, threads=1) for _ in range(2))
     times = [
-        (seconds_of(_core.plan, timed, feeds), seconds_of(timed.run, None, feeds))
+        (seconds_of(_core.plan, stepped, feeds), seconds_of(stepped.run, None, feeds))
         for feeds, _ in published.decode(decoder, "The engine was built to", TOKENS_DECODED)
     ]
     planning, running = (statistics.median(side) for side in zip(*times, strict=True))
     print(f"distilgpt2, {TOKENS_DECODED} steps: planning {duration(planning)}, running {duration(running)}", end="")
-    print(f", so {planning / (planning + running):.1%} of a step; {timed._cache_sizes()[0]} structures compiled")
+    print(f", so {planning / (planning + running):.1%} of a step; {stepped._cache_sizes()[0]} structures compiled")
 
 
 def resident_megabytes() -> float:
@@ -64,8 +70,8 @@ def resident_megabytes() -> float:
 
 def many_shapes() -> None:
     """Run every batch size from 1 to 10,000, in a shuffled order."""
-    mlp = next(workload for workload in workloads.tabular() if workload.name == "scaler_mlp")
-    session, rows = onnxweld.InferenceSession(mlp.model, threads=1), mlp.feeds(SHAPES)["X"]
+    _, inputs, mlp = load(tabular.CASES, "scaler_mlp")
+    session, rows = onnxweld.InferenceSession(mlp, threads=1), inputs(SHAPES)
     before, growth = resident_megabytes(), []
     for call in range(1, SHAPES + 1):
         session.run(None, {"X": rows[: call * 7919 % SHAPES + 1]})

@@ -12,6 +12,9 @@ from onnxweld._difference import max_diff
 from onnxweld._zip_map import ZipMapResult
 
 _TOLERANCE, _HALF_TOLERANCE = 1e-4, 1e-2
+#: A gradient that cancels to zero, as that of the bias of attention's keys does, holds only rounding errors. So each
+#: gradient counts as at least this share of the largest.
+_LEAST_GRADIENT = 1e-2
 
 
 def arrays_in(results: Any) -> list[NDArray[Any]]:
@@ -46,9 +49,17 @@ def as_estimators_give(got: NDArray[Any], expected: NDArray[Any]) -> NDArray[Any
 
 
 def judge(
-    expected: Sequence[NDArray[Any]], results: Any, tolerance: float | None, *, is_estimator: bool
+    expected: Sequence[NDArray[Any]],
+    results: Any,
+    tolerance: float | None,
+    *,
+    is_estimator: bool,
+    training: bool = False,
 ) -> dict[str, Any]:
-    """Give the discrepancies as fields of a row, and under "complaint" what is wrong, or None."""
+    """Give the discrepancies as fields of a row, and under "complaint" what is wrong, or None.
+
+    In `training`, the results are a loss and then gradients.
+    """
     got = arrays_in(results)
     if is_estimator:
         got = list(map(as_estimators_give, got, expected))
@@ -59,8 +70,12 @@ def judge(
         "nan_errors": whole["dnan"],
         "complaint": whole.get("mismatch"),
     }
-    for place, (wanted, given) in enumerate(zip(expected, got, strict=False)):
-        difference, allowed = max_diff(wanted, given), _allowed(wanted, tolerance)
+    allowances = [_allowed(wanted, tolerance) for wanted in expected]
+    if training:
+        least = _LEAST_GRADIENT * max(allowances[1:])
+        allowances[1:] = [max(allowed, least) for allowed in allowances[1:]]
+    for place, (wanted, given, allowed) in enumerate(zip(expected, got, allowances, strict=False)):
+        difference = max_diff(wanted, given)
         if not fields["complaint"] and difference["dnan"]:
             fields["complaint"] = f"output {place} has {difference['dnan']:,} NaNs on one side only"
         if not fields["complaint"] and difference["abs"] > allowed:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import functools
 import time
 from collections.abc import Callable, Sequence
@@ -124,7 +125,7 @@ class Source(Contender):
         return (sizes[0] or extent) + 2
 
     def _batches(self, size: int | None) -> list[Inputs]:
-        count = max(self._case.rotated_rows // size, 1) if size else 1
+        count = max(self._case.rotated_rows // size, 1) if size and not self._exporting.training else 1
         inputs = Inputs.of(self._inputs if size is None else self._inputs(size * count))
         return [self._subject.fitted(batch) for batch in inputs.batches(count, self._case.dynamic_axis)]
 
@@ -136,8 +137,11 @@ class FromSource(Source):
         """Load the source."""
         if self._name not in (*FROM_SOURCES, *self._case.peers):
             raise Skipped(f"{self._name} does not run this case")
+        stays_on_cpu = self._running.device != "cpu" and self._name != "torch.compile"
+        if stays_on_cpu:
+            self._running = dataclasses.replace(self._running, device="cpu")
         self.load()
-        return {"device": self._running.device if self._name == "torch.compile" else "cpu"}
+        return {"device": self._running.device} | ({"note": f"{self._name} is CPU only"} if stays_on_cpu else {})
 
     def open(self) -> dict[str, Any]:
         """Make the runtime."""
@@ -156,18 +160,19 @@ class FromSource(Source):
         result, expected = arrays_in(result), source()
         for _ in range(case.checked_call - 1):
             result, expected = self._call(), source()
-        judged = judge(arrays_in(expected), result, case.tolerance, is_estimator=self._subject.is_estimator)
-        return judged | {"first_call_time": seconds}
+        kind = {"is_estimator": self._subject.is_estimator, "training": self._exporting.training}
+        return judge(arrays_in(expected), result, case.tolerance, **kind) | {"first_call_time": seconds}
 
 
 class FromExport(Contender):
     """A runtime that is given the exported files, and nothing else."""
 
     def __init__(
-        self, name: str, bundle: Bundle, running: Running, tolerance: float | None, is_estimator: bool
+        self, name: str, bundle: Bundle, running: Running, tolerance: float | None, is_estimator: bool, training: bool
     ) -> None:
         super().__init__(name, running)
-        self._bundle, self._judge = bundle, functools.partial(judge, tolerance=tolerance, is_estimator=is_estimator)
+        self._bundle = bundle
+        self._judge = functools.partial(judge, tolerance=tolerance, is_estimator=is_estimator, training=training)
         self._adapter = "onnxweld" if name in (REBOUND, BOUND) else name
 
     def start(self) -> dict[str, Any]:

@@ -20,9 +20,8 @@ GIVEN = "given"
 def export(subject: Subject, given: Any, inputs: Inputs, bundle: Bundle) -> dict[str, Any]:
     """Write the bundle's model, and describe it. `given` is an export that the case has made itself, or None."""
     options = subject.exporting
-    as_it_comes = (
-        not (options.exporter or options.dtype or options.training or options.fake_tensors) and options.eval_mode
-    )
+    remade = options.exporter or options.dtype or options.training or options.fake_tensors or not options.eval_mode
+    as_it_comes = not remade and (options.dynamic or not subject.can_fix_shapes)
     exporter = GIVEN if not subject.exporters or (given is not None and as_it_comes) else subject.exporters[0]
     if options.exporter is not None and options.exporter not in subject.exporters:
         raise Skipped(f"{options.exporter} does not export models of {subject.source}")

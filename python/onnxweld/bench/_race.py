@@ -160,7 +160,8 @@ class _Racing:
         elif saved["failure"]:
             side = _Side(failure=saved["failure"])
         else:
-            side = self._start(FromExport, name, self._bundle, race.running, saved["tolerance"], saved["is_estimator"])
+            judging = saved["tolerance"], saved["is_estimator"], race.exporting.training
+            side = self._start(FromExport, name, self._bundle, race.running, *judging)
         side.learn("open", "start")
         side.fields["base_memory"] = side.memory("VmRSS")
         side.learn("open", "open")

@@ -8,7 +8,7 @@ import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -39,6 +39,7 @@ class Subject(ABC):
     exporters: tuple[str, ...] = ()
     is_estimator = False
     can_train = False
+    can_fix_shapes = False
 
     def __init__(self, model: Any, case: Case, exporting: Exporting, running: Running) -> None:
         if exporting.training and not self.can_train:
@@ -172,8 +173,17 @@ class Exported(Subject):
         return dict(inputs.args[0])
 
 
+class RunBy(NamedTuple):
+    """A model of a built-in suite that has a kind of subject of its own."""
+
+    kind: type[Subject]
+    model: Any
+
+
 def subject_for(model: Any, case: Case, exporting: Exporting, running: Running, folder: Path) -> Subject:
     """Tell what kind of model it is. `folder` is for files that it needs meanwhile."""
+    if isinstance(model, RunBy):
+        return model.kind(model.model, case, exporting, running)
     if "torch" in sys.modules and isinstance(model, sys.modules["torch"].nn.Module):
         kind: type[Subject] = importlib.import_module("onnxweld.bench._torch").TorchModule
         return kind(model, case, exporting, running)

@@ -1,0 +1,154 @@
+"""A step of SGD, against eager torch.
+
+At each size every side starts from the same weights, and takes the same batches in turn. After 200 steps its loss, and
+how far each weight has moved, must be eager torch's. So a side that trains nothing, or only some layers, is wrong.
+"""
+
+from __future__ import annotations
+
+import copy
+import functools
+import io
+import itertools
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from onnxweld._extras import import_extra
+from onnxweld._optimizers import SGD
+from onnxweld._trainer import Trainer
+from onnxweld.bench._case import Case
+from onnxweld.bench._inputs import Inputs
+from onnxweld.bench._process import Skipped
+from onnxweld.bench._subjects import RunBy, Subject
+
+_ROWS, _FEATURES = 1500, 100
+_SMALL_BATCH = 32
+_STEPS = 200
+_LEARNING_RATE = 0.01
+#: Of how far each weight has moved at most.
+_TOLERANCE = 2e-3
+
+_Array = NDArray[np.float32]
+_Batches = list[tuple[_Array, _Array]]
+#: Each makes a step, and gives the loss before it and the weights' moves.
+_Steps = Iterator[tuple[Any, Mapping[str, _Array]]]
+
+
+def _torch() -> Any:
+    return import_extra("torch", "the training suite")
+
+
+def _batches_of(size: int) -> _Batches:
+    """Cut a noisy linear problem into whole batches."""
+    random = np.random.default_rng(0)
+    x = random.standard_normal((_ROWS, _FEATURES), dtype=np.float32)
+    y = x @ random.normal(0, _FEATURES**-0.5, (_FEATURES, 1)) + random.normal(1, 0.1, (_ROWS, 1))
+    return [(x[i : i + size], y[i : i + size].astype(np.float32)) for i in range(0, _ROWS - size + 1, size)]
+
+
+def _weights_of(network: Any) -> dict[str, _Array]:
+    return {name: weight.detach().numpy() for name, weight in network.named_parameters()}
+
+
+class _Moves(Mapping[str, _Array]):
+    """How far each weight has moved. They are worked out only when they are read, so a timed step pays nothing."""
+
+    def __init__(self, start: Any, weights: Callable[[], dict[str, _Array]]) -> None:
+        self._start, self._weights = _weights_of(start), weights
+
+    def __getitem__(self, name: str) -> _Array:
+        return self._weights()[name] - self._start[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._start)
+
+    def __len__(self) -> int:
+        return len(self._start)
+
+
+def _in_torch(start: Any, batches: _Batches, wrap: Callable[[Any], Any]) -> _Steps:
+    """Train a copy of a network through `wrap`, under torch's own loss and optimizer."""
+    torch, network = _torch(), copy.deepcopy(start)
+    forward, loss_of = wrap(network), torch.nn.MSELoss()
+    optimizer = torch.optim.SGD(network.parameters(), lr=_LEARNING_RATE)
+    moves = _Moves(start, lambda: _weights_of(network))
+    for x, y in itertools.cycle([(torch.from_numpy(x), torch.from_numpy(y)) for x, y in batches]):
+        optimizer.zero_grad()
+        loss = loss_of(forward(x), y)
+        loss.backward()
+        optimizer.step()
+        yield loss, moves
+
+
+def _in_trainer(start: Any, batches: _Batches, threads: int) -> _Steps:
+    """Train a network's export with `Trainer.step`."""
+    torch, model = _torch(), io.BytesIO()
+    example = (torch.from_numpy(batches[0][0]),)
+    torch.onnx.export(start, example, model, input_names=["X"], dynamic_axes={"X": {0: "N"}}, dynamo=False)
+    trainer = Trainer(model.getvalue(), loss="square", optimizer=SGD(_LEARNING_RATE), threads=threads)
+    moves = _Moves(start, lambda: trainer.weights)
+    for x, y in itertools.cycle(batches):
+        yield trainer.step(x, y), moves
+
+
+def _stepping(train: Callable[..., _Steps], start: Any, how: Any) -> Callable[[int], Any]:
+    """Give a function that makes one more step at a size. Each side holds its batches as its own library takes them."""
+    steps_at = functools.cache(lambda size: train(start, _batches_of(size), how))
+    return lambda size: next(steps_at(size))
+
+
+def _wrapped(start: Any, threads: int) -> Callable[[int], Any]:
+    from onnxweld.torch import Module
+
+    return _stepping(_in_torch, start, functools.partial(Module, threads=threads))
+
+
+def _compiled(start: Any, threads: int) -> Callable[[int], Any]:
+    return _stepping(_in_torch, start, functools.partial(_torch().compile, dynamic=False))
+
+
+_PEERS: dict[str, Callable[[Any, int], Callable[[int], Any]]] = {
+    "onnxweld": functools.partial(_stepping, _in_trainer),
+    "onnxweld-torch": _wrapped,
+    "torch.compile": _compiled,
+}
+
+
+class _EagerSteps(Subject):
+    """A network that eager torch trains."""
+
+    source = "torch"
+
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        if self.running.device != "cpu" or self.exporting.dtype not in (None, "float32"):
+            raise Skipped("the training suite runs only in float32, on the CPU")
+        _torch().set_num_threads(self.running.threads)
+
+    def function(self) -> Callable[..., Any]:
+        """Give a step, of a network that starts afresh."""
+        return _stepping(_in_torch, self.model, lambda network: network)
+
+    def export(self, exporter: str, inputs: Inputs, path: Path) -> None:
+        """Refuse, since a graph does not change its own weights."""
+        raise Skipped(f"a step of training has no export, and runs only on {', '.join(_PEERS)}")
+
+
+def _case(name: str, *widths: int) -> Case:
+    def load() -> tuple[RunBy, Callable[[int], int]]:
+        torch = _torch()
+        torch.manual_seed(0)
+        layers = []
+        for before, after in itertools.pairwise((_FEATURES, *widths)):
+            layers += [torch.nn.Linear(before, after), torch.nn.Sigmoid()]
+        return RunBy(_EagerSteps, torch.nn.Sequential(*layers[:-1])), lambda size: size
+
+    return Case(name, load, sizes=(_ROWS, _SMALL_BATCH), tolerance=_TOLERANCE, peers=_PEERS, checked_call=_STEPS)
+
+
+CASES = [_case("mlp", 50, 10, 1), _case("linear", 1)]
+RUNTIMES = tuple(_PEERS)
