@@ -153,6 +153,16 @@ uint32_t root_of(std::span<const uint32_t> nodes, const std::vector<bool>& is_ch
     return root;
 }
 
+Ragged<Vote> first_votes(const Ragged<Vote>& leaves) {
+    Ragged<Vote> firsts;
+    firsts.items.reserve(leaves.size());
+    for (size_t leaf = 0; leaf < leaves.size(); ++leaf) {
+        if (!leaves[leaf].empty()) firsts.items.push_back(leaves[leaf].front());
+        firsts.close_list();
+    }
+    return firsts;
+}
+
 Ragged<Vote> read_votes(const Attributes& attributes, const NodeIndex& index, std::span<const Link> links,
                         uint32_t targets) {
     const Columns votes(attributes, "target_ids");
@@ -243,6 +253,9 @@ Forest read_forest_by_ids(const Attributes& attributes) {
         forest.roots.push_back(links[root_of(index.trees()[tree], is_child)]);
     }
     forest.leaves = read_votes(attributes, index, links, forest.targets);
+    // With one target, onnxruntime's regressor reads one vote a leaf. skl2onnx relies on that: the trees that give
+    // `decision_leaf` and `decision_path` repeat their vote for each class of the estimator.
+    if (forest.targets == 1) forest.leaves = first_votes(forest.leaves);
     return forest;
 }
 

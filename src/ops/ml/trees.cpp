@@ -146,6 +146,22 @@ Expr at_stored_precision(const Call& c, Expr scores) {
     return c.attributes.has("class_weights_as_tensor") ? scores : cast(scores, DType::Float32);
 }
 
+bool repeats_a_voter(const Attributes& attributes) {
+    const std::vector<int64_t>& trees = attributes.integers("class_treeids");
+    const std::vector<int64_t>& nodes = attributes.integers("class_nodeids");
+    std::vector<std::pair<int64_t, int64_t>> voters(std::min(trees.size(), nodes.size()));
+    for (size_t i = 0; i < voters.size(); ++i) voters[i] = {trees[i], nodes[i]};
+    if (!std::ranges::is_sorted(voters)) std::ranges::sort(voters);
+    return std::ranges::adjacent_find(voters) != voters.end();
+}
+
+/// A classifier adds up a leaf's repeated votes, which a regressor does only if it has a second target.
+Expr class_scores(const Call& c, int64_t count) {
+    const bool needs_spare = count == 1 && repeats_a_voter(c.attributes);
+    const Expr scores = apply(kRegressorType, {tree_rows(c)}, bare_trees(c, "class_", needs_spare ? 2 : count));
+    return needs_spare ? slice(scores, 1, 0, 1) : scores;
+}
+
 Exprs classify(const Call& c) {
     const Tensor labels = class_labels(c.attributes, "classlabels_int64s");
     const PostTransform transform = post_transform_of(c.attributes);
@@ -154,7 +170,7 @@ Exprs classify(const Call& c) {
     const bool is_single = labels.count() == 2 && base.size() < 2 &&
                            std::ranges::all_of(c.attributes.integers("class_ids"), [](int64_t id) { return id == 0; });
     const int64_t count = is_single ? 1 : labels.count();
-    Expr scores = add_base_values(apply(kRegressorType, {tree_rows(c)}, bare_trees(c, "class_", count)), base, count);
+    Expr scores = add_base_values(class_scores(c, count), base, count);
     Expr winner;
     if (is_single) {
         const bool is_probability = (transform == PostTransform::None || transform == PostTransform::Probit) &&

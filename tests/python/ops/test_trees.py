@@ -140,6 +140,20 @@ def test_votes_of_branches_are_ignored():
     check(REGRESSOR, X, n_targets=1, **by_ids([STUMP]) | votes | {"target_weights": [9.0, 1.0, 2.0]})
 
 
+@pytest.mark.parametrize("aggregate", ["SUM", "AVERAGE", "MIN", "MAX"])
+@pytest.mark.parametrize("targets", [1, 2])
+def test_a_regressor_counts_repeated_votes_only_if_it_has_several_targets(targets, aggregate):
+    check(REGRESSOR, X, n_targets=targets, aggregate_function=aggregate, **by_ids(forest([0, 0, targets - 1])))
+
+
+def test_a_classifier_adds_up_repeated_votes():
+    trees = forest([0, 0], high=0.12)
+    second = walk(trees, X)
+    expected = [np.int64(second[:, 0] > 0.5), np.float32(np.hstack([1 - second, second]))]
+    check(CLASSIFIER, X, expected, **by_ids(trees, "class"), classlabels_int64s=[0, 1])
+    check(CLASSIFIER, X, **by_ids(trees, "class"), classlabels_int64s=[0, 1])
+
+
 @pytest.mark.parametrize("transform", TRANSFORMS)
 @pytest.mark.parametrize("labels", [{"classlabels_int64s": [7, -1, 3]}, {"classlabels_strings": ["a", "é", ""]}])
 def test_classifier(labels, transform):
