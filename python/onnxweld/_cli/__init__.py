@@ -8,7 +8,7 @@ import sys
 from collections.abc import Sequence
 
 from onnxweld import Error, __version__
-from onnxweld._cli import bench, compare, grad, profile, run, show, train
+from onnxweld._cli import bench, compare, grad, profile, run, show, train, validate
 from onnxweld._text import plain
 
 _COMMANDS = {
@@ -19,6 +19,7 @@ _COMMANDS = {
     "grad": grad,
     "train": train,
     "bench": bench,
+    "validate": validate,
 }
 _BAD_USE = 2
 _INTERRUPTED = 130

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from onnxweld import InputError
-from onnxweld._cli.inputs import count
+from onnxweld._cli.inputs import count, names, partition
 from onnxweld._cli.results import ROWS_SUFFIX, add_result_arguments, finish
 from onnxweld.bench._contenders import FROM_EXPORTS
 from onnxweld.bench._report.merging import merged
@@ -34,13 +34,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help=f"{', '.join(BUILT_IN)}; hf:MODEL,MODEL; an .onnx file or a folder of them; a .py file of cases; "
         f"or {ROWS_SUFFIX} files to merge",
     )
-    listed: dict[str, Any] = {"type": _names, "action": "extend", "metavar": "NAME,..."}
+    listed: dict[str, Any] = {"type": names, "action": "extend", "metavar": "NAME,..."}
     add = parser.add_argument_group("which models", argument_default=argparse.SUPPRESS).add_argument
     add("--include", **listed, help="names, or patterns with *")
     add("--exclude", **listed, help="likewise")
     add("--start", type=_place, metavar="MODEL", help="the first model, by name or position from 0")
     add("--end", type=_place, metavar="MODEL", help="the model to stop before")
-    add("--partition", type=_partition, metavar="I/N", help="the I-th of N parts, from 0")
+    add("--partition", type=partition, metavar="I/N", help="the I-th of N parts, from 0")
 
     add = parser.add_argument_group("exporting", argument_default=argparse.SUPPRESS).add_argument
     add("--exporter", **listed, help=f"of {', '.join(EXPORTERS)} (default: what suits each model)")
@@ -69,22 +69,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_result_arguments(parser)
 
 
-def _names(text: str) -> list[str]:
-    names = [name.strip() for name in text.split(",")]
-    if not all(names):
-        raise argparse.ArgumentTypeError(f"expected names with commas between, got '{text}'")
-    return names
-
-
 def _place(text: str) -> int | str:
     return int(text) if re.fullmatch("-?[0-9]+", text) else text
-
-
-def _partition(text: str) -> tuple[int, int]:
-    found = re.fullmatch("([0-9]+)/([0-9]+)", text)
-    if not found or int(found[1]) >= int(found[2]):
-        raise argparse.ArgumentTypeError(f"expected I/N with I from 0 to N - 1, such as 0/4, got '{text}'")
-    return int(found[1]), int(found[2])
 
 
 def execute(options: argparse.Namespace) -> int:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import re
 import sys
 import zipfile
 from pathlib import Path
@@ -34,6 +35,22 @@ def count(text: str) -> int:
 def counts(text: str) -> list[int]:
     """Parse a list of such numbers, with commas between."""
     return [count(part.strip()) for part in text.split(",")]
+
+
+def names(text: str) -> list[str]:
+    """Parse a list of names, with commas between."""
+    found = [name.strip() for name in text.split(",")]
+    if not all(found):
+        raise argparse.ArgumentTypeError(f"expected names with commas between, got '{text}'")
+    return found
+
+
+def partition(text: str) -> tuple[int, int]:
+    """Parse "I/N"."""
+    found = re.fullmatch("([0-9]+)/([0-9]+)", text)
+    if not found or int(found[1]) >= int(found[2]):
+        raise argparse.ArgumentTypeError(f"expected I/N with I from 0 to N - 1, such as 0/4, got '{text}'")
+    return int(found[1]), int(found[2])
 
 
 def _dim(text: str) -> tuple[str, int]:
@@ -106,9 +123,9 @@ def _read_table(
 ) -> Arrays:
     ports = [port for port in model.inputs() if port.name == given] if given else missing
     if not ports:
-        names = listed([port.name for port in model.inputs()])
+        known = listed([port.name for port in model.inputs()])
         cause = f"cannot be '{given}'" if given else "is one input too many"
-        raise InputError(f"'{path}' {cause}; the model's inputs are {names}")
+        raise InputError(f"'{path}' {cause}; the model's inputs are {known}")
     arrays, notes = read_feeds(path, model, ports, all_of_them=is_alone, aside=aside)
     print_notes(path, notes)
     return arrays

@@ -95,6 +95,10 @@ class Process:
             raise Failure(status, stage, result)
         return result
 
+    def allow(self, seconds: float) -> None:
+        """Set a new time limit, for the calls from now on."""
+        self._limit = self._seconds_left = seconds
+
     def memory(self, field: str = "VmHWM") -> int | None:
         """Give the most bytes that it has had resident, or with "VmRSS" those that it has now."""
         with contextlib.suppress(OSError):
