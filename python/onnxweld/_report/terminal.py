@@ -27,7 +27,10 @@ def print_table(columns: Sequence[str], rows: Iterable[Sequence[str]], *, right:
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
     for column in columns:
         table.add_column(
-            column, justify="right" if column in right else "left", no_wrap=column in right, overflow="fold"
+            Text(plain(column)),
+            justify="right" if column in right else "left",
+            no_wrap=column in right,
+            overflow="fold",
         )
     for row in rows:
         table.add_row(*(Text(plain(cell)) for cell in row))

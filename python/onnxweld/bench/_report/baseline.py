@@ -41,8 +41,9 @@ def compare(rows: Sequence[Row], baseline: Sequence[Row]) -> Verdict:
     else:
         remarks = ["No row matches one of the baseline in suite, model, size, runtime and options: none was compared."]
     if pairs and len(pairs) < max(len(rows), len(baseline)):
-        only = f"{counted(len(rows) - len(pairs), 'new row')}, and {len(baseline) - len(pairs):,} only in the baseline"
-        remarks.append(f"Not compared: {only}.")
+        alone = {"these results": len(rows) - len(pairs), "the baseline": len(baseline) - len(pairs)}
+        only = (f"{counted(count, 'row')} only in {where}" for where, count in alone.items() if count)
+        remarks.append(f"Not compared: {', and '.join(only)}.")
     if any(old.get("machine") != row.get("machine") for old, row in pairs):
         remarks.append("The baseline was measured on a different machine, which may be the cause of a change in speed.")
     return Verdict(regressions, remarks, _table(regressions, rows))
@@ -54,7 +55,7 @@ def _regression(old: Row, new: Row) -> str | None:
     if new["status"] != "ok":
         stage = f" at {new['stage']}" if new.get("stage") else ""
         return f"was ok, now {new['status']}{stage}" + (f": {new['error']}" if new.get("error") else "")
-    # The source was timed in the same rounds, so a speed-up is free of the machine's mood, where a time is not.
+    # The source was timed in the same rounds, so a speed-up moves less with the machine's load than a time.
     before, after = speedup_of(old), speedup_of(new)
     if before and after:
         fell = _is_clearly_below(after, before)

@@ -94,7 +94,7 @@ def draw_speedups(ax: Axes, standings: Standings, models: Sequence[list[Line]], 
     ax.set_ylim(max(len(models), _FEWEST_SLOTS) - 0.5, -0.5)
     for place in range(0, len(models), 2):
         ax.axhspan(place - 0.5, place + 0.5, color=NEUTRAL, alpha=0.12, linewidth=0)
-    ax.legend(frameon=False, loc="lower center", bbox_to_anchor=(0.5, 1), ncols=3, handletextpad=0, columnspacing=0.8)
+    ax.figure.legend(frameon=False, loc="outside upper center", ncols=4, handletextpad=-0.3, columnspacing=0.6)
     rule(ax, "x")
     return "Speed-ups by model"
 

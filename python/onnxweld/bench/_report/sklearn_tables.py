@@ -85,14 +85,28 @@ def cases(rows: Sequence[Row]) -> Table:
             cells.status(row),
             *(cells.difference(row.get(key)) for key in ("abs_error", "rel_error")),
             *map(cells.factor, map(speedups_of(row).get, sizes)),
-            ": ".join(str(row[key]) for key in ("stage", "error") if row.get(key)) or None,
         ]
         for row in rows
     ]
     keys = ["model", "problem", "dtype", "options", "opset", "runtime"]
-    columns = [*keys, "status", "abs error", "rel error", *(f"N={size:,}" for size in sizes), "message"]
+    columns = [*keys, "status", "abs error", "rel error", *(f"N={size:,}" for size in sizes)]
     caption = "The worst difference from scikit-learn, and the speed-up over it at each batch size."
     return Table("Cases", caption, columns, lines, keys=len(keys), is_detail=True)
+
+
+def failures(rows: Sequence[Row]) -> Table:
+    """Give a line for each thing that went wrong with a case, however many runtimes it stopped."""
+    varying = varying_settings(rows)
+
+    def cause(row: Row) -> tuple[str, str, str | None, str | None]:
+        return name_of(row, varying), row["status"], row.get("stage"), row.get("error")
+
+    lines = [
+        [name, ", ".join(runtimes_in(same)), cells.status(same[0]), stage, error]
+        for (name, _, stage, error), same in grouped((row for row in rows if row["status"] != "ok"), cause).items()
+    ]
+    columns = ["model", "runtimes", "status", "stage", "message"]
+    return Table("Failures", "What was wrong, failed or was skipped.", columns, lines, keys=2, is_detail=True)
 
 
 def nodes(rows: Sequence[Row]) -> Table:

@@ -106,7 +106,7 @@ def costs(standings: Standings) -> Table:
         "Times are at the smallest size. Memory is the most that the process grew by, once it had imported the runtime."
     )
     columns = ["model", "runtime", "exporter", "export", "load", "first call", "memory", "nodes", "file", "abs error"]
-    return Table("Costs", caption, columns, lines, keys=2)
+    return Table("Costs", caption, columns, lines, keys=2, is_detail=True)
 
 
 def _has_memory(row: Row) -> bool:

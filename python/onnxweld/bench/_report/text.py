@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from onnxweld._report.page import Cell, Number
 from onnxweld._report.terminal import print_table, width
-from onnxweld._text import counted, plain
+from onnxweld._text import plain
 from onnxweld.bench._report import sklearn_tables, suite_tables
 from onnxweld.bench._report.baseline import Verdict
 from onnxweld.bench._report.cells import Table
@@ -41,18 +41,19 @@ def print_report(rows: Sequence[Row], verdict: Verdict | None) -> None:
 def _tables(rows: Sequence[Row]) -> list[Table]:
     if is_validation(rows[0]):
         sweep = sklearn_tables
-        return [make(rows) for make in (sweep.nodes, sweep.cases, sweep.speedups, sweep.stages, sweep.counts)]
+        makers = (sweep.nodes, sweep.cases, sweep.failures, sweep.speedups, sweep.stages, sweep.counts)
+        return [make(rows) for make in makers]
     standings, suite = Standings(rows), suite_tables
     return [make(standings) for make in (suite.costs, suite.times, suite.failures, suite.pass_rates, suite.speedups)]
 
 
 def _print(table: Table, title: str) -> None:
     if table.is_detail and len(table.lines) > _MOST_LINES_OF_DETAIL:
-        print(plain(f"{title}. An .html or .csv report has these {counted(len(table.lines), 'line')}."), end="\n\n")
+        print(plain(f"{title}. Too long to print; an .html or .csv report has it."), end="\n\n")
     elif table.lines:
         print(plain(f"{title}. {table.caption}"), end="\n\n")
         for part in _parts(table):
-            columns = [plain(table.columns[place]) for place in part]
+            columns = [table.columns[place] for place in part]
             right = [name for name, place in zip(columns, part, strict=True) if _is_numeric(table, place)]
             filled = (line for line in table.lines if any(line[place] for place in part if place >= table.keys))
             print_table(columns, ([_text(line[place]) for place in part] for line in filled), right=right)

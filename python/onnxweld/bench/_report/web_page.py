@@ -17,6 +17,7 @@ from onnxweld.bench._report.ratios import Standings, speedup_of
 from onnxweld.bench._results import Row
 
 _MOST_LINES_UNFILTERED = 10
+_LONGEST_NAME = 32
 _MOST_HEADLINE_RATIOS = 4
 _MOST_DOTS = 30  # In one picture, so that they do not overlap.
 _MOST_MODELS_PICTURED = 12
@@ -49,7 +50,14 @@ def _panels(*tables: cells.Table) -> Iterator[Html]:
         if table.lines:
             is_long = len(table.lines) > _MOST_LINES_UNFILTERED
             controls = [page.controls(page.filter_box("Filter by any words"))] if is_long else []
-            yield section(table.title, table.caption, *controls, page.table(table.columns, table.lines))
+            lines = ([_unbroken(cell) for cell in line] for line in table.lines)
+            yield section(table.title, table.caption, *controls, page.table(table.columns, lines))
+
+
+def _unbroken(cell: page.Cell) -> page.Cell:
+    """A browser would break a name at its hyphen, to make room for a long message."""
+    is_name = type(cell) is str and "-" in cell and len(cell) <= _LONGEST_NAME
+    return page.tag("span", str(cell), class_="unbroken") if is_name else cell
 
 
 def _right(runtime: str, rows: Sequence[Row]) -> tuple[str, str, str]:
@@ -72,9 +80,9 @@ def _benchmarks(standings: Standings, colours: Mapping[str, str]) -> Iterator[Ht
     ]
     yield page.headlines([*ratios[:_MOST_HEADLINE_RATIOS], _right(ours, standings.rows)])
     yield from _panels(suite_tables.times(standings), suite_tables.failures(standings))
+    yield from _panels(suite_tables.speedups(standings), suite_tables.pass_rates(standings))
     if has_matplotlib() and (pictures := [*_speedup_pictures(standings, colours), *_size_pictures(standings, colours)]):
         yield side_by_side(*pictures)
-    yield from _panels(suite_tables.speedups(standings), suite_tables.pass_rates(standings))
     yield from _panels(suite_tables.costs(standings))
 
 
@@ -87,7 +95,7 @@ def _speedup_pictures(standings: Standings, colours: Mapping[str, str]) -> Itera
     if not models:
         return
     count = math.ceil(len(models) / min(_MOST_MODELS_PICTURED, max(_MOST_DOTS // len(standings.runtimes), 1)))
-    caption = "A dot is the geometric mean over sizes, and its line their range, or one size's 95% interval."
+    caption = "The geometric mean and range over sizes, or one size's 95% interval."
     for part in range(count):
         shown = models[part * len(models) // count : (part + 1) * len(models) // count]
         title = "Speed-ups by model" + (f", {part + 1} of {count}" if count > 1 else "")
@@ -110,7 +118,7 @@ def _validation(rows: Sequence[Row], colours: Mapping[str, str]) -> Iterator[Htm
             caption = "A line is the geometric mean. Its band holds the middle 80% of the cases."
             panels.insert(0, section("Speed-up by batch size", caption, figure(plots.draw_batches, speedups, colours)))
         yield side_by_side(*panels)
-    yield from _panels(sklearn_tables.cases(rows), sklearn_tables.nodes(rows))
+    yield from _panels(sklearn_tables.cases(rows), sklearn_tables.failures(rows), sklearn_tables.nodes(rows))
 
 
 def _circumstances(rows: Sequence[Row]) -> Iterator[Html]:
