@@ -5,7 +5,7 @@ WARNINGS_AS_ERRORS ?= OFF
 export PYTHON
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 
-BENCH = env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE .venv/bin/onnxweld bench
+BENCH = env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE .venv/bin/onnxweld bench --strict
 CPP_FILES = $(shell find include src python/bindings tests/cpp benchmarks examples -name '*.cpp' -o -name '*.h')
 
 .PHONY: demo test test-downloads bench bench-fused bench-compilers bench-traced bench-shapes bench-profiles bench-trees bench-training operators picture lint format sanitize build packages clean
