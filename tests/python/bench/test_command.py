@@ -77,8 +77,8 @@ def test_every_option_of_run_has_a_flag(command, calls):
     command(
         "one.py --runtimes a,b --runtimes c --exporter jit,dynamo --include x*,y --exclude z --start 1 --end last "
         "--partition 2/3 --stage export --folder f --warmup 0 --repeat 3 --threads 2 --no-optimize --device cuda "
-        "--nvtx --dtype float64 --opset 18 --no-dynamic --training --no-eval-mode --grad --checkpointing --fake-tensors "
-        "--optimize-graph onnxscript --infer-shapes --time-limit 1.5 --on-error raise --output new.jsonl"
+        "--nvtx --dtype float64 --opset 18 --no-dynamic --training --no-eval-mode --grad --checkpointing "
+        "--fake-tensors --optimize-graph onnxscript --infer-shapes --time-limit 1.5 --on-error raise --output new.jsonl"
     )
     ((_, options),) = calls
     assert options.keys() == inspect.signature(bench.run).parameters.keys() - {"suite"}
