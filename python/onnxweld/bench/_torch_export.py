@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import tempfile
 from collections import defaultdict
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -96,13 +98,23 @@ def write_gradients(
     The parameters are inputs. They change at each step of real training, so no runtime may fold or pack them ahead.
     """
     onnx = import_extra("onnx", _USER)
-    with tempfile.TemporaryDirectory(prefix="onnxweld-") as folder:
+    with tempfile.TemporaryDirectory(prefix="onnxweld-") as folder, _flat_at_zero(module):
         forward = Path(folder) / "forward.onnx"
         write_forward(module, inputs, exporter, options, axis, forward)
         model = onnx.load(forward)
     grad(model, wrt=_feed_parameters(onnx, model.graph, module), loss_output=_LOSS, path=path)
     if options.opset is not None:
         load_model(path).exported(options.opset).save(path)
+
+
+@contextlib.contextmanager
+def _flat_at_zero(module: nn.Module) -> Iterator[None]:
+    """Put a ReLU after each ReLU6. Its slope at exactly 0, which dead channels hit, is 0, but that of `Clip` is 1."""
+    with contextlib.ExitStack() as hooks:
+        for layer in module.modules():
+            if isinstance(layer, nn.Hardtanh) and layer.min_val == 0:
+                hooks.enter_context(layer.register_forward_hook(lambda _layer, _inputs, y: y.relu()))
+        yield
 
 
 def _feed_parameters(onnx: Any, graph: Any, module: nn.Module) -> list[str]:

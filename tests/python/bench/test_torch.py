@@ -177,6 +177,14 @@ def test_training_gives_the_loss_and_every_gradient(exporter, eval_mode, tmp_pat
         np.testing.assert_allclose(got, wanted.detach(), atol=1e-6)
 
 
+@EXPORTERS
+def test_gradients_agree_at_a_padding_token_and_where_relu6_meets_zero(exporter, tmp_path):
+    def make():
+        return nn.Sequential(nn.Embedding(3, 4, padding_idx=0), nn.ReLU6(), nn.Linear(4, 2))
+
+    exported(case_of(make, np.arange(3)), tmp_path, exporter=exporter, training=True)
+
+
 def test_only_a_gradient_near_zero_may_be_rounding_noise():
     def complaint(expected, got):
         arrays = [[np.float32([value]) for value in side] for side in (expected, got)]
