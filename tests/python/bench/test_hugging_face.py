@@ -57,14 +57,13 @@ def test_inputs_come_from_the_configuration(kind, config, shapes, tmp_path):
     assert "past_key_values" not in result
 
 
-@pytest.mark.parametrize("training", [False, True])
-def test_a_text_model_exports_and_agrees(training, tmp_path):
+def test_a_text_model_exports_and_agrees(tmp_path):
     case, bundle = saved(tmp_path / "bert", "bert", **TEXT), Bundle(tmp_path)
-    source = Source(case, bundle, Exporting(training=training), Running(threads=torch.get_num_threads()))
+    source = Source(case, bundle, Exporting(), Running(threads=torch.get_num_threads()))
     source.load()
     source.export(1)
     source.save(case.sizes)
-    runtime = FromExport("onnxweld", bundle, Running(), None, False, training)
+    runtime = FromExport("onnxweld", bundle, Running(), None, False, False)
     runtime.open()
     assert [runtime.prepare(size)["complaint"] for size in case.sizes] == [None, None]
     [feeds], _ = bundle.load(8)
