@@ -58,7 +58,7 @@ def validate_sklearn(
         partition: `(i, n)` takes the i-th of n parts. An estimator's part depends only on its name.
         time_limit: Seconds, for each stage of each row.
         on_error: "record" makes a row of a failure, and "raise" stops at the first.
-        output: A file that rows are added to. The estimators that it has already, with these options, are not run again.
+        output: A file that rows are added to. The estimators that it has, with these options, are not run again.
         executor: Runs the estimators, in any order.
         progress: Is told how many estimators are done, how many there are, and the name of the one at hand.
     """

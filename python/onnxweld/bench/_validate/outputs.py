@@ -45,7 +45,7 @@ def expected_outputs(estimator: Any, options: Options, rows: NDArray[Any]) -> li
     if options.get("nocl"):
         outputs[0] = np.searchsorted(estimator.classes_, outputs[0])
     if options.get("zipmap") == "columns":
-        outputs[1:] = list(outputs[1].T) if outputs[1].ndim == 2 else [-outputs[1], outputs[1]]
+        outputs[1:] = list(outputs[1].T)
     if options.get("output_class_labels"):
         outputs.append(estimator.classes_)
     if options.get("score_samples"):

@@ -88,7 +88,9 @@ def _options_for(estimator: Any, problem: str) -> list[dict[str, Any]]:
     if plain and problem == "multi-target":  # The other options are for one label a row.
         return [plain]
     found: list[dict[str, Any]] = [{}]
-    found += [{"zipmap": value} for value in (False, "columns") if value in allowed.get("zipmap", ())]
+    # For two classes, `decision_function` has nothing to hold the first column to.
+    zipmaps = [False, "columns"] if problem != "binary" or hasattr(estimator, "predict_proba") else [False]
+    found += [{"zipmap": value} for value in zipmaps if value in allowed.get("zipmap", ())]
     if "locale" in allowed:  # The default is one that many machines do not have.
         plain = {"locale": "C"}
         found.append(plain)
