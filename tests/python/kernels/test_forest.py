@@ -133,7 +133,7 @@ def test_shared_children_that_make_more_paths_than_can_be_counted(simd_target):
 
 
 @pytest.mark.parametrize("aggregate", ["SUM", "MIN", "MAX"])
-@pytest.mark.parametrize(("targets", "votes"), [(1, 2), (3, 1), (3, 3), (10, 10), (200, 2)])
+@pytest.mark.parametrize(("targets", "votes"), [(1, 1), (2, 3), (3, 1), (3, 3), (10, 10), (200, 2)])
 def test_votes_for_many_targets(simd_target, targets, votes, aggregate):
     grower = Grower()
 
