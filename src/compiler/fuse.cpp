@@ -134,7 +134,7 @@ class Fuser {
         const Member& member = member_at(position);
         for (size_t input = 0; input < member.reads.size(); ++input) {
             if (buffer_of(member, input) != buffer) continue;
-            std::optional<AxisMap> axes = axes_read(member, input, graph_[buffer].type.dims);
+            std::optional<AxisMap> axes = axes_read(member, input, placements_[buffer].view);
             const ptrdiff_t walked = axes ? count_axes(*axes) : 0;
             if (walked > 0 && walked == std::ssize(regions_[homes_[position]].space)) return axes;
         }
@@ -155,7 +155,7 @@ class Fuser {
                 const ValueId buffer = buffer_of(member, input);
                 const size_t source = producers_[buffer];
                 if (source == kNoRegion || homes_[source] != producer) continue;
-                const std::optional<AxisMap> read = axes_read(member, input, graph_[buffer].type.dims);
+                const std::optional<AxisMap> read = axes_read(member, input, placements_[buffer].view);
                 if (!read) return false;
                 AxisMap made(read->size());
                 std::iota(made.begin(), made.end(), 0);

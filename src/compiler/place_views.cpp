@@ -30,7 +30,9 @@ class ViewPlacer {
                 place(node);
                 continue;
             }
-            if (!node.op->strided && !runs_in_loop(graph_, node)) {
+            if (runs_in_loop(graph_, node)) {
+                keep_channels_last(node);
+            } else if (!take_channels_last(node) && !node.op->strided) {
                 for (ValueId& input : node.inputs) input = input == kAbsent ? input : dense(input, node.origins);
             }
             for (const ValueId output : node.outputs) producers_[output] = node.origins;
@@ -47,6 +49,39 @@ class ViewPlacer {
 
   private:
     void place_alone(ValueId id) { placements_.push_back({id, View::dense(graph_[id].type.dims)}); }
+
+    void lay_channels_last(ValueId id) { placements_[id].view = View::channels_last(graph_[id].type.dims); }
+
+    /// A layout starts at a kernel that prefers it,
+    bool take_channels_last(Node& node) {
+        if (!optimize_ || !node.op->prefers_channels_last) return false;
+        ValueId& images = node.inputs.front();
+        const bool already = placements_[images].view.is_channels_last();
+        if (!node.op->prefers_channels_last(Call(builder_, node), already)) return false;
+        if (!already) {
+            if (!channels_last_copies_.contains(images)) {
+                lay_channels_last(channels_last_copies_[images] = copy(images, node.origins));
+            }
+            images = channels_last_copies_[images];
+        }
+        node.attributes.set("_channels_last", 1);
+        lay_channels_last(node.outputs.front());
+        has_channels_last_ = true;
+        return true;
+    }
+
+    /// and goes on through element-wise nodes, until something needs a dense copy.
+    void keep_channels_last(const Node& node) {
+        const Dims& dims = graph_[node.outputs.front()].type.dims;
+        const auto sets_layout = [&](ValueId id) {
+            if (id == kAbsent) return false;
+            const View& view = placements_[id].view;
+            return view.dims.size() == dims.size() && view.is_channels_last() && !view.is_dense();
+        };
+        if (has_channels_last_ && node.op->element && std::ranges::any_of(node.inputs, sets_layout)) {
+            lay_channels_last(node.outputs.front());
+        }
+    }
 
     void place(const Node& node) {
         const Call call(builder_, node);
@@ -92,6 +127,8 @@ class ViewPlacer {
     bool optimize_;
     std::vector<Placement> placements_;
     std::map<ValueId, ValueId> dense_copies_;
+    std::map<ValueId, ValueId> channels_last_copies_;
+    bool has_channels_last_ = false;
     std::map<ValueId, Origins> producers_;
 };
 

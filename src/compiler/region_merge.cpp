@@ -53,9 +53,10 @@ Region region_of(Graph& graph, const std::vector<Placement>& placements, size_t 
     return region;
 }
 
-std::optional<AxisMap> axes_read(const Member& reader, size_t input, const Dims& buffer) {
+std::optional<AxisMap> axes_read(const Member& reader, size_t input, const View& whole) {
     const View& read = reader.reads[input];
-    const Dims strides = View::dense(buffer).strides;
+    const Dims& buffer = whole.dims;
+    const Dims& strides = whole.strides;
     if (!read.offset.is(0)) return std::nullopt;
     AxisMap axes(buffer.size(), kNoAxis);
     for (size_t walked = 0; walked < read.dims.size(); ++walked) {

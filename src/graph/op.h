@@ -64,6 +64,11 @@ struct Op {
     /// Whether the kernel can run a loop program on its one result, in place of storing it.
     bool takes_epilogue = false;
 
+    /// Whether the kernel is faster if input 0 and its one result lie with their channels last, given whether that
+    /// input does already. If so they are made to, and the node gets the attribute "_channels_last", and any strides
+    /// elsewhere.
+    std::function<bool(const Call&, bool already)> prefers_channels_last;
+
     /// Rewrites a node of an older opset into the newest form, and back for an export to opset 17 or later.
     std::function<void(const Revision&)> upgrade;
     std::function<void(const Revision&)> downgrade;

@@ -23,6 +23,16 @@ View View::dense(const Dims& dims) {
     return view;
 }
 
+View View::channels_last(const Dims& dims) {
+    const Dims stored = dense({dims[0], dims[2], dims[3], dims[1]}).strides;
+    return {dims, {stored[0], stored[3], stored[1], stored[2]}, 0};
+}
+
+bool View::is_channels_last() const {
+    const auto stored = [](const Dims& given) { return Dims{given[0], given[2], given[3], given[1]}; };
+    return dims.size() == 4 && View{stored(dims), stored(strides), offset}.is_dense();
+}
+
 bool View::is_same(const View& other) const {
     return offset.is_same(other.offset) && std::ranges::equal(dims, other.dims, &Dim::is_same) &&
            std::ranges::equal(strides, other.strides, &Dim::is_same);

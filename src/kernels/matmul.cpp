@@ -267,6 +267,7 @@ class Matmul {
             if (recipe_->packed) {
                 block.b = recipe_->packed->at(k, column);
                 block.b_stride = recipe_->packed->width_at(column);
+                block.fetches_ahead = recipe_->packed->is_large();
             } else if (k < in_place) {
                 block.b = after(panel.b, k * right.row);
             } else if (keeps_panels_) {
@@ -303,12 +304,15 @@ class Matmul {
 
 }  // namespace
 
-PackedMatrix::PackedMatrix(DType dtype, const void* data, int64_t depth, int64_t columns, TileStrides strides)
+PackedMatrix::PackedMatrix(DType dtype, int64_t depth, int64_t columns)
     : micro_(micro_kernel(dtype)),
       element_size_(static_cast<int64_t>(size_of(dtype))),
       depth_(depth),
       columns_(columns),
-      data_(allocate(bytes_of(dtype, {depth, round_up(columns, micro_.lanes)}))) {
+      data_(allocate(bytes_of(dtype, {depth, round_up(columns, micro_.lanes)}))) {}
+
+PackedMatrix::PackedMatrix(DType dtype, const void* data, int64_t depth, int64_t columns, TileStrides strides)
+    : PackedMatrix(dtype, depth, columns) {
     if (depth == 0) return;  // An empty matrix may have any number of columns.
     for (int64_t column = 0; column < columns; column += micro_.panel_width) {
         const std::byte* panel = static_cast<const std::byte*>(data) + column * strides.column * element_size_;

@@ -14,11 +14,18 @@ class PackedMatrix {
   public:
     PackedMatrix(DType dtype, const void* data, int64_t depth, int64_t columns, TileStrides strides);
 
+    /// For the caller to fill through `at`, padding included. It has no narrow columns.
+    PackedMatrix(DType dtype, int64_t depth, int64_t columns);
+
     const MicroKernel& micro() const { return micro_; }
+
+    /// Whether it is unlikely to be in the core's own caches when it is needed.
+    bool is_large() const { return depth_ * columns_ * element_size_ >= 64 << 10; }
 
     /// Row `k` of the panel that starts at `column`.
     const void* at(int64_t k, int64_t column) const { return address(k, column); }
 
+    void* at(int64_t k, int64_t column) { return address(k, column); }
     int64_t width_at(int64_t column) const;
 
     /// The last columns one after another, if they are so few that vectors lie along the depth.

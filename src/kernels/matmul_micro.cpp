@@ -19,6 +19,8 @@ namespace {
 // 6 x 4 sums fill 24 of 32 registers, and 6 x 2 fill 12 of 16; the rest hold a row of b and an element of a.
 constexpr int kMostVectors = HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_NEON ? 4 : 2;
 
+constexpr int64_t kCacheLine = 64;
+
 /// Past 8 rows, their addresses no longer fit in registers.
 constexpr int most_rows(int vectors) {
     return vectors == kMostVectors ? 6 : 8;
@@ -51,9 +53,14 @@ HWY_INLINE void write_sums(const Vector<T> (&sums)[kRows][kVectors], const Matmu
     }
 }
 
-template <class T, Pairing kPairing, int kRows, int kVectors>
+/// Each group of rows asks for its share of the next block, in the second-level cache.
+template <class T, Pairing kPairing, int kRows, int kVectors, bool kFetches>
 HWY_INLINE void multiply_rows(const MatmulBlock& block, int64_t first_row) {
     const Tag<T> tag;
+    const int64_t row_bytes = block.b_stride * static_cast<int64_t>(sizeof(T));
+    const int64_t share = kFetches ? std::min<int64_t>(divide_up(row_bytes * kRows, block.rows), 2 * kCacheLine) : 0;
+    const int64_t fetched = kFetches ? row_bytes * first_row / block.rows : 0;
+    const char* ahead = static_cast<const char*>(block.b) + block.depth * (row_bytes + fetched);
     const TileStrides a_strides = block.a_strides;
     const T* a = static_cast<const T*>(block.a) + first_row * a_strides.row;
     const T* b = static_cast<const T*>(block.b);
@@ -61,6 +68,11 @@ HWY_INLINE void multiply_rows(const MatmulBlock& block, int64_t first_row) {
 #pragma GCC unroll 32
     for (int i = 0; i < kRows * kVectors; ++i) sums[i / kVectors][i % kVectors] = hn::Zero(tag);
     for (int64_t k = block.depth; k > 0; --k, a += a_strides.column, b += block.b_stride) {
+        if constexpr (kFetches) {
+            __builtin_prefetch(ahead, 0, 2);
+            __builtin_prefetch(ahead + share / 2, 0, 2);
+            ahead += share;
+        }
         Vector<T> right[kVectors];
 #pragma GCC unroll 4
         for (int v = 0; v < kVectors; ++v) right[v] = hn::LoadU(tag, b + v * kLanes<T>);
@@ -77,7 +89,11 @@ HWY_INLINE void multiply_rows(const MatmulBlock& block, int64_t first_row) {
 /// Takes as many groups of kRows rows as there are, and hands the rest to a smaller group.
 template <class T, Pairing kPairing, int kRows, int kVectors>
 HWY_NOINLINE void multiply_from(const MatmulBlock& block, int64_t row) {
-    for (; row + kRows <= block.rows; row += kRows) multiply_rows<T, kPairing, kRows, kVectors>(block, row);
+    constexpr bool kMayFetch = kPairing == Pairing::Product && kVectors == kMostVectors;
+    for (; row + kRows <= block.rows; row += kRows) {
+        block.fetches_ahead ? multiply_rows<T, kPairing, kRows, kVectors, kMayFetch>(block, row)
+                            : multiply_rows<T, kPairing, kRows, kVectors, false>(block, row);
+    }
     if constexpr (kRows > 1) {
         if (row < block.rows) multiply_from<T, kPairing, kRows == 6 ? 4 : kRows / 2, kVectors>(block, row);
     }

@@ -24,6 +24,9 @@ struct MatmulBlock {
     int64_t c_stride;
     bool accumulate;
     Pairing pairing = Pairing::Product;
+
+    /// Whether the memory after `b` is the next block's, and should be on its way meanwhile.
+    bool fetches_ahead = false;
 };
 
 struct MicroKernel {

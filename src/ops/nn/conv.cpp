@@ -1,5 +1,6 @@
 #include "kernels/conv.h"
 
+#include "kernels/channels_last/conv.h"
 #include "ops/gradient_pieces.h"
 #include "ops/nn/window_gradients.h"
 #include "ops/rules.h"
@@ -67,6 +68,44 @@ ConvSettings settings_of(const KernelCall& c, WindowRule rule) {
     return {c.dtype(0), std::move(rule), group_count(c), c.input_count(), c.epilogue};
 }
 
+/// With fewer filters, vectors are better laid along the image.
+constexpr int64_t kLeastFiltersLast = 12;
+
+bool is_depthwise(const Call& c) {
+    return group_count(c) > 1 && c.dims(1)[0].is(group_count(c)) && c.dims(1)[1].is(1);
+}
+
+/// The weights must be constant, to be packed ahead.
+bool prefers_channels_last(const Call& c, bool already) {
+    const Tensor* weights = c.constant(1);
+    if (c.rank(0) != 4 || c.dtype(0) != DType::Float32 || weights == nullptr || weights->count() == 0) return false;
+    if (is_depthwise(c)) return already;
+    return group_count(c) == 1 && (already || weights->shape()[0] >= kLeastFiltersLast);
+}
+
+Kernel channels_last_kernel(const KernelCall& c, WindowRule rule) {
+    using channels_last::Method;
+    const ConstantOperand given = c.constant_operand(1).value();
+    const bool transforms = channels_last::suits_winograd(rule, given.layout.shape) &&
+                            holds(product(spatial_dims(c.output(0).dims)) >= channels_last::kLeastWinogradPositions);
+    const Method method = is_depthwise(c) ? Method::Depthwise : transforms ? Method::Winograd : Method::Patches;
+    const std::string variant = text("conv {} {}", static_cast<int>(method), given.layout.shape);
+    auto weights = c.shared<channels_last::Weights>(given.buffer, variant, [&] {
+        return channels_last::Weights(method, static_cast<const float*>(given.data), given.layout);
+    });
+    return channels_last::conv_kernel(std::move(rule), std::move(weights), c.epilogue);
+}
+
+Kernel make_kernel(const KernelCall& c) {
+    WindowRule rule = window_rule(c, spatial_rank(c));
+    if (c.attributes.flag("_channels_last")) return channels_last_kernel(c, std::move(rule));
+    return conv_kernel(settings_of(c, std::move(rule)));
+}
+
+bool images_by_row(const Call& c, size_t input) {
+    return input == 0 && c.attributes.flag("_channels_last");
+}
+
 Exprs conv_gradient(const Backward& b) {
     const GraphWindow window(window_rule(b, spatial_rank(b)), b.in(0), spatial_extents(b.in(1)), b.out(),
                              group_count(b));
@@ -77,10 +116,12 @@ const Register kConv(Op{
     .name = "Conv",
     .inputs = {2, 3},
     .takes_epilogue = true,
+    .prefers_channels_last = prefers_channels_last,
     .infer = [](const Call& c) { return checked_result(c, 2, convolved_dims(c, 1)); },
     .decompose = add_bias_after(2),
     .gradient = conv_gradient,
-    .kernel = [](const KernelCall& c) { return conv_kernel(settings_of(c, window_rule(c, spatial_rank(c)))); },
+    .by_row = images_by_row,
+    .kernel = make_kernel,
 });
 
 WindowRule transposed_rule(const Call& c) {

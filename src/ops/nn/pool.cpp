@@ -1,5 +1,6 @@
 #include "kernels/pool.h"
 
+#include "kernels/channels_last/conv.h"
 #include "ops/nn/window_gradients.h"
 #include "ops/rules.h"
 
@@ -33,14 +34,21 @@ Expr max_pool_gradient(const Backward& b) {
 const Register kMaxPool(Op{
     .name = "MaxPool",
     .outputs = {1, 2},
+    .prefers_channels_last =
+        [](const Call& c, bool already) {
+            return already && c.output_count() == 1 && c.dtype(0) == DType::Float32 && !holds(c.dims(0)[1] <= 1);
+        },
     .infer =
         [](const Call& c) {
             const Type pooled = infer_pooled(c);
             return Types{pooled, {DType::Int64, pooled.dims}};
         },
     .gradient = max_pool_gradient,
+    .by_row = [](const Call& c, size_t /*input*/) { return c.attributes.flag("_channels_last"); },
     .kernel =
         [](const KernelCall& c) {
+            if (c.attributes.flag("_channels_last"))
+                return channels_last::max_pool_kernel(window_rule(c, 2), kernel_shape(c));
             if (c.output_count() == 1) return pool(c, Pooling::Max);
             const auto order = c.attributes.flag("storage_order") ? StorageOrder::ColumnMajor : StorageOrder::RowMajor;
             return indexed_max_pool_kernel(c.dtype(0), order, window_rule(c, spatial_rank(c)), kernel_shape(c));

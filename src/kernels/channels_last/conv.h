@@ -1,0 +1,48 @@
+// Convolutions and max pools of float32 images that lie with their channels last.
+//
+// Operands keep ONNX's order of axes, [batch, channels, height, width], and only their strides differ. A pixel's
+// channels are then whole vectors, whatever the image's size, and a convolution is a product of pixels by packed
+// weights. The operands are the images, the weights if there are any, and then the result or those of the epilogue
+// after its first.
+#pragma once
+
+#include <memory>
+#include <optional>
+
+#include "kernels/matmul.h"
+#include "kernels/window.h"
+
+namespace onnxweld::channels_last {
+
+enum class Method : uint8_t { Patches, Winograd, Depthwise };
+
+/// Whether Winograd's F(4x4, 3x3) would be faster, for an image of enough `positions`. It takes a quarter of the
+/// multiplications, and four times the weights. Its error is about 1e-5 of the largest result.
+bool suits_winograd(const WindowRule& rule, const Shape& weights);
+constexpr int64_t kLeastWinogradPositions = 144;
+
+/// Constant weights [filters, channels / groups, height, width], with any strides, as a method reads them.
+class Weights {
+  public:
+    Weights(Method method, const float* data, const Operand& layout);
+
+    Method method() const { return method_; }
+
+    /// With a column for each filter. A row is a tap and a channel, or for Winograd a frequency and a channel.
+    const PackedMatrix& matrix() const { return *matrix_; }
+
+    /// For a depthwise convolution: each tap's channels.
+    const float* taps() const { return taps_.data(); }
+
+  private:
+    Method method_;
+    std::optional<PackedMatrix> matrix_;
+    std::vector<float> taps_;
+};
+
+/// Of one group, or of one filter for each channel.
+Kernel conv_kernel(WindowRule rule, std::shared_ptr<const Weights> weights, std::optional<LoopProgram> epilogue);
+
+Kernel max_pool_kernel(WindowRule rule, const Shape& taps);
+
+}  // namespace onnxweld::channels_last

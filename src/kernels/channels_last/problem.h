@@ -1,0 +1,82 @@
+// What the methods have in common.
+#pragma once
+
+#include "kernels/channels_last/conv.h"
+#include "kernels/channels_last/micro.h"
+#include "kernels/epilogue.h"
+#include "kernels/iteration_space.h"
+
+namespace onnxweld::channels_last {
+
+/// All that is settled before the sizes are. A pool has no weights.
+struct Recipe {
+    WindowRule rule;
+    std::shared_ptr<const Weights> weights;
+    TileProgram epilogue;
+    const Micro& micro = find_micro();
+};
+
+/// A window over images, whose result is not empty. *Pixels* number the result's positions through the whole batch.
+class Problem {
+  public:
+    Problem(std::shared_ptr<const Recipe> shared, std::span<const Operand> operands, const Shape& taps);
+
+    /// Settles the most pixels and filters of a block. It must be called once, before anything runs.
+    void cut(int64_t block_pixels, int64_t block_filters);
+
+    Executor executor() const { return epilogue_->executor(); }
+
+    /// The channels at a place in one of the input images, which may be in the padding if it is not read.
+    const float* input_at(Addresses operands, int64_t image, int64_t y, int64_t x) const {
+        return static_cast<const float*>(operands[0]) + ((image * rows.image + y) * columns.image + x) * channels;
+    }
+
+    /// One thread's way to the result, for one call.
+    class Writer {
+      public:
+        Writer(const Problem& problem, Addresses operands);
+
+        /// Where to compute a block, with a dense row for each pixel.
+        float* block() const { return scratch_.data<float>(); }
+
+        void finish(Interval pixels, Interval filters);
+
+      private:
+        const Problem& problem_;
+        Addresses operands_;
+        Scratch scratch_;
+        Epilogue::Runner epilogue_;
+    };
+
+    std::shared_ptr<const Recipe> recipe;
+    WindowAxis rows;
+    WindowAxis columns;
+    int64_t batch;
+    int64_t channels;
+    int64_t filters;
+    Shape weight_strides;
+
+  private:
+    size_t first_result_;
+    std::vector<Operand> results_;
+    std::vector<LoopAxis> pixel_axes_;  ///< At least one, and only one if every operand allows.
+    size_t block_bytes_ = 0;
+    std::optional<Epilogue> epilogue_;
+};
+
+/// Each cuts the problem, and gives the way to run it.
+Task multiply_patches(Problem problem);
+Task multiply_frequencies(Problem problem);
+Task slide_over_channels(Problem problem);
+
+/// c = a @ b, for some rows of a packed matrix and some of its columns, which start with a panel.
+void multiply_packed(const PackedMatrix& b, Interval depth, Interval columns, const float* a, int64_t a_stride,
+                     int64_t rows, float* c);
+
+template <class Method>
+Task task_of(Method method) {
+    const Executor executor = method.executor();
+    return {.run = std::move(method), .executor = executor};
+}
+
+}  // namespace onnxweld::channels_last
