@@ -11,8 +11,9 @@ namespace onnxweld {
 /// A region of one element-wise node or reduction.
 Region region_of(Graph& graph, const std::vector<Placement>& placements, size_t position);
 
-/// For each axis of the `whole` buffer that a member's input lies in, the axis of the region's space that walks it. Nothing
-/// unless the input is the whole buffer, at most transposed, broadcast, or with axes of extent 1 added or dropped.
+/// For each axis of the `whole` buffer that a member's input lies in, the axis of the region's space that walks it.
+/// Nothing unless the input is the whole buffer, at most transposed, broadcast, or with axes of extent 1 added or
+/// dropped.
 std::optional<AxisMap> axes_read(const Member& reader, size_t input, const View& whole);
 
 /// One buffer that two regions both touch.
