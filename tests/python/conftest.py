@@ -1,10 +1,19 @@
 import contextlib
+import signal
 
 import pytest
 
 from onnxweld import _core
 
 EMITTED_FOR = [target for target in _core.simd_targets() if target in ("avx512", "avx2")]
+
+
+@pytest.fixture(scope="session", autouse=True)
+def interruptible():
+    """A shell starts a background job with SIGINT ignored, and a test that stops endless work with it would hang."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
 
 
 @contextlib.contextmanager

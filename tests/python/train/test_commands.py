@@ -179,9 +179,8 @@ def test_a_gap_in_the_data_is_named_as_the_cause(capsys):
 
 
 @pytest.mark.parametrize("kind", [signal.SIGINT, signal.SIGTERM])
-def test_an_interrupted_run_can_be_resumed(run, monkeypatch, request, kind):
-    fit, old_handler = ow.Trainer.fit, signal.signal(signal.SIGINT, signal.default_int_handler)
-    request.addfinalizer(lambda: signal.signal(signal.SIGINT, old_handler))
+def test_an_interrupted_run_can_be_resumed(run, monkeypatch, kind):
+    fit = ow.Trainer.fit
 
     def interrupted_fit(trainer, *examples, **options):
         fit(trainer, *examples, **options | {"epochs": 4})
