@@ -93,7 +93,7 @@ struct Binding::State {
     }
 
     /// Whether an input can take another's place with nothing else changed, as in a loop over batches.
-    bool can_swap(const std::string& name, const Datum& input) const {
+    bool can_replace(const std::string& name, const Datum& input) const {
         if (!plan || !plan->inputs_read.empty() || !copied_first.empty()) return false;
         const size_t i = position_of(name);
         const auto is_clear_of = [&](const auto& output) { return !overlap(input.tensor(), output.second.tensor()); };
@@ -101,7 +101,7 @@ struct Binding::State {
                std::ranges::all_of(outputs, is_clear_of);
     }
 
-    void swap(const std::string& name, const Datum& input) {
+    void replace(const std::string& name, const Datum& input) {
         const size_t i = position_of(name);
         feeds[name] = inputs[i] = input;
         terminals[i] = input.tensor().data();
@@ -134,9 +134,9 @@ Binding::Binding(Binding&&) noexcept = default;
 Binding& Binding::operator=(Binding&&) noexcept = default;
 
 void Binding::rebind(const Feeds& inputs, const std::map<std::string, Tensor>& outputs) {
-    const auto can_swap = [&](const auto& input) { return state_->can_swap(input.first, input.second); };
-    if (outputs.empty() && !inputs.empty() && std::ranges::all_of(inputs, can_swap)) {
-        for (const auto& [name, input] : inputs) state_->swap(name, input);
+    const auto can_replace = [&](const auto& input) { return state_->can_replace(input.first, input.second); };
+    if (outputs.empty() && !inputs.empty() && std::ranges::all_of(inputs, can_replace)) {
+        for (const auto& [name, input] : inputs) state_->replace(name, input);
         return;
     }
     State next{state_->engine, inputs, outputs, state_->outputs};
