@@ -1,13 +1,21 @@
 #include "compiler/lower_region.h"
 
 #include <algorithm>
+#include <cmath>
 #include <map>
 #include <numeric>
 
+#include "base/dtypes.h"
+#include "base/tensors.h"
 #include "graph/op.h"
 
 namespace onnxweld {
 namespace {
+
+bool is_constant_number(const Value& value) {
+    return value.kind == Value::Kind::Constant && is_float(value.type.dtype) && value.data->shape().count() == 1 &&
+           !std::isnan(to_doubles(*value.data).front());
+}
 
 class RegionLowerer {
   public:
@@ -52,7 +60,8 @@ class RegionLowerer {
             if (loaded.buffer == buffer && loaded.view.is_same(wanted)) return index;
         }
         lowered_.operands.push_back({buffer, wanted, false});
-        return program.load(builder_.graph()[buffer].type.dtype, level);
+        const Value& value = builder_.graph()[buffer];
+        return program.load(value.type.dtype, level, is_constant_number(value));
     }
 
     void store(ValueId buffer, int value, const AxisMap& axes) {

@@ -114,8 +114,8 @@ template <Opcode kOpcode, class T>
     if constexpr (kOpcode == FlooredMod) return floored_mod(a, b);
     if constexpr (kOpcode == TruncatedMod) return truncated_mod(a, b);
     if constexpr (kOpcode == Pow) return integer_power(a, b);
-    if constexpr (kOpcode == Min) return std::isnan(a) ? a : a < b ? a : b;
-    if constexpr (kOpcode == Max) return std::isnan(a) ? a : a > b ? a : b;
+    if constexpr (kOpcode == Min) return std::isnan(b) ? b : b < a ? b : a;
+    if constexpr (kOpcode == Max) return std::isnan(b) ? b : b > a ? b : a;
     if constexpr (kOpcode == And) return static_cast<T>(a & b);
     if constexpr (kOpcode == Or) return static_cast<T>(a | b);
     if constexpr (kOpcode == Xor) return static_cast<T>(a ^ b);

@@ -15,8 +15,12 @@ int LoopProgram::append(const Instruction& instruction) {
     return size() - 1;
 }
 
-int LoopProgram::load(DType dtype, Level level) {
-    return append({.opcode = Opcode::Load, .dtype = dtype, .level = level, .operand = operand_count_++});
+int LoopProgram::load(DType dtype, Level level, bool is_never_nan) {
+    return append({.opcode = Opcode::Load,
+                   .dtype = dtype,
+                   .level = level,
+                   .operand = operand_count_++,
+                   .is_never_nan = is_never_nan});
 }
 
 int LoopProgram::store(int value) {

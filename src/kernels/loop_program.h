@@ -84,12 +84,13 @@ struct Instruction {
     int operand = kNone;                                ///< For Load and Store.
     Opcode combine = Opcode::Add;                       ///< For Reduce: Add, Mul, Min or Max.
     Narrowing narrowing;                                ///< For Cast.
+    bool is_never_nan = false;                          ///< For Load.
 };
 
 /// Each method appends an instruction, and returns its index. Loads and stores number their operands as they come.
 class LoopProgram {
   public:
-    int load(DType dtype, Level level);
+    int load(DType dtype, Level level, bool is_never_nan = false);
     int store(int value);
     int apply(Opcode opcode, int a, int b = Instruction::kNone, int c = Instruction::kNone);
     int cast(int value, DType dtype, Narrowing narrowing = {});

@@ -42,8 +42,7 @@ ONNXWELD_MATH_FUNCTION V exp(const V& x) {
 
 template <class V>
 ONNXWELD_MATH_FUNCTION V log(const V& x) {
-    using T = Lane<V>;
-    using Constants = MathConstants<T>;
+    using Constants = MathConstants<Lane<V>>;
     // log(1 + f) = 2 atanh(s) with s = f / (2 + f), and 2s = f - sf.
     const Split<V> parts = split(x);
     const V f = parts.mantissa - splat<V>(1);
@@ -52,7 +51,7 @@ ONNXWELD_MATH_FUNCTION V log(const V& x) {
     const V of_mantissa = mul_add(s, z * polynomial(z, Constants::kAtanh) - f, f);
     const V low = mul_add(parts.exponent, splat<V>(Constants::kLn2[1]), of_mantissa);
     const V result = mul_add(parts.exponent, splat<V>(Constants::kLn2[0]), low);
-    return rescue_outside<Opcode::Log>(result, x, std::numeric_limits<T>::min(), std::numeric_limits<T>::max());
+    return rescue_unless_positive<Opcode::Log>(result, x);
 }
 
 template <class V>

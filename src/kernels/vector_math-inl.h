@@ -104,6 +104,13 @@ HWY_INLINE V rescue_outside(V result, V x, double low, double high) {
     return select(inside, result, full_range::cos(x));
 }
 
+/// Likewise, where `x` is a positive normal number.
+template <Opcode kFunction, class V>
+HWY_INLINE V rescue_unless_positive(V result, V x) {
+    using Limits = std::numeric_limits<Lane<V>>;
+    return rescue_outside<kFunction>(result, x, Limits::min(), Limits::max());
+}
+
 #define ONNXWELD_MATH_FUNCTION HWY_INLINE
 #include "kernels/math-inl.h"
 #undef ONNXWELD_MATH_FUNCTION

@@ -57,7 +57,10 @@ Lanes sign_of(const Lanes& x) {
 
 Lanes apply_to_floats(Opcode opcode, const Lanes& a, const Lanes& b) {
     const auto round = [&](Rounding rounding) { return record(VectorOp::Round, a, static_cast<int>(rounding)); };
-    const auto keeping_nan = [&](VectorOp op) { return select(compare(Test::Unordered, a, a), a, record(op, a, b)); };
+    const auto keeping_nan = [&](VectorOp op) {
+        const Lanes extreme = record(op, b, a);
+        return b.is_never_nan ? extreme : select(compare(Test::Unordered, b, b), b, extreme);
+    };
     switch (opcode) {
         case Neg: return record(VectorOp::Xor, a, a.number(-0.0));
         case Abs: return record(VectorOp::And, a, a.bits(kAllOnes >> (a.is_wide() ? 1 : 33)));

@@ -136,6 +136,11 @@ V rescue_outside(const V& result, const V& x, double low, double high) {
     return {emitter::rescue_outside(result.lanes, x.lanes, low, high, map_function(kFunction, x.lanes.type))};
 }
 
+template <Opcode kFunction, class V>
+V rescue_unless_positive(const V& result, const V& x) {
+    return {emitter::rescue_unless_positive(result.lanes, x.lanes, map_function(kFunction, x.lanes.type))};
+}
+
 #define ONNXWELD_MATH_FUNCTION
 #include "kernels/math-inl.h"
 

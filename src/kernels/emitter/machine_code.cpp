@@ -70,7 +70,7 @@ std::string key_of(const LoopProgram& program, const TileLayout& layout) {
         for (const int argument : instruction.arguments) put(argument, argument >> 8);
         if (instruction.operand == Instruction::kNone) continue;
         const auto [column_stride, moves, streams] = layout.operands[instruction.operand];
-        put(column_stride, moves, streams);
+        put(column_stride, moves, streams, instruction.is_never_nan);
     }
     return key;
 }

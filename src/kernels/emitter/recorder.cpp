@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <cfloat>
 
 #include "base/shapes.h"
 
@@ -122,6 +123,18 @@ Lanes select(const Lanes& mask, const Lanes& yes, const Lanes& no) {
 
 Lanes rescue_unless_same(const Lanes& result, const Lanes& x, const Lanes& a, const Lanes& b, MapFunction function) {
     return x.recorder->map({.op = Rescue, .type = result.type, .function = function}, {&result, &x, &a, &b});
+}
+
+Lanes rescue_unless_positive(const Lanes& result, const Lanes& x, MapFunction function) {
+    if (!x.recorder->has_avx512()) {
+        const double least = x.is_wide() ? DBL_MIN : FLT_MIN;
+        return rescue_outside(result, x, least, x.is_wide() ? DBL_MAX : FLT_MAX, function);
+    }
+    // The processor has a class for each kind of float but a positive normal one.
+    constexpr int kAllClasses = 0xFF;
+    const Lanes tested = x.uniform ? x : x.recorder->or_past_limit(x, x.number(1));
+    return x.recorder->map({.op = RescueClasses, .type = result.type, .immediate = kAllClasses, .function = function},
+                           {&result, &tested});
 }
 
 Lanes rescue_outside(const Lanes& result, const Lanes& x, double low, double high, MapFunction function) {

@@ -15,6 +15,7 @@ struct Lanes {
     DType type = DType::Undefined;
     bool uniform = false;  ///< Whether all lanes are equal. It then has one part, which serves for any.
     std::vector<int> parts;
+    bool is_never_nan = false;
 
     int part(size_t index) const { return parts[uniform ? 0 : index]; }
     bool is_wide() const { return size_of(type) == 8; }
@@ -99,6 +100,9 @@ Lanes select(const Lanes& mask, const Lanes& yes, const Lanes& no);
 
 /// `result` if `a` and `b` have the same bits in every lane, and otherwise the interpreter's `function` of `x`.
 Lanes rescue_unless_same(const Lanes& result, const Lanes& x, const Lanes& a, const Lanes& b, MapFunction function);
+
+/// Likewise, if every lane of `x` is a positive normal number.
+Lanes rescue_unless_positive(const Lanes& result, const Lanes& x, MapFunction function);
 
 /// Likewise, if every lane of `x` is within [low, high].
 Lanes rescue_outside(const Lanes& result, const Lanes& x, double low, double high, MapFunction function);

@@ -28,7 +28,8 @@ struct PlacedNode {
 };
 
 constexpr bool writes_early(VectorOp op) {
-    return op == VectorOp::Load || op == VectorOp::Store || op == VectorOp::Rescue || op == VectorOp::Pick;
+    return op == VectorOp::Load || op == VectorOp::Store || op == VectorOp::Rescue || op == VectorOp::RescueClasses ||
+           op == VectorOp::Pick;
 }
 
 constexpr bool reads_memory(VectorOp op) {

@@ -61,10 +61,11 @@ enum class VectorOp : uint8_t {
     ShiftRight,  ///< Likewise, bringing in zeros.
     Convert,     ///< From the dtype in `immediate`. The narrower side is the low half of a vector.
     // Choices.
-    Compare,   ///< By the Test in `immediate`.
-    Select,    ///< (mask, no, yes)
-    SelectIf,  ///< (a, b, no, yes): Compare and Select in one, for AVX-512's mask registers.
-    Rescue,    ///< (result, x, a, b): `result` if a and b have the same bits, and otherwise `function` of x.
+    Compare,        ///< By the Test in `immediate`.
+    Select,         ///< (mask, no, yes)
+    SelectIf,       ///< (a, b, no, yes): Compare and Select in one, for AVX-512's mask registers.
+    Rescue,         ///< (result, x, a, b): `result` if a and b have the same bits, and otherwise `function` of x.
+    RescueClasses,  ///< (result, x): likewise, unless x is in one of the classes in `immediate`; AVX-512 only.
     // Rearrangements of 32-bit words.
     Permute,  ///< (table, x)
     Pick,     ///< (table, first, second); AVX-512 only.

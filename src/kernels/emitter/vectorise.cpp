@@ -136,6 +136,7 @@ class Vectoriser {
         const Instruction& instruction = program_[value];
         if (instruction.opcode == Opcode::Load) {
             values_[value] = load_operand(instruction, scope_of(value));
+            values_[value].is_never_nan = instruction.is_never_nan;
             return;
         }
         const auto argument = [&](size_t position) -> const Lanes& {

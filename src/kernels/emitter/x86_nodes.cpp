@@ -54,7 +54,8 @@ void Assembler::emit(const PlacedNode& placed) {
         case Compare: return emit_compare(placed);
         case Select:
         case SelectIf: return emit_select(placed);
-        case Rescue: return emit_rescue(placed);
+        case Rescue:
+        case RescueClasses: return emit_rescue(placed);
         case Permute: return vpermps(vector(result), vector(a), *source(b));
         case Pick: copy(result, a); return vpermi2ps(vector(result), vector(b), *source(c));
         case Join:
@@ -182,7 +183,11 @@ void Assembler::emit_select(const PlacedNode& placed) {
 void Assembler::emit_rescue(const PlacedNode& placed) {
     const auto& [usual, x, a, b] = placed.sources;
     const Ymm result = vector(placed.result);
-    if (has_avx512()) {
+    if (placed.node.op == RescueClasses) {
+        const auto classes = static_cast<uint8_t>(placed.node.immediate);
+        is_wide(placed) ? vfpclasspd(k1, vector(x), classes) : vfpclassps(k1, vector(x), classes);
+        kortestw(k1, k1);
+    } else if (has_avx512()) {
         constexpr uint8_t kNotEqual = 4;
         vpcmpd(k1, vector(a), vector(b), kNotEqual);
         kortestw(k1, k1);
