@@ -15,6 +15,12 @@ void expect_code_dtype(DType dtype) {
     fail<ModelError>("{} is not a quantised dtype", dtype);
 }
 
+void expect_bytes(const Call& c, size_t input) {
+    if (c.dtype(input) != DType::Int8 && c.dtype(input) != DType::UInt8) {
+        fail<ModelError>("input {} must be int8 or uint8, not {}", input, c.dtype(input));
+    }
+}
+
 void expect_zero_point_dtype(const Call& c, size_t codes, size_t zero_point) {
     if (c.has(zero_point) && c.dtype(zero_point) != c.dtype(codes)) {
         fail<ModelError>("the zero point of input {} must be {}, not {}", codes, c.dtype(codes), c.dtype(zero_point));

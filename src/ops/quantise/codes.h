@@ -16,6 +16,9 @@ CodeRange range_of(DType dtype);
 /// Raises ModelError unless values can be quantised to `dtype`: an integer of up to 16 bits, or a float of up to 8.
 void expect_code_dtype(DType dtype);
 
+/// Raises ModelError unless the input is int8 or uint8.
+void expect_bytes(const Call& c, size_t input);
+
 /// Raises ModelError unless the input `zero_point` is left out, or has the dtype of the input `codes`.
 void expect_zero_point_dtype(const Call& c, size_t codes, size_t zero_point);
 

@@ -1,19 +1,11 @@
-// Products of 8-bit matrices, through the float kernel. float32 adds integers exactly while no sum passes 2^24, so the
-// depth is cut into slabs that are too short for that, and the slabs' products are added as int32.
-#include <algorithm>
+#include "kernels/integer/matmul.h"
 
-#include "base/shapes.h"
-#include "base/tensors.h"
 #include "ops/gradient_pieces.h"
 #include "ops/quantise/codes.h"
+#include "ops/quantise/packed_weights.h"
 
 namespace onnxweld {
 namespace {
-
-constexpr double kLargestExactFloat32 = 0x1p24;
-
-// Each slab is a step of the plan. This many cover a depth of 16,000 or more; float64 takes what is deeper.
-constexpr int64_t kMostSlabs = 64;
 
 /// Where an operand's codes and zero point are among the node's inputs, and which of its axes is summed over.
 struct Factor {
@@ -25,11 +17,18 @@ struct Factor {
 constexpr int64_t kLeftDepth = -1;
 constexpr int64_t kRightDepth = -2;
 
-/// The codes, with a vector made into a matrix of one row or column.
-Expr matrix_of(const Call& c, const Factor& factor) {
+/// The extents of the codes, with a vector taken as a matrix of one row or column.
+Dims matrix_dims(const Call& c, const Factor& factor) {
     expect_rank(c, factor.codes, 1, Shape::kMaxRank);
+    const Dims& dims = c.dims(factor.codes);
+    if (dims.size() > 1) return dims;
+    return factor.depth_axis == kLeftDepth ? Dims{1, dims[0]} : Dims{dims[0], 1};
+}
+
+Expr matrix_of(const Call& c, const Factor& factor) {
     const Expr codes = c.in(factor.codes);
-    return codes.rank() > 1 ? codes : unsqueeze(codes, {factor.depth_axis == kLeftDepth ? 0 : 1});
+    return matrix_dims(c, factor).size() == codes.rank() ? codes
+                                                         : unsqueeze(codes, {factor.depth_axis == kLeftDepth ? 0 : 1});
 }
 
 /// The product without the axes that `matrix_of` added.
@@ -40,94 +39,90 @@ Expr without_added_axes(const Call& c, const Factor& left, const Factor& right, 
     return squeeze(product, added);
 }
 
-Dim depth_of(const Call& c, const Factor& factor) {
-    return type_of(matrix_of(c, factor)).dims.end()[factor.depth_axis];
+bool is_per_row(const Call& c, const Factor& factor, size_t parameter) {
+    return factor.depth_axis == kLeftDepth && c.rank(parameter) == 1;
 }
 
-/// A scale or zero point of a factor, in a shape that broadcasts to its matrix and is the same all along the depth.
-Expr aligned(const Call& c, const Factor& factor, size_t parameter) {
-    if (!c.has(parameter)) return {};
-    const bool is_per_row = factor.depth_axis == kLeftDepth && c.rank(parameter) == 1;
-    const Expr values = is_per_row ? unsqueeze(c.in(parameter), {1}) : c.in(parameter);
-    Dims largest = type_of(matrix_of(c, factor)).dims;
+/// A scale or zero point of a factor must broadcast to its matrix, and be the same all along the depth.
+void expect_parameter(const Call& c, const Factor& factor, size_t parameter) {
+    if (!c.has(parameter)) return;
+    Dims largest = matrix_dims(c, factor);
     largest.end()[factor.depth_axis] = 1;
     expect_rank(c, parameter, 0, largest.size());
-    const Dims dims = type_of(values).dims;
+    Dims dims = c.dims(parameter);
+    if (is_per_row(c, factor, parameter)) dims.emplace_back(1);
     for (int64_t axis = -std::ssize(dims); axis < 0; ++axis) {
         require(dims.end()[axis] == 1 || dims.end()[axis] == largest.end()[axis],
                 "input {} of shape {} does not fit input {} of shape {}", parameter, c.dims(parameter), factor.codes,
                 c.dims(factor.codes));
     }
-    return values;
 }
 
-Expr centred_matrix(const Call& c, const Factor& factor, DType dtype) {
+/// The same, in a shape that does broadcast.
+Expr aligned(const Call& c, const Factor& factor, size_t parameter) {
+    expect_parameter(c, factor, parameter);
+    return c.has(parameter) && is_per_row(c, factor, parameter) ? unsqueeze(c.in(parameter), {1}) : c.in(parameter);
+}
+
+Expr centred_matrix(const Call& c, const Factor& factor) {
     expect_zero_point_dtype(c, factor.codes, factor.zero_point);
-    return centred(matrix_of(c, factor), aligned(c, factor, factor.zero_point), dtype);
+    return centred(matrix_of(c, factor), aligned(c, factor, factor.zero_point));
 }
 
-/// The furthest that a code can be from its zero point.
-double reach_of(const Call& c, const Factor& factor) {
-    const auto [least, most] = range_of(c.dtype(factor.codes));
-    if (!c.has(factor.zero_point)) return std::max(-least, most);
-    const Tensor* zero_points = c.constant(factor.zero_point);
-    if (zero_points == nullptr) return most - least;
-    double reach = 1;
-    for (const double zero : to_doubles(*zero_points)) reach = std::max({reach, zero - least, most - zero});
-    return reach;
-}
-
-/// The depth of each slab but the last, and how many there are. None, if the depth is open or needs too many.
-std::pair<int64_t, int64_t> slabs_of(const Call& c, const Factor& left, const Factor& right) {
-    const Dim depth = depth_of(c, right).is_constant() ? depth_of(c, right) : depth_of(c, left);
-    const auto deepest = static_cast<int64_t>(kLargestExactFloat32 / (reach_of(c, left) * reach_of(c, right)));
-    if (!depth.is_constant() || depth.settle() > deepest * kMostSlabs) return {0, 0};
-    const int64_t count = std::max<int64_t>(divide_up(depth.settle(), deepest), 1);
-    return {divide_up(depth.settle(), count), count};
-}
-
-bool is_8_bit_integer(DType dtype) {
-    return dtype == DType::Int8 || dtype == DType::UInt8;
+/// Checks two factors of 8-bit integers.
+Dims product_dims(const Call& c, const Factor& left, const Factor& right) {
+    for (const Factor& factor : {left, right}) {
+        expect_bytes(c, factor.codes);
+        expect_zero_point_dtype(c, factor.codes, factor.zero_point);
+        expect_parameter(c, factor, factor.zero_point);
+    }
+    const Dims a = matrix_dims(c, left);
+    const Dims b = matrix_dims(c, right);
+    require(a.back() == b.end()[kRightDepth], "shapes {} and {} cannot be multiplied", c.dims(left.codes),
+            c.dims(right.codes));
+    Dims dims = broadcast(Dims(a.begin(), a.end() - 2), Dims(b.begin(), b.end() - 2));
+    if (c.rank(left.codes) > 1) dims.push_back(a.end()[-2]);
+    if (c.rank(right.codes) > 1) dims.push_back(b.back());
+    return dims;
 }
 
 /// The int32 product of the centred matrices, which wraps if it overflows.
 Expr integer_product(const Call& c, const Factor& left, const Factor& right) {
-    for (const Factor& factor : {left, right}) {
-        const DType dtype = c.dtype(factor.codes);
-        if (!is_8_bit_integer(dtype)) fail<ModelError>("input {} must be int8 or uint8, not {}", factor.codes, dtype);
-        expect_zero_point_dtype(c, factor.codes, factor.zero_point);
-    }
-    require(depth_of(c, left) == depth_of(c, right), "shapes {} and {} cannot be multiplied", c.dims(left.codes),
-            c.dims(right.codes));
-    const auto [depth, count] = slabs_of(c, left, right);
-    const DType dtype = count > 0 ? DType::Float32 : DType::Float64;
-    const Expr a = centred_matrix(c, left, dtype);
-    const Expr b = centred_matrix(c, right, dtype);
-    if (count == 0) return cast(cast(matmul(a, b), DType::Int64), DType::Int32);
-    if (count == 1) return cast(matmul(a, b), DType::Int32);
+    product_dims(c, left, right);
+    return apply("MatMulInteger",
+                 {matrix_of(c, left), matrix_of(c, right), c.in(left.zero_point), c.in(right.zero_point)});
+}
 
-    Expr sum;
-    for (int64_t slab = 0; slab < count; ++slab) {
-        const Expr start = slab * depth;
-        const Expr end = (slab + 1) * depth;
-        const Expr part =
-            cast(matmul(slice(a, kLeftDepth, start, end), slice(b, kRightDepth, start, end)), DType::Int32);
-        sum = slab == 0 ? part : sum + part;
-    }
-    return sum;
+constexpr Factor kIntegerLeft{integer::Left, integer::LeftZero, kLeftDepth};
+constexpr Factor kIntegerRight{integer::Right, integer::RightZero, kRightDepth};
+
+/// The kernel takes matrices.
+Exprs without_vectors(const Call& c) {
+    if (c.rank(integer::Left) > 1 && c.rank(integer::Right) > 1) return {};
+    return {without_added_axes(c, kIntegerLeft, kIntegerRight, integer_product(c, kIntegerLeft, kIntegerRight))};
+}
+
+bool left_by_row(const Call& c, size_t input) {
+    const bool has_one_zero_point = !c.has(integer::LeftZero) || product(c.dims(integer::LeftZero)).is(1);
+    return input == integer::Left && c.rank(integer::Right) == 2 && has_one_zero_point;
+}
+
+Kernel make_kernel(const KernelCall& c) {
+    auto weights = packed_weights(c, "integer matmul", integer::pack_matrices);
+    return integer::matmul_kernel({c.input_count(), std::move(weights), c.epilogue});
 }
 
 const Register kMatMulInteger(Op{
     .name = "MatMulInteger",
     .since = 10,
     .inputs = {2, 4},
-    .decompose =
-        [](const Call& c) {
-            constexpr Factor kLeft{0, 2, kLeftDepth};
-            constexpr Factor kRight{1, 3, kRightDepth};
-            return without_added_axes(c, kLeft, kRight, integer_product(c, kLeft, kRight));
-        },
+    .strided = true,
+    .takes_epilogue = true,
+    .infer = [](const Call& c) { return Type{DType::Int32, product_dims(c, kIntegerLeft, kIntegerRight)}; },
+    .decompose = without_vectors,
     .gradient = refuse_gradient,
+    .by_row = left_by_row,
+    .kernel = make_kernel,
 });
 
 Expr single_value(const Call& c, size_t input) {
@@ -147,7 +142,7 @@ Expr requantised_product(const Call& c) {
 
     const Expr sums = is_integer(c.dtype(kLeft.codes)) && is_integer(c.dtype(kRight.codes))
                           ? cast(integer_product(c, kLeft, kRight), DType::Float32)
-                          : matmul(centred_matrix(c, kLeft, DType::Float32), centred_matrix(c, kRight, DType::Float32));
+                          : matmul(centred_matrix(c, kLeft), centred_matrix(c, kRight));
     const Expr scale = aligned(c, kLeft, kLeftScale) * aligned(c, kRight, kRightScale) / single_value(c, kResultScale);
     const Expr codes = nearest_codes(sums * scale, single_value(c, kResultZeroPoint), c.dtype(kResultZeroPoint));
     return without_added_axes(c, kLeft, kRight, codes);
