@@ -108,13 +108,9 @@ class Matmul {
     const Product& product() const { return product_; }
 
     void operator()(Addresses operands) const {
-        const Weights* const weights = product_.recipe().weights.get();
-        const Scratch packed(weights != nullptr ? 0 : right_.bytes());
-        if (weights == nullptr) right_.pack(packed.data<uint8_t>(), operands[Right]);
-        const auto* const stack =
-            static_cast<const uint8_t*>(weights != nullptr ? weights->stack.get() : packed.data());
+        const PackedRight packed(product_.recipe(), right_, operands[Right]);
         parallel_for(walk_.matrices * product_.row_blocks() * right_.panels().count(), product_.block_cycles(),
-                     [&](int64_t first, int64_t last) { run_blocks(operands, stack, first, last); });
+                     [&](int64_t first, int64_t last) { run_blocks(operands, packed.stack(), first, last); });
     }
 
   private:
@@ -170,18 +166,12 @@ class Matmul {
 }  // namespace
 
 Weights pack_matrices(const void* data, const Operand& layout) {
-    const Micro& micro = *available_micros().front();
-    const RightMatrices matrices(micro, layout);
-    Weights weights{&micro, allocate(matrices.bytes())};
-    matrices.pack(static_cast<uint8_t*>(weights.stack.get()), data);
-    return weights;
+    return Weights::of(RightMatrices(best_micro(), layout), data);
 }
 
 Kernel matmul_kernel(Recipe recipe) {
     return [shared = std::make_shared<const Recipe>(std::move(recipe))](std::span<const Operand> operands) {
-        if (operands.back().shape.count() == 0) return Task{[](Addresses) {}};
-        const auto matmul = std::make_shared<const Matmul>(shared, operands);
-        return matmul->product().task([matmul](Addresses addresses) { (*matmul)(addresses); });
+        return task_of<Matmul>(shared, operands);
     };
 }
 

@@ -75,6 +75,10 @@ struct Micro {
 /// Those that this processor runs within the SIMD target in use, best first.
 std::vector<const Micro*> available_micros();
 
+inline const Micro& best_micro() {
+    return *available_micros().front();
+}
+
 extern const Micro kVnniMicro;
 extern const Micro kAvx512Micro;
 extern const Micro kAvx2Micro;

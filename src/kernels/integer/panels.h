@@ -1,7 +1,6 @@
 #pragma once
 
-#include <memory>
-
+#include "base/memory.h"
 #include "kernels/integer/micro.h"
 #include "kernels/window.h"
 
@@ -41,6 +40,14 @@ class Panels {
 
 /// Constant right operands, packed once.
 struct Weights {
+    /// `packer` has `panels()`, `bytes()` and `pack(stack, data)`.
+    template <class Packer>
+    static Weights of(const Packer& packer, const void* data) {
+        Weights weights{&packer.panels().micro(), allocate(packer.bytes())};
+        packer.pack(static_cast<uint8_t*>(weights.stack.get()), data);
+        return weights;
+    }
+
     const Micro* micro;
     std::shared_ptr<void> stack;
 };

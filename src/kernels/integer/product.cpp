@@ -32,7 +32,7 @@ uint8_t code_at(ZeroPoints zero_points, int64_t index) {
 Recipe::Recipe(size_t inputs, std::shared_ptr<const Weights> packed, std::optional<LoopProgram> program)
     : input_count(inputs),
       weights(std::move(packed)),
-      micro(weights ? *weights->micro : *available_micros().front()),
+      micro(weights ? *weights->micro : best_micro()),
       epilogue(std::move(program).value_or(plain_store())) {}
 
 Product::Product(std::shared_ptr<const Recipe> recipe, std::span<const Operand> operands, const Panels& panels,

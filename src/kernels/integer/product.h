@@ -24,6 +24,23 @@ struct Recipe {
     TileProgram epilogue;
 };
 
+/// The right operand for one call: the recipe's weights, or else what a packer makes of `data` now.
+class PackedRight {
+  public:
+    template <class Packer>
+    PackedRight(const Recipe& recipe, const Packer& packer, const void* data)
+        : scratch_(recipe.weights ? 0 : packer.bytes()),
+          stack_(recipe.weights ? recipe.weights->stack.get() : scratch_.data()) {
+        if (!recipe.weights) packer.pack(scratch_.data<uint8_t>(), data);
+    }
+
+    const uint8_t* stack() const { return static_cast<const uint8_t*>(stack_); }
+
+  private:
+    Scratch scratch_;
+    const void* stack_;
+};
+
 /// Those of some rows or columns, as they are given. Null stands for zeros.
 struct ZeroPoints {
     const uint8_t* data = nullptr;
@@ -48,7 +65,8 @@ class Product {
     /// A rough cost of a block of rows times a panel.
     double block_cycles() const;
 
-    Task task(std::function<void(Addresses)> run) const { return {std::move(run), flops_, epilogue_->executor()}; }
+    double flops() const { return flops_; }
+    Executor executor() const { return epilogue_->executor(); }
 
     /// One thread's work on it, for one call.
     class Worker {
@@ -112,6 +130,17 @@ class Product {
     double flops_;
     std::optional<Epilogue> epilogue_;
 };
+
+/// `Method` has a `product()`, and runs it.
+template <class Method, class... Settings>
+Task task_of(const std::shared_ptr<const Recipe>& recipe, std::span<const Operand> operands,
+             const Settings&... settings) {
+    if (operands.back().shape.count() == 0) return {[](Addresses) {}};
+    Method method(recipe, operands, settings...);
+    const double flops = method.product().flops();
+    const Executor executor = method.product().executor();
+    return {std::move(method), flops, executor};
+}
 
 /// Where an operand's element lies that comes `index` places into `axes`, in row-major order.
 int64_t offset_along(std::span<const LoopAxis> axes, int64_t index, size_t operand);

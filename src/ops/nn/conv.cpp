@@ -2,56 +2,18 @@
 
 #include "kernels/channels_last/conv.h"
 #include "ops/gradient_pieces.h"
+#include "ops/nn/conv_shapes.h"
 #include "ops/nn/window_gradients.h"
 #include "ops/rules.h"
 
 namespace onnxweld {
 namespace {
 
-int64_t group_count(const Call& c, std::string_view name = "group") {
-    const int64_t groups = c.attributes.integer(name, 1);
-    if (groups < 1) fail<ModelError>("'{}' must be at least 1, not {}", name, groups);
-    return groups;
-}
-
-void expect_dims(const Call& c, size_t input, const Dims& expected) {
-    if (!c.has(input)) return;
-    expect_rank(c, input, expected.size());
-    for (size_t i = 0; i < expected.size(); ++i) {
-        require(c.dims(input)[i] == expected[i], "input {} must have shape {}, not {}", input, expected, c.dims(input));
-    }
-}
-
-/// The spatial extents of the weights, which kernel_shape may only repeat.
-Dims taps_of(const Call& c, size_t weights) {
-    expect_rank(c, weights, spatial_rank(c) + 2);
-    const Dims& dims = c.dims(weights);
-    if (!c.attributes.integers("kernel_shape").empty()) {
-        expect_dims(c, weights, image_dims(dims[0], dims[1], dims_of(kernel_shape(c))));
-    }
-    return spatial_dims(dims);
-}
-
-Dims convolved_dims(const Call& c, size_t weights) {
-    const Dims taps = taps_of(c, weights);
-    const Dims& x = c.dims(0);
-    const Dims& w = c.dims(weights);
-    const int64_t groups = group_count(c);
-    require(x[1] % groups == 0 && x[1] / groups == w[1] && w[0] % groups == 0,
-            "weights of shape {} do not fit {} channels with group = {}", w, x[1], groups);
-    return image_dims(x[0], w[0], window_positions(window_rule(c, taps.size()), spatial_dims(x), taps));
-}
-
 /// The type of a float convolution that has these dims.
 Type checked_result(const Call& c, size_t bias, const Dims& dims) {
     expect_float(c, 0);
     expect_dims(c, bias, {dims[1]});
     return {common_dtype(c), dims};
-}
-
-/// A vector, made to run along the first of `rank` axes. A scalar is left as it is.
-Expr along_first_axis(Expr values, size_t rank) {
-    return values.rank() == 0 ? values : unsqueeze(values, axis_range(1, rank));
 }
 
 /// The kernels take no bias: it is added after them, which fuses.
@@ -189,79 +151,6 @@ const Register kDeformConv(Op{
             return deformable_conv_kernel(settings_of(c, window_rule(c, spatial_rank(c))),
                                           group_count(c, "offset_group"));
         },
-});
-
-void expect_bytes(const Call& c, size_t input) {
-    if (c.dtype(input) != DType::Int8 && c.dtype(input) != DType::UInt8) {
-        fail<ModelError>("input {} must be int8 or uint8, not {}", input, c.dtype(input));
-    }
-}
-
-/// A scale or zero point has one value, or else one for each of `count` filters.
-void expect_parameter(const Call& c, size_t input, Dim count = 1) {
-    if (!c.has(input)) return;
-    expect_rank(c, input, 0, 1);
-    const Dim given = product(c.dims(input));
-    require(given == 1 || given == count, "input {} has {} values, where {} would fit", input, given, count);
-}
-
-Type infer_integer(const Call& c) {
-    const Dims dims = convolved_dims(c, 1);
-    expect_bytes(c, 0);
-    expect_bytes(c, 1);
-    expect_parameter(c, 2);
-    expect_parameter(c, 3, dims[1]);
-    return {DType::Int32, dims};
-}
-
-/// Sums of products of bytes are exact in float64.
-Expr convolve_integers(const Call& c) {
-    const auto centred = [&](size_t input, size_t zero_point) {
-        const Expr wide = cast(c.in(input), DType::Float64);
-        if (!c.has(zero_point)) return wide;
-        return wide - along_first_axis(cast(c.in(zero_point), DType::Float64), wide.rank());
-    };
-    return cast(cast(apply("Conv", {centred(0, 2), centred(1, 3)}, c.attributes), DType::Int64), DType::Int32);
-}
-
-const Register kConvInteger(Op{
-    .name = "ConvInteger",
-    .since = 10,
-    .inputs = {2, 4},
-    .infer = infer_integer,
-    .decompose = convolve_integers,
-    .gradient = refuse_gradient,
-});
-
-enum QuantisedInput : uint8_t { X, XScale, XZero, W, WScale, WZero, YScale, YZero, Bias };
-
-Type infer_quantised(const Call& c) {
-    const Dims dims = convolved_dims(c, W);
-    for (const size_t input : {X, W, YZero}) expect_bytes(c, input);
-    for (const size_t input : {XScale, WScale, YScale}) expect_float(c, input);
-    for (const size_t input : {XScale, XZero, YScale, YZero}) expect_parameter(c, input);
-    for (const size_t input : {WScale, WZero}) expect_parameter(c, input, dims[1]);
-    expect_dims(c, Bias, {dims[1]});
-    return {c.dtype(YZero), dims};
-}
-
-Expr convolve_quantised(const Call& c) {
-    const size_t rank = c.rank(X) - 1;
-    Expr sums = apply("ConvInteger", {c.in(X), c.in(W), c.in(XZero), c.in(WZero)}, c.attributes);
-    if (c.has(Bias)) sums = sums + along_first_axis(c.in(Bias), rank);
-    const Expr scale = along_first_axis(c.in(XScale) * c.in(WScale) / c.in(YScale), rank);
-    const Expr level = round(cast(sums, scale.dtype()) * scale) + cast(c.in(YZero), scale.dtype());
-    const int lowest = c.dtype(YZero) == DType::Int8 ? INT8_MIN : 0;
-    return cast(min(max(level, lowest), lowest + UINT8_MAX), c.dtype(YZero));
-}
-
-const Register kQLinearConv(Op{
-    .name = "QLinearConv",
-    .since = 10,
-    .inputs = {8, 9},
-    .infer = infer_quantised,
-    .decompose = convolve_quantised,
-    .gradient = refuse_gradient,
 });
 
 }  // namespace

@@ -1,24 +1,15 @@
 """Products of 8-bit codes are exact, on every SIMD target."""
 
-import itertools
-
 import numpy as np
 import pytest
-from onnx import helper, numpy_helper
 
 import onnxweld as ow
-from support import Const, assert_same, declare, node_model, normal, parse, run_node, steps_of
-
-KINDS = list(itertools.product([np.uint8, np.int8], repeat=2))
+from integer_codes import KINDS, codes, model_of
+from support import Const, assert_same, node_model, normal, run_node, steps_of
 
 # Around each vector, panel, group of rows, block of rows, word and slab.
 SIZES = [(1, 1, 1), (2, 3, 5), (5, 4, 17), (7, 30, 33), (13, 65, 49), (6, 384, 64), (11, 387, 65), (3, 1601, 150)]
 SIZES += [(150, 9, 8), (301, 8, 70), (50, 11_000, 3)]
-
-
-def codes(dtype, *shape, seed=0):
-    limits = np.iinfo(dtype)
-    return np.asarray(np.random.default_rng([seed, *shape]).integers(limits.min, limits.max + 1, shape, dtype))
 
 
 def exact(a, b, a_zero=0, b_zero=0):
@@ -62,14 +53,6 @@ def test_extreme_codes_never_saturate_and_sums_wrap_as_int32(simd_target, left, 
 def test_stacks_broadcast(simd_target, shapes, form):
     a, b, a_zero, b_zero = (codes(np.uint8, *shape, seed=i) for i, shape in enumerate(shapes))
     assert_same(run_node("MatMulInteger", [a, form(b), a_zero, b_zero]), exact(a, b, a_zero, b_zero))
-
-
-def model_of(nodes, feeds, constants):
-    model = parse(f"g () => () {{ {nodes} }}")
-    model.graph.input.extend(declare(name, array, dynamic=False) for name, array in feeds.items())
-    model.graph.output.append(helper.make_empty_tensor_value_info("y"))
-    model.graph.initializer.extend(numpy_helper.from_array(np.asarray(x), name) for name, x in constants.items())
-    return model
 
 
 VIEWS = {
