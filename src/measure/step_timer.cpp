@@ -25,6 +25,8 @@ void WorkCounter::count_work(const Step& step, double flops, double bytes, Execu
 void StepTimer::enter(const Step& step) {
     const size_t index = tallies_.index_of(step, open_.size());
     if (index >= spent_.size()) spent_.resize(index + 1);
+    ++spent_[index].visits;
+    if (!open_.empty()) ++spent_[open_.back()].inner_visits;
     charge_innermost();
     open_.push_back(index);
 }
@@ -36,40 +38,43 @@ void StepTimer::leave() {
 
 void StepTimer::charge_innermost() {
     const double time = now();
-    if (!open_.empty()) {
-        spent_[open_.back()].seconds += time - since_;
-        ++spent_[open_.back()].stretches;
-    }
+    if (!open_.empty()) spent_[open_.back()].seconds += time - since_;
     since_ = time;
 }
 
-/// Times a step that does nothing. It is measured for each round, since the machine's speed drifts.
-double StepTimer::seconds_a_reading() {
+/// Times a step that does nothing, inside another. It is measured for each round, since the machine's speed drifts.
+StepTimer::Overhead StepTimer::measure_overhead() {
     constexpr int kTrials = 5;
-    constexpr int kVisits = 20;
+    constexpr int kVisits = 100;
+    const auto around = std::make_shared<const StepInfo>();
     const auto nothing = std::make_shared<const StepInfo>();
     Tallies tallies(false);
-    double least = std::numeric_limits<double>::infinity();
+    std::vector<double> own;
+    std::vector<double> outer;
     for (int trial = 0; trial < kTrials; ++trial) {
         StepTimer timer(tallies);
+        timer.enter(around);
         for (int visit = 0; visit < kVisits; ++visit) {
-            timer.enter(nothing);
-            timer.leave();
+            current()->enter(nothing);
+            current()->leave();
         }
-        least = std::min(least, timer.spent_.front().seconds / kVisits);
+        timer.leave();
+        outer.push_back(timer.spent_[0].seconds);
+        own.push_back(timer.spent_[1].seconds);
     }
-    return least;
+    return {summarise(own, kVisits).median, summarise(outer, kVisits).median};
 }
 
 void StepTimer::finish_round(size_t round) {
     // A step shorter than the clock can tell still takes some time.
     constexpr double kLeastKept = 0.1;
-    const double reading = seconds_a_reading();
+    const Overhead overhead = measure_overhead();
     for (size_t index = 0; index < spent_.size(); ++index) {
-        const auto [seconds, stretches] = spent_[index];
+        const auto [seconds, visits, inner_visits] = spent_[index];
         std::vector<double>& rounds = tallies_.all[index].rounds;
         rounds.resize(round);
-        rounds.push_back(std::max(seconds - stretches * reading, seconds * kLeastKept));
+        const double of_timing = visits * overhead.own + inner_visits * overhead.outer;
+        rounds.push_back(std::max(seconds - of_timing, seconds * kLeastKept));
     }
 }
 

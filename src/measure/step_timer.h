@@ -64,14 +64,20 @@ class StepTimer final : public StepObserver {
     void finish_round(size_t round);
 
   private:
-    /// Each stretch between two readings of the clock includes the time of one reading.
     struct Spent {
         double seconds = 0;
-        double stretches = 0;
+        double visits = 0;
+        double inner_visits = 0;  ///< To the steps right inside it.
+    };
+
+    /// The seconds that timing a visit adds to its own step, and to the step around it.
+    struct Overhead {
+        double own;
+        double outer;
     };
 
     void charge_innermost();
-    double seconds_a_reading();
+    static Overhead measure_overhead();
 
     Tallies& tallies_;
     std::vector<Spent> spent_;

@@ -122,13 +122,18 @@ Split<V> split(const V& x) {
     using Bits = std::conditional_t<sizeof(T) == 4, uint32_t, uint64_t>;
     constexpr auto kLeast = std::bit_cast<Bits>(static_cast<T>(std::numbers::sqrt2 / 2));
     constexpr Bits kOneInExponent = Bits{1} << Format::kMantissa;
+    // AVX2 neither shifts nor converts a signed int64, so float64's exponent keeps its bias for now.
+    constexpr Bits kBias = sizeof(T) == 4 ? 0 : std::bit_cast<Bits>(T{1});
     // This carries into the exponent just where the mantissa reaches sqrt(2).
     const Lanes bits = x.lanes.as(integer_like(x.lanes.type));
-    const Lanes carried = record(VectorOp::Add, bits, bits.bits(std::bit_cast<Bits>(T{1}) - kLeast));
+    const Lanes carried = record(VectorOp::Add, bits, bits.bits(kBias - kLeast));
     const Lanes fraction = record(VectorOp::And, carried, bits.bits(kOneInExponent - 1));
+    const V mantissa{record(VectorOp::Add, fraction, bits.bits(kLeast)).as(x.lanes.type)};
+    if constexpr (sizeof(T) == 4) {
+        return {mantissa, {cast(record(VectorOp::ShiftSigned, carried, Format::kMantissa), bits.type, x.lanes.type)}};
+    }
     const V biased{record(VectorOp::ShiftRight, carried, Format::kMantissa).as(x.lanes.type)};
-    return {{record(VectorOp::Add, fraction, bits.bits(kLeast)).as(x.lanes.type)},
-            binary(VectorOp::Or, biased, splat<V>(kOneInExponent)) - splat<V>(Format::kBiasedWhole)};
+    return {mantissa, binary(VectorOp::Or, biased, splat<V>(kOneInExponent)) - splat<V>(Format::kBiasedWhole)};
 }
 
 template <Opcode kFunction, class V>

@@ -59,6 +59,7 @@ enum class VectorOp : uint8_t {
     Xor,
     ShiftLeft,   ///< By `immediate`.
     ShiftRight,  ///< Likewise, bringing in zeros.
+    ShiftSigned,  ///< To the right, of int32, bringing in the sign.
     Convert,     ///< From the dtype in `immediate`. The narrower side is the low half of a vector.
     // Choices.
     Compare,        ///< By the Test in `immediate`.

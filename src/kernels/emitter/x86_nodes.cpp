@@ -50,6 +50,7 @@ void Assembler::emit(const PlacedNode& placed) {
         case ShiftRight:
             return is_wide(placed) ? vpsrlq(vector(result), vector(a), immediate)
                                    : vpsrld(vector(result), vector(a), immediate);
+        case ShiftSigned: return vpsrad(vector(result), vector(a), immediate);
         case Convert: return emit_convert(placed);
         case Compare: return emit_compare(placed);
         case Select:
