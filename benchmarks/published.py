@@ -7,7 +7,7 @@ Apache 2.0 licence.
 from __future__ import annotations
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -21,8 +21,9 @@ from onnxweld.bench.suites.hugging_face import published_file
 Feeds = dict[str, NDArray[Any]]
 
 MINILM = "Xenova/all-MiniLM-L6-v2"
+MINILM_IN_TORCH = "sentence-transformers/all-MiniLM-L6-v2"
 GPT2 = "distilbert/distilgpt2"
-GPT2_LAYERS, GPT2_HEADS, GPT2_HEAD_SIZE = 6, 12, 64
+GPT2_LAYERS, GPT2_HEADS, GPT2_HEAD_SIZE, GPT2_VOCABULARY = 6, 12, 64, 50_257
 CACHE_NAMES = [f"{kind}_{layer}" for layer in range(GPT2_LAYERS) for kind in ("key", "value")]
 
 
@@ -37,12 +38,15 @@ def minilm_feeds(sentences: list[str]) -> Feeds:
     return dict(tokenizer(sentences, padding=True, return_token_type_ids=True, return_tensors="np"))
 
 
-class _WithFlatCache(torch.nn.Module):
+class WithFlatCache(torch.nn.Module):
+    """A step of distilgpt2, whose cache is a list of tensors."""
+
     def __init__(self) -> None:
         super().__init__()
         self.model = transformers.AutoModelForCausalLM.from_pretrained(GPT2, attn_implementation="eager")
 
     def forward(self, tokens: Any, mask: Any, past: list[Any]) -> tuple[Any, ...]:
+        """Give the logits, and then the longer cache."""
         cache = transformers.DynamicCache()
         for layer in range(GPT2_LAYERS):
             cache.update(past[2 * layer], past[2 * layer + 1], layer)
@@ -50,7 +54,7 @@ class _WithFlatCache(torch.nn.Module):
         return result.logits, *(part for layer in cache.layers for part in (layer.keys, layer.values))
 
 
-def distilgpt2(folder: Path) -> Path:
+def distilgpt2(folder: Path = Path(__file__).parents[1] / "build/models") -> Path:
     """Export the model, with a key-value cache as inputs and outputs, unless `folder` has it already."""
     path = folder / "distilgpt2.onnx"
     if path.exists():
@@ -62,7 +66,7 @@ def distilgpt2(folder: Path) -> Path:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         torch.onnx.export(
-            _WithFlatCache().eval(),
+            WithFlatCache().eval(),
             example,
             path,
             input_names=["tokens", "mask", *(f"past_{name}" for name in CACHE_NAMES)],
@@ -73,13 +77,17 @@ def distilgpt2(folder: Path) -> Path:
     return path
 
 
-def decode(session: Any, prompt: str, count: int) -> Iterator[tuple[Feeds, list[Any]]]:
+def gpt2_tokens(prompt: str) -> NDArray[Any]:
+    """Tokenise one text."""
+    return np.asarray(transformers.AutoTokenizer.from_pretrained(GPT2)(prompt, return_tensors="np")["input_ids"])
+
+
+def decode(run: Callable[[Feeds], list[Any]], tokens: NDArray[Any], count: int) -> Iterator[tuple[Feeds, list[Any]]]:
     """Decode greedily, and give each step's inputs and outputs."""
-    tokens = transformers.AutoTokenizer.from_pretrained(GPT2)(prompt, return_tensors="np")["input_ids"]
     past = [np.zeros((1, GPT2_HEADS, 0, GPT2_HEAD_SIZE), np.float32)] * len(CACHE_NAMES)
     for _ in range(count):
         feeds = {"tokens": tokens, "mask": np.ones((1, past[0].shape[2] + tokens.shape[1]), np.int64)}
         feeds |= {f"past_{name}": array for name, array in zip(CACHE_NAMES, past, strict=True)}
-        outputs = session.run(None, feeds)
+        outputs = run(feeds)
         yield feeds, outputs
         tokens, past = outputs[0][:, -1:].argmax(-1), outputs[1:]

@@ -51,11 +51,12 @@ def new_sequence_lengths() -> None:
 
 def decoding() -> None:
     """Plan each step of a decode, in which the cache is one token longer every time, apart from running it."""
-    path = published.distilgpt2(Path(__file__).parents[1] / "build/models")
+    path = published.distilgpt2()
     decoder, stepped = (onnxweld.InferenceSession(path, threads=1) for _ in range(2))
+    prompt = published.gpt2_tokens("The engine was built to")
     times = [
         (seconds_of(_core.plan, stepped, feeds), seconds_of(stepped.run, None, feeds))
-        for feeds, _ in published.decode(decoder, "The engine was built to", TOKENS_DECODED)
+        for feeds, _ in published.decode(functools.partial(decoder.run, None), prompt, TOKENS_DECODED)
     ]
     planning, running = (statistics.median(side) for side in zip(*times, strict=True))
     print(f"distilgpt2, {TOKENS_DECODED} steps: planning {duration(planning)}, running {duration(running)}", end="")

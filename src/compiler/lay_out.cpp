@@ -134,7 +134,8 @@ class Layout {
     }
 
     void add_run(const RowRun& run) {
-        Plan::RowBlocks blocks{run.first_step, run.end_step, divide_up(run.rows, run.block_rows)};
+        Plan::RowBlocks blocks{run.first_step, run.end_step, run.stack};
+        blocks.grid.push_back(divide_up(run.rows, run.block_rows));
         const double cycles_before = plan_.cycles;
         Memory own{Place::kBlockArena, Place::kBlockStrings};
         for (const size_t axis : run.axes) {
@@ -146,7 +147,7 @@ class Layout {
         for (size_t step = run.first_step; step < run.end_step; ++step) release(memory_, step);
         blocks.arena_bytes = own.arena.size();
         blocks.string_count = own.string_count();
-        blocks.cycles = (plan_.cycles - cycles_before) / static_cast<double>(blocks.count);
+        blocks.cycles = (plan_.cycles - cycles_before) / static_cast<double>(blocks.grid.count());
         plan_.row_blocks.push_back(std::move(blocks));
     }
 
@@ -157,30 +158,36 @@ class Layout {
             if (!run.encloses(buffer)) {
                 allocate(memory_, access.buffer, bytes_in(buffer));
             } else if (!take_over_input(own, access.buffer)) {
-                allocate(own, access.buffer,
-                         bytes_in(buffer) / static_cast<size_t>(run.rows) * static_cast<size_t>(run.block_rows));
+                const auto rows = static_cast<size_t>(run.stack.count() * run.rows);
+                allocate(own, access.buffer, bytes_in(buffer) / rows * static_cast<size_t>(run.block_rows));
             }
         }
     }
 
     void add_cut_step(const RowRun& run, size_t axis, Plan::RowBlocks& blocks) {
-        const std::vector<Access>& accesses = next_sketch().accesses;
+        const StepSketch& sketch = next_sketch();
         Plan::Step step = place_operands();
         const int64_t per_row = operands_.back().shape[axis] / run.rows;
-        for (size_t i = 0; i < accesses.size(); ++i) {
-            const bool moves = accesses[i].by_row && !run.encloses(structure_.buffers[accesses[i].buffer]);
-            const auto size = static_cast<int64_t>(size_of(operands_[i].dtype));
-            blocks.advances.push_back(moves ? operands_[i].strides[axis] * size * per_row * run.block_rows : 0);
-        }
-        const auto task_for = [&](int64_t rows) {
-            for (size_t i = 0; i < accesses.size(); ++i) {
-                if (accesses[i].by_row) operands_[i].shape[axis] = rows * per_row;
+        std::vector<int64_t*> row_extents;
+        for (size_t i = 0; i < operands_.size(); ++i) {
+            Operand& operand = operands_[i];
+            for (size_t cut = axis - run.stack.size(); cut <= axis; ++cut) {
+                const std::optional<size_t> own = axis_of_access(sketch, i, cut);
+                int64_t& advance = blocks.advances.emplace_back(0);
+                if (!own || operand.shape[*own] == 1) continue;
+                operand.shape[*own] = cut == axis ? run.block_rows * per_row : 1;
+                if (cut == axis) row_extents.push_back(&operand.shape[*own]);
+                if (run.encloses(structure_.buffers[sketch.accesses[i].buffer])) continue;
+                advance = operand.strides[*own] * operand.shape[*own] * static_cast<int64_t>(size_of(operand.dtype));
             }
-            return make_task();
-        };
-        step.task = task_for(run.block_rows);
-        const Task& last = blocks.last_tasks.emplace_back(task_for(run.rows - (blocks.count - 1) * run.block_rows));
-        step.flops = step.task.flops * static_cast<double>(blocks.count - 1) + last.flops;
+        }
+        step.task = make_task();
+        const int64_t whole_blocks = blocks.grid.back() - 1;
+        const int64_t last_rows = run.rows - whole_blocks * run.block_rows;
+        for (int64_t* extent : row_extents) *extent = last_rows * per_row;
+        const Task& last = blocks.last_tasks.emplace_back(last_rows == run.block_rows ? step.task : make_task());
+        step.flops =
+            (step.task.flops * static_cast<double>(whole_blocks) + last.flops) * static_cast<double>(run.stack.count());
         append(std::move(step));
     }
 

@@ -117,7 +117,7 @@ class PlanLister {
         const std::vector<RowRun> runs = find_row_runs(structure, plan_.symbol_values);
         for (size_t index = 0; index < runs.size(); ++index) {
             const Plan::RowBlocks& blocks = plan_.row_blocks[index];
-            const size_t group = add_group(text("{} blocks of {} rows, in {} bytes each", blocks.count,
+            const size_t group = add_group(text("{} blocks of {} rows, in {} bytes each", blocks.grid.count(),
                                                 runs[index].block_rows, blocks.arena_bytes));
             for (size_t step = blocks.first_step; step < blocks.end_step; ++step) nodes[first + step].group = group;
         }

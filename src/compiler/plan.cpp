@@ -1,8 +1,10 @@
 #include "compiler/plan.h"
 
 #include <bit>
+#include <numeric>
 
 #include "base/memory.h"
+#include "base/shapes.h"
 #include "base/tensors.h"
 #include "base/thread_pool.h"
 #include "compiler/step_observer.h"
@@ -51,24 +53,29 @@ void run_whole(const Plan& plan, size_t first_step, size_t end_step, Addresses a
 
 void run_some_blocks(const Plan& plan, const Plan::RowBlocks& blocks, Addresses addresses, int64_t first, int64_t end) {
     const size_t first_place = plan.steps[blocks.first_step].first_place;
-    const size_t place_count = blocks.advances.size();
+    const size_t place_count = blocks.advances.size() / blocks.grid.size();
     const Scratch scratch(blocks.arena_bytes + place_count * sizeof(void*));
     auto** const own = reinterpret_cast<void**>(scratch.data() + blocks.arena_bytes);
     std::vector<std::string> strings(blocks.string_count);
-    for (int64_t block = first; block < end; ++block) {
+    Shape position = index_at(first, blocks.grid);
+    for (int64_t block = first; block < end; ++block, advance(position, blocks.grid)) {
         for (size_t i = 0; i < place_count; ++i) {
+            const int64_t* advances = &blocks.advances[i * position.size()];
             const Plan::Place& place = plan.places[first_place + i];
             switch (place.base) {
                 case Plan::Place::kBlockArena: own[i] = scratch.data() + place.offset; break;
                 case Plan::Place::kBlockStrings:
                     own[i] = reinterpret_cast<std::byte*>(strings.data()) + place.offset;
                     break;
-                default: own[i] = static_cast<std::byte*>(addresses[first_place + i]) + block * blocks.advances[i];
+                default:
+                    own[i] = static_cast<std::byte*>(addresses[first_place + i]) +
+                             std::inner_product(position.begin(), position.end(), advances, int64_t{0});
             }
         }
+        const bool is_last = position.back() + 1 == blocks.grid.back();
         for (size_t index = blocks.first_step; index < blocks.end_step; ++index) {
             const Plan::Step& step = plan.steps[index];
-            const Task& task = block + 1 < blocks.count ? step.task : blocks.last_tasks[index - blocks.first_step];
+            const Task& task = is_last ? blocks.last_tasks[index - blocks.first_step] : step.task;
             run_step(plan, index, task, own + (step.first_place - first_place));
         }
     }
@@ -77,8 +84,9 @@ void run_some_blocks(const Plan& plan, const Plan::RowBlocks& blocks, Addresses 
 void run_in_blocks(const Plan& plan, const Plan::RowBlocks& blocks, Addresses addresses) {
     const auto run = [&](int64_t first, int64_t end) { run_some_blocks(plan, blocks, addresses, first, end); };
     // With too few blocks to go round, the threads share each step instead.
-    if (blocks.count < ThreadBudget::current()) return run(0, blocks.count);
-    parallel_for(blocks.count, blocks.cycles, run);
+    const int64_t count = blocks.grid.count();
+    if (count < ThreadBudget::current()) return run(0, count);
+    parallel_for(count, blocks.cycles, run);
 }
 
 }  // namespace

@@ -42,9 +42,9 @@ struct Plan {
     struct RowBlocks {
         size_t first_step = 0;
         size_t end_step = 0;
-        int64_t count = 0;
-        std::vector<Task> last_tasks;   ///< The last block may be shorter.
-        std::vector<int64_t> advances;  ///< In bytes from one block to the next, for each of the steps' places.
+        Shape grid;                     ///< The blocks along each axis that is cut.
+        std::vector<Task> last_tasks;   ///< The last block along the last axis may be shorter.
+        std::vector<int64_t> advances;  ///< In bytes from one block to the next: for each place, along each axis.
         size_t arena_bytes = 0;
         size_t string_count = 0;
         double cycles = 0;  ///< Of one block.

@@ -35,4 +35,10 @@ struct Region {
     AxisSet reduced = 0;
 };
 
+template <class Visit>
+void for_each_node(const Region& region, Visit visit) {
+    if (region.kernel != nullptr) visit(*region.kernel);
+    for (const Member& member : region.members) visit(*member.node);
+}
+
 }  // namespace onnxweld

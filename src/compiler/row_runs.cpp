@@ -8,12 +8,10 @@
 #include <set>
 
 #include "compiler/plan.h"
+#include "compiler/stack_runs.h"
 
 namespace onnxweld {
 namespace {
-
-// What one step reads and writes of a block. A few of these fit the smallest second-level caches.
-constexpr double kBlockBytes = 96 << 10;
 
 class RunFinder {
   public:
@@ -51,7 +49,7 @@ class RunFinder {
             most_cut = std::max(most_cut, cut);
         }
         // Every block reads the weights again, so it must be large enough to repay that.
-        const double block_bytes = std::max(kBlockBytes, whole);
+        const double block_bytes = std::max<double>(kBlockBytes, whole);
         if (enclosed < block_bytes || most_cut < 2 * block_bytes) return 0;
         // Three times a power of two suits both the groups of 6 rows in a product and whole vectors of rows.
         const auto thirds = static_cast<uint64_t>(static_cast<double>(run.rows) * block_bytes / most_cut / 3);
@@ -129,11 +127,25 @@ class RunFinder {
 
 }  // namespace
 
+std::optional<size_t> axis_of_access(const StepSketch& step, size_t access, size_t axis) {
+    if (step.accesses[access].by_row) return axis;
+    if (!step.multiplies_stacks) return std::nullopt;
+    // A factor's axes line up with the product's from the end, and the right one has no rows.
+    const size_t from_end = step.accesses.back().view.dims.size() - axis;
+    const size_t rank = step.accesses[access].view.dims.size();
+    if (from_end > rank || (access == 1 && from_end == 2)) return std::nullopt;
+    return rank - from_end;
+}
+
 std::vector<RowRun> find_row_runs(const Structure& structure, std::span<const int64_t> symbol_values) {
     std::vector<RowRun> runs;
     RunFinder finder(structure, symbol_values);
     if (!finder.has_large_temporary()) return runs;
     for (size_t first = 0; first < structure.steps.size();) {
+        if (std::optional<RowRun> stacked = find_stack_run(structure, symbol_values, first)) {
+            first = runs.emplace_back(*std::move(stacked)).end_step;
+            continue;
+        }
         RowRun run = finder.longest_from(first);
         first = std::max(run.end_step, first + 1);
         if (run.axes.size() > 1) run.block_rows = finder.block_rows(run);

@@ -7,6 +7,7 @@
 #include "compiler/fuse.h"
 #include "compiler/kernel_call.h"
 #include "compiler/lower_region.h"
+#include "compiler/order_regions.h"
 #include "compiler/program.h"
 #include "compiler/specialise.h"
 #include "compiler/split_stage.h"
@@ -16,12 +17,6 @@
 
 namespace onnxweld {
 namespace {
-
-template <class Visit>
-void for_each_node(const Region& region, Visit visit) {
-    if (region.kernel != nullptr) visit(*region.kernel);
-    for (const Member& member : region.members) visit(*member.node);
-}
 
 template <class Make>
 auto in_context_of(const Origins& origins, Make make) {
@@ -60,6 +55,7 @@ class Lowerer {
             merge_origins(output_origins_[placement.buffer], origins_of_views(placements_, graph_.outputs[i].value));
         }
         regions_ = fuse(graph_, placements_, options_.optimize);
+        if (options_.optimize) order_regions(graph_, placements_, regions_);
         std::vector<const Region*> last_reader(graph_.values.size());
         for (const Region& region : regions_) {
             for_each_node(region, [&](const Node& node) {
@@ -181,6 +177,7 @@ class Lowerer {
             return;
         }
         const Node& node = *region.kernel;
+        step.multiplies_stacks = multiplies_stacks(graph_, region);
         for (size_t input = 0; input < node.inputs.size(); ++input) {
             bool& by_row = step.accesses[input].by_row;
             by_row = by_row && takes_by_row(call_for(node), input);

@@ -58,6 +58,9 @@ struct StepSketch {
     Kernel kernel;
     AxisSet row_axes = 0;  ///< Those along which the step may be cut into blocks that run apart.
 
+    /// Whether it is a product whose right operand is a stack of matrices. It may be cut along any axis but the last.
+    bool multiplies_stacks = false;
+
     /// Pairs of a buffer that the step reads and one that it writes, which may be the very same memory.
     std::vector<std::pair<BufferId, BufferId>> in_place;
 };

@@ -251,6 +251,12 @@ class Matmul {
         return right_depth_stride_ >= width - panel.columns ? std::max<int64_t>(depth_ - 1, 0) : 0;
     }
 
+    /// One row of a large product waits only for memory. Gives the number of slabs from `k` on that it has done.
+    int64_t stream_slabs(const MatmulBlock& block, int64_t k) const {
+        const bool suits = block.rows == 1 && block.fetches_ahead && block.columns == micro_.panel_width;
+        return suits && block.pairing == Pairing::Product ? micro_.multiply_slabs(block, (depth_ - k) / kSlabDepth) : 0;
+    }
+
     void multiply_panel(const MatmulBlock& panel, int64_t column, Workspace& work) const {
         const TileStrides right{right_depth_stride_, strides_[kRight].column};
         const int64_t width = round_up(panel.columns, micro_.lanes);
@@ -268,6 +274,10 @@ class Matmul {
                 block.b = recipe_->packed->at(k, column);
                 block.b_stride = recipe_->packed->width_at(column);
                 block.fetches_ahead = recipe_->packed->is_large();
+                if (const int64_t slabs = stream_slabs(block, k); slabs > 0) {
+                    block.depth *= slabs;
+                    continue;
+                }
             } else if (k < in_place) {
                 block.b = after(panel.b, k * right.row);
             } else if (keeps_panels_) {

@@ -109,6 +109,38 @@ void multiply_wide(const MatmulBlock& block) {
     multiply_from<T, kPairing, most_rows(kVectors), kVectors>(block, 0);
 }
 
+template <class T, int kSlabs = most_rows(kMostVectors)>
+int64_t multiply_slabs(const MatmulBlock& first, int64_t most) {
+    if (most < kSlabs) {
+        if constexpr (kSlabs > 2) return multiply_slabs<T, kSlabs - 1>(first, most);
+        return 0;
+    }
+    const Tag<T> tag;
+    Vector<T> sums[kSlabs][kMostVectors];
+#pragma GCC unroll 32
+    for (int i = 0; i < kSlabs * kMostVectors; ++i) sums[i / kMostVectors][i % kMostVectors] = hn::Zero(tag);
+    for (int64_t step = 0; step < first.depth; ++step) {
+#pragma GCC unroll 8
+        for (int slab = 0; slab < kSlabs; ++slab) {
+            const int64_t k = slab * first.depth + step;
+            const Vector<T> left = hn::Set(tag, static_cast<const T*>(first.a)[k * first.a_strides.column]);
+            const T* b = static_cast<const T*>(first.b) + k * kMostVectors * kLanes<T>;
+#pragma GCC unroll 4
+            for (int v = 0; v < kMostVectors; ++v)
+                sums[slab][v] = hn::MulAdd(left, hn::LoadU(tag, b + v * kLanes<T>), sums[slab][v]);
+        }
+    }
+#pragma GCC unroll 4
+    for (int v = 0; v < kMostVectors; ++v) {
+        T* to = static_cast<T*>(first.c) + v * kLanes<T>;
+        Vector<T> total = first.accumulate ? sums[0][v] + hn::LoadU(tag, to) : sums[0][v];
+#pragma GCC unroll 8
+        for (int slab = 1; slab < kSlabs; ++slab) total += sums[slab][v];
+        hn::StoreU(total, tag, to);
+    }
+    return kSlabs;
+}
+
 template <class T, Pairing kPairing, int kRows>
 HWY_INLINE void multiply_column(const MatmulBlock& block, int64_t first_row, int64_t column) {
     const Tag<T> tag;
@@ -216,8 +248,8 @@ void pack(void* to, const void* from, int64_t depth, int64_t columns, TileStride
 }
 
 template <class T>
-constexpr MicroKernel kMicroKernel{kLanes<T>, kMostVectors * kLanes<T>, &multiply<T, false>, &multiply<T, true>,
-                                   &pack<T>};
+constexpr MicroKernel kMicroKernel{kLanes<T>,          kMostVectors * kLanes<T>, &multiply<T, false>,
+                                   &multiply<T, true>, &multiply_slabs<T>,       &pack<T>};
 
 }  // namespace
 

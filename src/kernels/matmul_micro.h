@@ -38,6 +38,10 @@ struct MicroKernel {
     /// has dense columns, `b_stride` apart.
     void (*multiply_narrow)(const MatmulBlock& block);
 
+    /// For one row, and a whole packed panel: as `multiply` on as many consecutive blocks of that depth as it likes, up
+    /// to `most`, whose number it gives. It reads them all at once, since memory is faster in several streams.
+    int64_t (*multiply_slabs)(const MatmulBlock& first, int64_t most);
+
     /// Copies `depth` x `columns` of a strided matrix to dense rows, each padded with zeros to whole vectors.
     void (*pack)(void* to, const void* from, int64_t depth, int64_t columns, TileStrides strides);
 };

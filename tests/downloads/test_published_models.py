@@ -1,6 +1,6 @@
 """Published models agree with onnxruntime. These tests download, so they have a make target of their own."""
 
-from pathlib import Path
+import functools
 
 import numpy as np
 import onnx
@@ -50,9 +50,11 @@ def test_quantised_minilm_is_as_near_the_float_model_as_onnxruntime_gets():
 
 
 def test_distilgpt2_decodes_twenty_tokens_as_onnxruntime_does():
-    path = published.distilgpt2(Path(__file__).parents[2] / "build/models")
+    path = published.distilgpt2()
     sessions = [ow.InferenceSession(path), onnxruntime.InferenceSession(path)]
-    steps = list(zip(*(published.decode(session, "The engine was built to", 20) for session in sessions), strict=True))
+    prompt = published.gpt2_tokens("The engine was built to")
+    decodes = [published.decode(functools.partial(session.run, None), prompt, 20) for session in sessions]
+    steps = list(zip(*decodes, strict=True))
     assert len(steps) == 20
     for (our_feeds, ours), (their_feeds, theirs) in steps:
         np.testing.assert_array_equal(our_feeds["tokens"], their_feeds["tokens"])

@@ -57,10 +57,10 @@ enum class VectorOp : uint8_t {
     And,
     Or,
     Xor,
-    ShiftLeft,   ///< By `immediate`.
-    ShiftRight,  ///< Likewise, bringing in zeros.
+    ShiftLeft,    ///< By `immediate`.
+    ShiftRight,   ///< Likewise, bringing in zeros.
     ShiftSigned,  ///< To the right, of int32, bringing in the sign.
-    Convert,     ///< From the dtype in `immediate`. The narrower side is the low half of a vector.
+    Convert,      ///< From the dtype in `immediate`. The narrower side is the low half of a vector.
     // Choices.
     Compare,        ///< By the Test in `immediate`.
     Select,         ///< (mask, no, yes)

@@ -61,11 +61,17 @@ struct Extents {
     Dims value;
 };
 
-/// A product in which neighbouring heads of `many` share one head of `few`, which is not copied for them.
+/// A product in which neighbouring heads of `many` share one head of `few`.
 Expr grouped_product(Expr many, Expr few) {
     if (holds(type_of(many).dims[kHead] == type_of(few).dims[kHead])) return matmul(many, few);
     Exprs extents = dims(many);
     const Expr groups = dim(few, kHead);
+    // For many queries a copy of each head costs little, and the scores then keep one shape, and so go in blocks.
+    constexpr int64_t kManyQueries = 64;
+    if (holds(type_of(many).dims[kSequence] >= kManyQueries)) {
+        const Expr copies = expand(unsqueeze(few, {2}), {1, 1, extents[kHead] / groups, 1, 1});
+        return matmul(many, reshape(copies, {extents[kBatch], extents[kHead], dim(few, kSequence), dim(few, kWidth)}));
+    }
     const Expr grouped =
         reshape(many, {extents[kBatch], groups, extents[kHead] / groups, extents[kSequence], extents[kWidth]});
     extents[kWidth] = dim(few, kWidth);

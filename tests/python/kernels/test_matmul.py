@@ -23,6 +23,15 @@ def test_every_edge_of_a_block(dtype, packed):
         np.testing.assert_array_equal(run_node("MatMul", [a, Const(b) if packed else b]), a @ b, strict=True)
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("depth", [255, 256, 400, 512, 700, 768, 900, 1700])
+def test_one_row_of_a_large_product_has_the_bits_that_it_has_among_others(dtype, depth):
+    a, b = normal(7, depth, dtype=dtype), normal(depth, 170, dtype=dtype)
+    alone = run_node("MatMul", [a[:1], Const(b)])
+    np.testing.assert_allclose(alone, a[:1] @ b.astype(np.float64), rtol=0, atol=1e-4)
+    np.testing.assert_array_equal(alone, run_node("MatMul", [a, Const(b)])[:1])
+
+
 @pytest.mark.parametrize(
     ("left", "right"),
     [
