@@ -60,6 +60,12 @@ MappedFile::MappedFile(const std::filesystem::path& path) {
     data_ = {static_cast<const char*>(mapping), [mapping, size = size_](const char*) { munmap(mapping, size); }};
 }
 
+void MappedFile::release(std::string_view part) const {
+    const auto offset = static_cast<size_t>(part.data() - data_.get());
+    const size_t into_page = offset % static_cast<size_t>(sysconf(_SC_PAGESIZE));
+    if (!part.empty()) madvise(const_cast<char*>(part.data() - into_page), part.size() + into_page, MADV_DONTNEED);
+}
+
 void write_atomically(const std::filesystem::path& path, std::span<const std::string_view> pieces) {
     static std::atomic<unsigned> serial = 0;
     const std::string draft = text("{}.{}-{}.part", path.string(), getpid(), serial++);

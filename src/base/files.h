@@ -15,6 +15,9 @@ class MappedFile {
 
     std::string_view bytes() const { return {data_.get(), size_}; }
 
+    /// Takes the pages of some of those bytes out of this process's memory. They come back if they are read again.
+    void release(std::string_view part) const;
+
   private:
     std::shared_ptr<const char> data_;
     size_t size_ = 0;

@@ -58,7 +58,7 @@ size_t read_count(std::string_view digits) {
 }
 
 std::string_view external_bytes(TensorFields& read, size_t needed, ExternalFiles& files) {
-    const std::string_view file = files.bytes_of(read.place["location"]);
+    const std::string_view file = files.open(read.place["location"]).bytes();
     const size_t offset = read.place.contains("offset") ? read_count(read.place["offset"]) : 0;
     const size_t length = read.place.contains("length") ? read_count(read.place["length"]) : needed;
     if (offset > file.size() || length > file.size() - offset) {
@@ -133,13 +133,15 @@ Tensor assemble(TensorFields& read, ExternalFiles& files) {
         }
     }
     expect_size(bytes.size(), needed, "bytes");
-    return from_bytes(dtype, shape, bytes);
+    Tensor tensor = from_bytes(dtype, shape, bytes);
+    if (read.external) files.open(read.place["location"]).release(bytes);
+    return tensor;
 }
 
 }  // namespace
 
-std::string_view ExternalFiles::bytes_of(std::string_view location) {
-    if (const auto open = files_.find(location); open != files_.end()) return open->second.bytes();
+const MappedFile& ExternalFiles::open(std::string_view location) {
+    if (const auto known = files_.find(location); known != files_.end()) return known->second;
     if (model_.empty()) {
         fail<ModelError>("its data is in the file '{}', so the model must be loaded by its path", location);
     }
@@ -147,7 +149,7 @@ std::string_view ExternalFiles::bytes_of(std::string_view location) {
     if (!is_inside(file, resolved(model_.parent_path())) && !is_inside(file, resolved(model_).parent_path())) {
         fail<ModelError>("its data is in '{}', which is outside the model's folder", location);
     }
-    return files_.emplace(location, MappedFile(file)).first->second.bytes();
+    return files_.emplace(location, MappedFile(file)).first->second;
 }
 
 NamedTensor read_tensor(std::string_view message, ExternalFiles& files) {

@@ -20,7 +20,7 @@ class ExternalFiles {
 
     /// Raises ModelError if `location` leads out of the model's folder. If the model is itself a link, as in a download
     /// cache, its data may be linked into the same folder as it is.
-    std::string_view bytes_of(std::string_view location);
+    const MappedFile& open(std::string_view location);
 
   private:
     std::filesystem::path model_;

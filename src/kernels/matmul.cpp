@@ -88,6 +88,15 @@ std::vector<Operand> transposed(std::span<const Operand> given) {
     return operands;
 }
 
+/// The same narrow product of one row. The kernel takes several rows at once, but only one column.
+MatmulBlock with_columns_as_rows(MatmulBlock block) {
+    std::swap(block.a, block.b);
+    std::swap(block.rows, block.columns);
+    block.a_strides = {block.b_stride, 1};
+    block.c_stride = 1;
+    return block;
+}
+
 class Matmul {
   public:
     /// If `swapped`, the two factors' addresses come in the other order.
@@ -121,6 +130,9 @@ class Matmul {
 
         const bool is_dense_in_depth = left_depth_stride_ == 1 && (recipe_->packed || right_depth_stride_ == 1);
         wide_columns_ = columns_ - (is_dense_in_depth ? narrow_columns(micro_, depth_, columns_) : 0);
+        // One row is best paired with each dense column where that lies.
+        const bool is_one_long_row = rows_ == 1 && depth_ >= micro_.panel_width;
+        if (is_one_long_row && is_dense_in_depth && !recipe_->packed) wide_columns_ = 0;
         if (product.count() == 0) return;
         cut_into_blocks(product.count() / (rows_ * columns_));
         if (recipe_->epilogue) prepare_epilogue();
@@ -187,7 +199,7 @@ class Matmul {
                                     .c = epilogue ? work.product : work.corners[kResult],
                                     .c_stride = epilogue ? columns : strides_[kResult].row,
                                     .pairing = recipe_->pairing};
-            const int64_t wide = std::min(columns, wide_columns_ - column);
+            const int64_t wide = std::clamp<int64_t>(wide_columns_ - column, 0, columns);
             multiply_panels(part_of(whole, 0, wide), column, work);
             if (wide < columns) multiply_narrow(part_of(whole, wide, columns - wide));
             if (epilogue) {
@@ -230,7 +242,7 @@ class Matmul {
             block.accumulate = k > 0;
             block.a = after(whole.a, k);
             block.b = after(packed != nullptr ? packed->columns() : whole.b, k);
-            micro_.multiply_narrow(block);
+            micro_.multiply_narrow(rows_ == 1 ? with_columns_as_rows(block) : block);
         }
     }
 

@@ -1,5 +1,6 @@
 #include "kernels/matmul.h"
 
+#include "base/shapes.h"
 #include "graph/batch.h"
 #include "ops/gradient_pieces.h"
 #include "ops/rules.h"
@@ -50,6 +51,13 @@ Exprs product_gradient(const Backward& b) {
     return {of_left, transpose_matrices(matmul(transpose_matrices(rows(b.grad())), rows(left)))};
 }
 
+/// The original stays in memory beside its packed copy. A huge matrix is never in cache anyway, and if its columns are
+/// dense it is read as fast where it lies.
+bool is_worth_packing(const Operand& matrix) {
+    constexpr size_t kHugeBytes = size_t{64} << 20;
+    return bytes_of(matrix.dtype, matrix.shape) < kHugeBytes || matrix.strides[matrix.shape.size() - 2] != 1;
+}
+
 Kernel make_kernel(const KernelCall& c, Pairing pairing) {
     std::shared_ptr<const PackedMatrix> packed;
     if (const std::optional<ConstantOperand> weights = c.constant_operand(1)) {
@@ -57,7 +65,7 @@ Kernel make_kernel(const KernelCall& c, Pairing pairing) {
         const size_t rows = shape.size() - 2;
         const auto offset =
             static_cast<const std::byte*>(weights->data) - static_cast<const std::byte*>(weights->buffer.data());
-        if (shape.count(0, rows) == 1) {
+        if (shape.count(0, rows) == 1 && is_worth_packing(weights->layout)) {
             packed = c.shared<PackedMatrix>(weights->buffer, text("matmul {} {} {}", offset, shape, strides), [&] {
                 return PackedMatrix(dtype, weights->data, shape[rows], shape.back(), {strides[rows], strides.back()});
             });

@@ -32,6 +32,15 @@ def test_one_row_of_a_large_product_has_the_bits_that_it_has_among_others(dtype,
     np.testing.assert_array_equal(alone, run_node("MatMul", [a, Const(b)])[:1])
 
 
+@pytest.mark.parametrize(("columns", "depth"), [(1, 64), (7, 65), (64, 300), (203, 1100), (16_400, 1024)])
+def test_few_rows_times_a_transposed_matrix_that_is_not_packed(columns, depth):
+    """The last is a constant, and too large to be packed ahead."""
+    b, bias = whole(columns, depth), whole(columns)
+    for a in (whole(1, depth), whole(3, depth)):
+        got = run_node("Gemm", [a, Const(b) if b.size > 1 << 24 else b, bias], transB=1)
+        np.testing.assert_array_equal(got, a @ b.T + bias)
+
+
 @pytest.mark.parametrize(
     ("left", "right"),
     [
