@@ -27,6 +27,10 @@ from onnxweld.bench._subjects import RunBy, Subject
 
 _ROWS, _FEATURES = 1500, 100
 _SMALL_BATCH = 32
+_IMAGE, _CLASSES = (3, 32, 32), 10
+_SEQUENCES, _LENGTH, _WIDTH = 8, 64, 256
+#: How many batches of images or sequences take turns.
+_BATCH_COUNT = 8
 _STEPS = 200
 _LEARNING_RATE = 0.01
 #: Of how far each weight has moved at most.
@@ -42,12 +46,20 @@ def _torch() -> Any:
     return import_extra("torch", "the training suite")
 
 
-def _batches_of(size: int) -> _Batches:
+def _table_batches(size: int) -> _Batches:
     """Cut a noisy linear problem into whole batches."""
     random = np.random.default_rng(0)
     x = random.standard_normal((_ROWS, _FEATURES), dtype=np.float32)
     y = x @ random.normal(0, _FEATURES**-0.5, (_FEATURES, 1)) + random.normal(1, 0.1, (_ROWS, 1))
     return [(x[i : i + size], y[i : i + size].astype(np.float32)) for i in range(0, _ROWS - size + 1, size)]
+
+
+def _random_batches(x_shape: tuple[int, ...], y_shape: tuple[int, ...], size: int) -> _Batches:
+    """Make batches of noise, with targets whose mean gives every layer something to learn."""
+    random = np.random.default_rng(0)
+    x = random.standard_normal((_BATCH_COUNT, size, *x_shape), dtype=np.float32)
+    y = random.normal(random.standard_normal(y_shape[-1]), 0.1, (_BATCH_COUNT, size, *y_shape))
+    return list(zip(x, y.astype(np.float32), strict=True))
 
 
 def _weights_of(network: Any) -> dict[str, _Array]:
@@ -88,7 +100,11 @@ def _in_trainer(start: Any, batches: _Batches, threads: int) -> _Steps:
     """Train a network's export with `Trainer.step`."""
     torch, model = _torch(), io.BytesIO()
     example = (torch.from_numpy(batches[0][0]),)
-    torch.onnx.export(start, example, model, input_names=["X"], dynamic_axes={"X": {0: "N"}}, dynamo=False)
+    # Otherwise torch merges weights that start equal, and renames those that it transposes.
+    as_trained = {"training": torch.onnx.TrainingMode.TRAINING, "do_constant_folding": False}
+    torch.onnx.export(
+        start, example, model, input_names=["X"], dynamic_axes={"X": {0: "N"}}, dynamo=False, **as_trained
+    )
     trainer = Trainer(model.getvalue(), loss="square", optimizer=SGD(_LEARNING_RATE), threads=threads)
     moves = _Moves(start, lambda: trainer.weights)
     for x, y in itertools.cycle(batches):
@@ -97,7 +113,7 @@ def _in_trainer(start: Any, batches: _Batches, threads: int) -> _Steps:
 
 def _stepping(train: Callable[..., _Steps], start: Any, how: Any) -> Callable[[int], Any]:
     """Give a function that makes one more step at a size. Each side holds its batches as its own library takes them."""
-    steps_at = functools.cache(lambda size: train(start, _batches_of(size), how))
+    steps_at = functools.cache(lambda size: train(start, start.batches_of(size), how))
     return lambda size: next(steps_at(size))
 
 
@@ -138,17 +154,40 @@ class _EagerSteps(Subject):
         raise Skipped(f"a step of training has no export, and runs only on {', '.join(_PEERS)}")
 
 
-def _case(name: str, *widths: int) -> Case:
+def _dense(nn: Any, *widths: int) -> Any:
+    layers = []
+    for before, after in itertools.pairwise((_FEATURES, *widths)):
+        layers += [nn.Linear(before, after), nn.Sigmoid()]
+    return nn.Sequential(*layers[:-1])
+
+
+def _cnn(nn: Any) -> Any:
+    layers = []
+    for before, after in itertools.pairwise((_IMAGE[0], 16, 32, 64)):
+        layers += [nn.Conv2d(before, after, 3, padding=1), nn.ReLU(), nn.MaxPool2d(2)]
+    return nn.Sequential(*layers, nn.Flatten(), nn.Linear(64 * 4 * 4, _CLASSES))
+
+
+def _encoder_layer(nn: Any) -> Any:
+    layer = nn.TransformerEncoderLayer(_WIDTH, nhead=4, dim_feedforward=4 * _WIDTH, dropout=0.0, batch_first=True)
+    return nn.Sequential(layer)  # Alone, the exporter would trace its optional arguments too.
+
+
+def _case(name: str, build: Callable[[Any], Any], batches_of: Callable[[int], _Batches], *sizes: int) -> Case:
     def load() -> tuple[RunBy, Callable[[int], int]]:
         torch = _torch()
         torch.manual_seed(0)
-        layers = []
-        for before, after in itertools.pairwise((_FEATURES, *widths)):
-            layers += [torch.nn.Linear(before, after), torch.nn.Sigmoid()]
-        return RunBy(_EagerSteps, torch.nn.Sequential(*layers[:-1])), lambda size: size
+        network = build(torch.nn)
+        network.batches_of = batches_of  # The network is all that a peer is given.
+        return RunBy(_EagerSteps, network), lambda size: size
 
-    return Case(name, load, sizes=(_ROWS, _SMALL_BATCH), tolerance=_TOLERANCE, peers=_PEERS, checked_call=_STEPS)
+    return Case(name, load, sizes=sizes, tolerance=_TOLERANCE, peers=_PEERS, checked_call=_STEPS)
 
 
-CASES = [_case("mlp", 50, 10, 1), _case("linear", 1)]
+CASES = [
+    _case("mlp", lambda nn: _dense(nn, 50, 10, 1), _table_batches, _ROWS, _SMALL_BATCH),
+    _case("linear", lambda nn: _dense(nn, 1), _table_batches, _ROWS, _SMALL_BATCH),
+    _case("cnn", _cnn, functools.partial(_random_batches, _IMAGE, (_CLASSES,)), _SMALL_BATCH),
+    _case("encoder_layer", _encoder_layer, functools.partial(_random_batches, *2 * [(_LENGTH, _WIDTH)]), _SEQUENCES),
+]
 RUNTIMES = tuple(_PEERS)
