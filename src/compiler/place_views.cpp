@@ -4,8 +4,10 @@
 #include <map>
 #include <set>
 
+#include "compiler/join_expansions.h"
 #include "graph/op.h"
 #include "kernels/loop.h"
+#include "ops/nn/conv.h"
 
 namespace onnxweld {
 namespace {
@@ -30,7 +32,7 @@ class ViewPlacer {
                 place(node);
                 continue;
             }
-            if (runs_in_loop(graph_, node)) {
+            if (runs_in_loop(graph_, node) || node.op->name == "Concat") {
                 keep_channels_last(node);
             } else if (!take_channels_last(node) && !node.op->strided) {
                 for (ValueId& input : node.inputs) input = input == kAbsent ? input : dense(input, node.origins);
@@ -58,7 +60,9 @@ class ViewPlacer {
         ValueId& images = node.inputs.front();
         const bool already = placements_[images].view.is_channels_last();
         if (!node.op->prefers_channels_last(Call(builder_, node), already)) return false;
-        if (!already) {
+        if (reads_dense_images(Call(builder_, node))) {
+            images = dense(images, node.origins);
+        } else if (!already) {
             if (!channels_last_copies_.contains(images)) {
                 lay_channels_last(channels_last_copies_[images] = copy(images, node.origins));
             }
@@ -70,7 +74,7 @@ class ViewPlacer {
         return true;
     }
 
-    /// and goes on through element-wise nodes, until something needs a dense copy.
+    /// and goes on through element-wise nodes and Concat, until something needs a dense copy.
     void keep_channels_last(const Node& node) {
         const Dims& dims = graph_[node.outputs.front()].type.dims;
         const auto sets_layout = [&](ValueId id) {
@@ -78,7 +82,7 @@ class ViewPlacer {
             const View& view = placements_[id].view;
             return view.dims.size() == dims.size() && view.is_channels_last() && !view.is_dense();
         };
-        if (has_channels_last_ && node.op->element && std::ranges::any_of(node.inputs, sets_layout)) {
+        if (has_channels_last_ && !node.op->reduction && std::ranges::any_of(node.inputs, sets_layout)) {
             lay_channels_last(node.outputs.front());
         }
     }
@@ -135,6 +139,7 @@ class ViewPlacer {
 }  // namespace
 
 std::vector<Placement> place_views(Graph& graph, bool optimize) {
+    if (optimize) join_expansions(graph);
     return ViewPlacer(graph, optimize).run();
 }
 

@@ -15,9 +15,6 @@ namespace {
 template <class T>
 constexpr T kLowest = std::is_integral_v<T> ? std::numeric_limits<T>::lowest() : -std::numeric_limits<T>::infinity();
 
-// A float32 sum of more terms than this is kept in float64, so that its error does not grow with the window.
-constexpr int64_t kMostNarrowTerms = 256;
-
 /// Those that have no tap in the padding.
 Interval whole_positions(const WindowAxis& axis) {
     const int64_t first = axis.positions_inside(0).first;

@@ -8,10 +8,27 @@ namespace {
 // With fewer channels or filters, the transforms cost more than the multiplications that they save.
 constexpr int64_t kLeastWinogradChannels = 32;
 
+constexpr int64_t kMostPlanes = 4;
+
+// Planes copies whole lines, of which a longer stride or dilation would read little.
+constexpr int64_t kLongestPlaneStep = 4;
+
 LoopProgram plain_store() {
     LoopProgram program;
     program.store(program.load(DType::Float32, Level::Full));
     return program;
+}
+
+Task task_for(Problem problem, const Shape& taps) {
+    if (!problem.recipe->weights) return slide_over_channels(std::move(problem));
+    switch (problem.recipe->weights->method()) {
+        case Method::Patches: return multiply_patches(std::move(problem));
+        case Method::Planes: return multiply_planes(std::move(problem));
+        case Method::Winograd: return multiply_frequencies(std::move(problem));
+        default: break;
+    }
+    const bool is_small = is_small_window(problem.recipe->rule, taps);
+    return is_small ? convolve_small_depthwise(std::move(problem)) : slide_over_channels(std::move(problem));
 }
 
 Kernel kernel_for(Recipe recipe, std::optional<Shape> pool_taps) {
@@ -20,17 +37,37 @@ Kernel kernel_for(Recipe recipe, std::optional<Shape> pool_taps) {
         if (count == 0) return Task{[](Addresses) {}};
         const Shape& taps = pool_taps ? *pool_taps : operands[1].shape;
         Problem problem(recipe, operands, taps);
-        const Method method = recipe->weights ? recipe->weights->method() : Method::Depthwise;
-        Task task = method == Method::Patches    ? multiply_patches(std::move(problem))
-                    : method == Method::Winograd ? multiply_frequencies(std::move(problem))
-                                                 : slide_over_channels(std::move(problem));
+        Task task = task_for(std::move(problem), taps);
         const auto per_result = static_cast<double>(pool_taps ? taps.count() : 2 * taps.count(1, taps.size()));
         task.flops = count * (per_result + recipe->epilogue.program().flops());
+        if (recipe->expansion)
+            task.flops += 2 * static_cast<double>(operands[0].shape.count()) * static_cast<double>(taps[0]);
         return task;
     };
 }
 
 }  // namespace
+
+bool suits_planes(const WindowRule& rule, const Shape& weights) {
+    const Sliding& columns = rule.axes[1];
+    return weights[1] <= kMostPlanes && std::max(columns.stride, columns.dilation) <= kLongestPlaneStep &&
+           weights[0] <= Epilogue::kMostColumns && is_shallow(weights.count(1, 4), weights[0]);
+}
+
+bool suits_expansion(const WindowRule& rule, const Shape& weights) {
+    const auto is_plain = [](const Sliding& axis) {
+        return axis.stride == 1 && axis.pad_before == 0 && axis.pad_after == 0;
+    };
+    return weights[2] == 1 && weights[3] == 1 && weights[1] <= kMostShallowDepth &&
+           std::ranges::all_of(rule.axes, is_plain);
+}
+
+bool is_small_window(const WindowRule& rule, const Shape& weights) {
+    const auto suits = [&](const Sliding& axis) {
+        return axis.dilation == 1 && axis.stride == rule.axes[0].stride && axis.stride <= 2;
+    };
+    return weights[2] == kDepthwiseSide && weights[3] == kDepthwiseSide && std::ranges::all_of(rule.axes, suits);
+}
 
 bool suits_winograd(const WindowRule& rule, const Shape& weights) {
     const auto is_plain = [](const Sliding& axis) { return axis.stride == 1 && axis.dilation == 1; };
@@ -68,20 +105,22 @@ Weights::Weights(Method method, const float* data, const Operand& layout) : meth
             }
             auto* const row = static_cast<float*>(matrix_->at(channel, first));
             if (method == Method::Winograd) find_micro().transform_weights(row, tap_stride, gathered.data(), padded);
-            for (int64_t tap = 0; tap < taps && method == Method::Patches; ++tap) {
+            for (int64_t tap = 0; tap < taps && method != Method::Winograd; ++tap) {
                 std::copy_n(gathered.data() + tap * padded, padded, row + tap * tap_stride);
             }
         }
     }
 }
 
-Kernel conv_kernel(WindowRule rule, std::shared_ptr<const Weights> weights, std::optional<LoopProgram> epilogue) {
-    return kernel_for({std::move(rule), std::move(weights), TileProgram(std::move(epilogue).value_or(plain_store()))},
+Kernel conv_kernel(WindowRule rule, std::shared_ptr<const Weights> weights, std::optional<LoopProgram> epilogue,
+                   std::optional<Expansion> expansion) {
+    return kernel_for({std::move(rule), std::move(weights), TileProgram(std::move(epilogue).value_or(plain_store())),
+                       std::move(expansion)},
                       {});
 }
 
-Kernel max_pool_kernel(WindowRule rule, const Shape& taps) {
-    return kernel_for({std::move(rule), nullptr, TileProgram(plain_store())}, taps);
+Kernel pool_kernel(Pooling pooling, WindowRule rule, const Shape& taps) {
+    return kernel_for({std::move(rule), nullptr, TileProgram(plain_store()), {}, pooling}, taps);
 }
 
 }  // namespace onnxweld::channels_last

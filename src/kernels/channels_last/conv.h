@@ -1,4 +1,4 @@
-// Convolutions and max pools of float32 images that lie with their channels last.
+// Convolutions and pools of float32 images that lie with their channels last.
 //
 // Operands keep ONNX's order of axes, [batch, channels, height, width], and only their strides differ. A pixel's
 // channels are then whole vectors, whatever the image's size, and a convolution is a product of pixels by packed
@@ -10,11 +10,17 @@
 #include <optional>
 
 #include "kernels/matmul.h"
+#include "kernels/pool.h"
 #include "kernels/window.h"
 
 namespace onnxweld::channels_last {
 
-enum class Method : uint8_t { Patches, Winograd, Depthwise };
+/// Planes alone reads dense images.
+enum class Method : uint8_t { Patches, Planes, Winograd, Depthwise };
+
+/// Whether the window and the channels are so small that Planes would be faster, for images of enough width.
+bool suits_planes(const WindowRule& rule, const Shape& weights);
+constexpr int64_t kLeastPlaneWidth = 16;
 
 /// Whether Winograd's F(4x4, 3x3) would be faster, for an image of enough `positions`. It takes a quarter of the
 /// multiplications, and four times the weights. Its error is about 1e-5 of the largest result.
@@ -40,9 +46,26 @@ class Weights {
     std::vector<float> taps_;
 };
 
-/// Of one group, or of one filter for each channel.
-Kernel conv_kernel(WindowRule rule, std::shared_ptr<const Weights> weights, std::optional<LoopProgram> epilogue);
+/// A 1 x 1 convolution with a clip, which comes before a depthwise one. Its weights and bias follow that one's weights
+/// among the operands.
+struct Expansion {
+    static constexpr size_t kBias = 3;
 
-Kernel max_pool_kernel(WindowRule rule, const Shape& taps);
+    std::shared_ptr<const Weights> weights;
+    bool has_bias;
+    float low;
+    float high;
+};
+
+/// Whether a convolution of one group may be an Expansion, and whether a depthwise one may follow it.
+bool suits_expansion(const WindowRule& rule, const Shape& weights);
+bool is_small_window(const WindowRule& rule, const Shape& weights);
+
+/// Of one group, or of one filter for each channel.
+Kernel conv_kernel(WindowRule rule, std::shared_ptr<const Weights> weights, std::optional<LoopProgram> epilogue,
+                   std::optional<Expansion> expansion = {});
+
+/// A maximum, or a mean that is summed in float32.
+Kernel pool_kernel(Pooling pooling, WindowRule rule, const Shape& taps);
 
 }  // namespace onnxweld::channels_last

@@ -9,42 +9,13 @@
 #define HWY_TARGET_INCLUDE "kernels/channels_last/micro.cpp"
 #include <hwy/foreach_target.h>
 
-#include "kernels/simd_shim-inl.h"
+#include "kernels/channels_last/stretch-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace onnxweld::HWY_NAMESPACE {
 namespace {
 
 using namespace channels_last;
-using Floats = Vector<float>;
-
-constexpr Tag<float> kTag;
-constexpr auto kStep = static_cast<int64_t>(kLanes<float>);
-
-HWY_INLINE Floats splat(float value) {
-    return hn::Set(kTag, value);
-}
-
-/// One vector's worth of channels, or the last few.
-template <bool kWhole>
-struct Stretch {
-    int64_t first;
-    size_t count;
-
-    HWY_INLINE Floats load(const float* from) const {
-        return kWhole ? hn::LoadU(kTag, from + first) : load_first(from + first, count);
-    }
-    HWY_INLINE void store(Floats x, float* to) const {
-        kWhole ? hn::StoreU(x, kTag, to + first) : store_first(x, to + first, count);
-    }
-};
-
-template <class Body>
-HWY_INLINE void for_each_stretch(int64_t count, Body body) {
-    int64_t first = 0;
-    for (; first + kStep <= count; first += kStep) body(Stretch<true>{first, kLanes<float>});
-    if (first < count) body(Stretch<false>{first, static_cast<size_t>(count - first)});
-}
 
 HWY_INLINE void copy_or_clear(float* to, const float* from, int64_t count) {
     for_each_stretch(count, [&](auto part) HWY_ATTR { part.store(from != nullptr ? part.load(from) : splat(0), to); });
@@ -64,34 +35,43 @@ void gather_line(float* to, int64_t to_stride, const float* line, int64_t channe
     }
 }
 
-template <bool kSums, int kPixels>
+enum class Fold : uint8_t { WeightedSum, Mean, Max };
+
+template <Fold kFold>
+HWY_INLINE Floats fold(Floats result, Floats x, Floats weights) {
+    if constexpr (kFold == Fold::Max) return hn::IfThenElse(hn::Or(x > result, hn::IsNaN(x)), x, result);
+    return kFold == Fold::Mean ? result + x : hn::MulAdd(x, weights, result);
+}
+
+template <Fold kFold, int kPixels>
 HWY_INLINE void slide_pixels(float* to, const Slide& slide, int64_t first) {
     for_each_stretch(slide.channels, [&](auto part) HWY_ATTR {
         Floats results[kPixels];
-        for (Floats& result : results) result = splat(kSums ? 0 : -std::numeric_limits<float>::infinity());
+        for (Floats& result : results) result = splat(kFold != Fold::Max ? 0 : -std::numeric_limits<float>::infinity());
         for (const Tap& tap : slide.taps) {
-            const Floats weights = kSums ? part.load(tap.weights) : splat(0);
+            const Floats weights = kFold == Fold::WeightedSum ? part.load(tap.weights) : splat(0);
 #pragma GCC unroll 8
             for (int pixel = 0; pixel < kPixels; ++pixel) {
                 const Floats x = part.load(tap.inputs + (first + pixel) * slide.step);
-                Floats& result = results[pixel];
-                result = kSums ? hn::MulAdd(x, weights, result)
-                               : hn::IfThenElse(hn::Or(x > result, hn::IsNaN(x)), x, result);
+                results[pixel] = fold<kFold>(results[pixel], x, weights);
             }
         }
 #pragma GCC unroll 8
-        for (int pixel = 0; pixel < kPixels; ++pixel) part.store(results[pixel], to + (first + pixel) * slide.channels);
+        for (int pixel = 0; pixel < kPixels; ++pixel) {
+            if constexpr (kFold == Fold::Mean) results[pixel] /= splat(slide.divisor);
+            part.store(results[pixel], to + (first + pixel) * slide.channels);
+        }
     });
 }
 
-template <bool kSums>
+template <Fold kFold>
 void slide_all(float* to, const Slide& given) {
     const Slide slide = given;
     int64_t pixel = 0;
     for (; pixel + kPixelsAtOnce <= slide.pixels; pixel += kPixelsAtOnce)
-        slide_pixels<kSums, kPixelsAtOnce>(to, slide, pixel);
-    for (; pixel + 2 <= slide.pixels; pixel += 2) slide_pixels<kSums, 2>(to, slide, pixel);
-    if (pixel < slide.pixels) slide_pixels<kSums, 1>(to, slide, pixel);
+        slide_pixels<kFold, kPixelsAtOnce>(to, slide, pixel);
+    for (; pixel + 2 <= slide.pixels; pixel += 2) slide_pixels<kFold, 2>(to, slide, pixel);
+    if (pixel < slide.pixels) slide_pixels<kFold, 1>(to, slide, pixel);
 }
 
 // The transforms in one dimension, for the points 0, 1, -1, 2, -2 and infinity.
@@ -197,8 +177,10 @@ bool transform_products(const ResultTile& given, const float* from, int64_t stri
     return hn::AllFalse(kTag, hn::IsNaN(probe));
 }
 
-constexpr Micro kMicro{&gather_line,       &slide_all<true>, &slide_all<false>,
-                       &transform_weights, &transform_input, &transform_products};
+constexpr Micro kMicro{&gather_line,           &slide_all<Fold::WeightedSum>,
+                       &slide_all<Fold::Mean>, &slide_all<Fold::Max>,
+                       &transform_weights,     &transform_input,
+                       &transform_products};
 
 }  // namespace
 

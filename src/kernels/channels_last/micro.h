@@ -24,6 +24,7 @@ struct Slide {
     int64_t pixels;
     int64_t step;  ///< From one pixel's inputs to the next's.
     int64_t channels;
+    float divisor;  ///< For a mean.
 };
 
 struct InputTile {
@@ -47,8 +48,9 @@ struct Micro {
     void (*gather_line)(float* to, int64_t to_stride, const float* line, int64_t channels, const WindowAxis& axis,
                         Interval positions);
 
-    /// These two write a dense row for each pixel.
+    /// These three write a dense row for each pixel.
     void (*sum_taps)(float* to, const Slide& slide);
+    void (*mean_of_taps)(float* to, const Slide& slide);
     void (*max_of_taps)(float* to, const Slide& slide);
 
     /// Winograd's three transforms. Each frequency is a row, `stride` from the last; the first two write whole vectors.

@@ -1,15 +1,12 @@
 // A block of pixels, each with all that its window reads as one row, times the weights. A window of one tap reads the
 // image where it lies.
-#include "base/thread_pool.h"
 #include "kernels/channels_last/problem.h"
+#include "kernels/channels_last/shares.h"
 
 namespace onnxweld::channels_last {
 namespace {
 
-// Weights up to this size stay in the second-level cache, so a block may be small, and take all the filters.
-constexpr int64_t kMostResidentWeights = 64 << 10;
-
-// A block of results that stays in the first-level cache until its epilogue.
+// With resident weights, a block takes all the filters, and stays in the first-level cache until its epilogue.
 constexpr int64_t kSmallBlockElements = 4096;
 
 // Larger weights come from memory once a block, so a block is as large as the second-level cache lets its patches be.
@@ -17,8 +14,9 @@ constexpr int64_t kMostPatchElements = 160 << 10;
 constexpr int64_t kLeastLargeBlock = 72;
 constexpr int64_t kMostBlockPixels = 216;
 
-// A multiple of every micro-kernel's rows.
+// A multiple of every micro-kernel's rows. With few pixels, even blocks matter more.
 constexpr int64_t kPixelMultiple = 24;
+constexpr int64_t kManyPixels = 512;
 
 class PatchProduct {
   public:
@@ -27,24 +25,29 @@ class PatchProduct {
           pixels_(problem_.batch * problem_.rows.positions * problem_.columns.positions),
           depth_(problem_.rows.taps * problem_.columns.taps * problem_.channels),
           reads_in_place_(is_pointwise(problem_.rows) && is_pointwise(problem_.columns)) {
-        const bool is_resident = depth_ * problem_.filters <= kMostResidentWeights;
+        const bool is_resident = depth_ * problem_.filters <= kMostResidentElements;
         block_filters_ =
             std::min(problem_.filters, is_resident ? Epilogue::kMostColumns : matrix().micro().panel_width);
         const int64_t wanted = is_resident ? kSmallBlockElements / block_filters_
                                            : std::max(kMostPatchElements / depth_, kLeastLargeBlock);
         const int64_t most = round_up(std::min(wanted, kMostBlockPixels), kPixelMultiple);
-        block_pixels_ =
-            std::min(pixels_, round_up(divide_up(pixels_, divide_up(pixels_, most)), is_resident ? kPixelMultiple : 6));
-        problem_.cut(block_pixels_, block_filters_);
+        pixel_blocks_ = divide_up(pixels_, most);
+        if (pixel_blocks_ > 1) pixel_blocks_ = round_up<int64_t>(pixel_blocks_, 2);  // For two threads to share evenly.
+        unit_ = pixels_ >= kManyPixels ? kPixelMultiple : is_resident ? kPixelMultiple / 2 : kPixelMultiple / 4;
+        units_ = divide_up(pixels_, unit_);
+        pixel_blocks_ = std::min(pixel_blocks_, units_);
+        block_pixels_ = std::min(pixels_, divide_up(units_, pixel_blocks_) * unit_);
+        is_shallow(depth_, problem_.filters) ? problem_.cut_direct(block_pixels_, block_filters_)
+                                             : problem_.cut(block_pixels_, block_filters_);
     }
 
     Executor executor() const { return problem_.executor(); }
 
     void operator()(Addresses operands) const {
-        const int64_t blocks = divide_up(pixels_, block_pixels_) * divide_up(problem_.filters, block_filters_);
+        const int64_t blocks = pixel_blocks_ * divide_up(problem_.filters, block_filters_);
         const auto cycles = static_cast<double>(block_pixels_ * block_filters_ * depth_) /
                             static_cast<double>(2 * matrix().micro().lanes);
-        parallel_for(blocks, cycles, [&](int64_t first, int64_t last) { run_blocks(operands, first, last); });
+        parallel_in_shares(blocks, cycles, [&](int64_t first, int64_t last) { run_blocks(operands, first, last); });
     }
 
   private:
@@ -54,17 +57,23 @@ class PatchProduct {
 
     const PackedMatrix& matrix() const { return problem_.recipe->weights->matrix(); }
 
+    int64_t first_pixel(int64_t block) const { return std::min(block * units_ / pixel_blocks_ * unit_, pixels_); }
+
     void run_blocks(Addresses operands, int64_t first, int64_t last) const {
         const Scratch patches(reads_in_place_ ? 0 : bytes_of(DType::Float32, {block_pixels_, depth_}));
         Problem::Writer writer(problem_, operands);
         const int64_t filter_blocks = divide_up(problem_.filters, block_filters_);
         for (int64_t block = first; block < last; ++block) {
-            const int64_t pixel = block / filter_blocks * block_pixels_;
             const int64_t filter = block % filter_blocks * block_filters_;
-            const Interval pixels{pixel, std::min(pixel + block_pixels_, pixels_)};
+            const Interval pixels{first_pixel(block / filter_blocks), first_pixel(block / filter_blocks + 1)};
             const Interval filters{filter, std::min(filter + block_filters_, problem_.filters)};
             if (!reads_in_place_ && (block == first || filter == 0)) gather(operands, pixels, patches.data<float>());
-            const float* rows = reads_in_place_ ? problem_.input_at(operands, 0, 0, pixel) : patches.data<float>();
+            const float* rows =
+                reads_in_place_ ? problem_.input_at(operands, 0, 0, pixels.first) : patches.data<float>();
+            if (is_shallow(depth_, problem_.filters)) {
+                writer.multiply({.inputs = rows, .step = depth_, .depth = depth_}, pixels, filters);
+                continue;
+            }
             multiply_packed(matrix(), {0, depth_}, filters, rows, depth_, pixels.size(), writer.block());
             writer.finish(pixels, filters);
         }
@@ -92,6 +101,9 @@ class PatchProduct {
     int64_t pixels_;
     int64_t depth_;
     bool reads_in_place_;
+    int64_t unit_;  ///< Blocks have whole units of this many pixels, as evenly as they can.
+    int64_t units_;
+    int64_t pixel_blocks_;
     int64_t block_pixels_;
     int64_t block_filters_;
 };

@@ -16,11 +16,14 @@ Problem::Problem(std::shared_ptr<const Recipe> shared, std::span<const Operand> 
       channels(operands.front().shape[kChannelAxis]),
       filters(operands.back().shape[kChannelAxis]),
       weight_strides(operands[1].strides),
-      first_result_(recipe->weights ? 2 : 1),
+      first_result_(recipe->expansion ? Expansion::kBias + 1
+                    : recipe->weights ? 2
+                                      : 1),
       results_(operands.begin() + static_cast<ptrdiff_t>(first_result_), operands.end()) {
     const Window window = recipe->rule.place(operands.front().shape, taps, operands.back().shape);
     rows = window.axes[0];
     columns = window.axes[1];
+    plain_ = PlainEpilogue::find(recipe->epilogue.program(), results_);
     for (Operand& result : results_) result.shape[kChannelAxis] = 1;
     pixel_axes_ = axes_of(results_, 0);
     collapse(pixel_axes_);
@@ -37,13 +40,31 @@ void Problem::cut(int64_t block_pixels, int64_t block_filters) {
     block_bytes_ = round_up(bytes_of(DType::Float32, {block_pixels, block_filters}), kAlignment);
 }
 
+void Problem::cut_direct(int64_t block_pixels, int64_t block_filters) {
+    if (!plain_) cut(block_pixels, block_filters);
+}
+
 Problem::Writer::Writer(const Problem& problem, Addresses operands)
     : problem_(problem),
       operands_(operands + problem.first_result_),
-      scratch_(problem.block_bytes_ + (1 + problem.results_.size()) * sizeof(void*)),
-      epilogue_(*problem.epilogue_) {}
+      scratch_(problem.block_bytes_ + (1 + problem.results_.size()) * sizeof(void*)) {
+    if (problem.epilogue_) epilogue_.emplace(*problem.epilogue_);
+}
+
+Destination Problem::Writer::destination(Interval pixels, Interval filters) const {
+    if (epilogue_ || !problem_.plain_) return {block(), filters.size()};
+    return problem_.plain_->destination(operands_).from(pixels.first, filters.first);
+}
+
+void Problem::Writer::multiply(ShallowProduct product, Interval pixels, Interval filters) {
+    const Recipe& recipe = *problem_.recipe;
+    product.pixels = pixels.size();
+    multiply_shallow(recipe.direct, recipe.weights->matrix(), product, filters, destination(pixels, filters));
+    finish(pixels, filters);
+}
 
 void Problem::Writer::finish(Interval pixels, Interval filters) {
+    if (!epilogue_) return;
     const std::vector<LoopAxis>& axes = problem_.pixel_axes_;
     auto** const corners = reinterpret_cast<void**>(scratch_.data() + problem_.block_bytes_);
     for (int64_t pixel = pixels.first, count = 0; pixel < pixels.last; pixel += count) {
@@ -60,7 +81,18 @@ void Problem::Writer::finish(Interval pixels, Interval filters) {
             corners[1 + i] =
                 static_cast<std::byte*>(operands_[i]) + offset * static_cast<int64_t>(size_of(result.dtype));
         }
-        epilogue_.run(corners, count, filters.size());
+        epilogue_->run(corners, count, filters.size());
+    }
+}
+
+void multiply_shallow(const DirectMicro& micro, const PackedMatrix& weights, ShallowProduct product, Interval filters,
+                      const Destination& to) {
+    product.fetches_ahead = weights.is_large() && filters.size() <= weights.micro().panel_width;
+    for (int64_t filter = filters.first; filter < filters.last; filter += product.filters) {
+        product.filters = std::min(weights.micro().panel_width, filters.last - filter);
+        product.weights = static_cast<const float*>(weights.at(0, filter));
+        product.weight_stride = weights.width_at(filter);
+        micro.multiply(product, to.from(0, filter - filters.first));
     }
 }
 

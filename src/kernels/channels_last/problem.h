@@ -2,18 +2,33 @@
 #pragma once
 
 #include "kernels/channels_last/conv.h"
+#include "kernels/channels_last/direct_micro.h"
 #include "kernels/channels_last/micro.h"
 #include "kernels/epilogue.h"
 #include "kernels/iteration_space.h"
 
 namespace onnxweld::channels_last {
 
+/// Weights up to this size stay in the second-level cache.
+constexpr int64_t kMostResidentElements = 64 << 10;
+
+/// A panel of this depth about fills the first-level cache.
+constexpr int64_t kMostShallowDepth = 192;
+
+/// Whether a product takes so few steps for each result that it is best finished in registers.
+inline bool is_shallow(int64_t depth, int64_t filters) {
+    return depth <= kMostShallowDepth && depth * filters <= kMostResidentElements;
+}
+
 /// All that is settled before the sizes are. A pool has no weights.
 struct Recipe {
     WindowRule rule;
     std::shared_ptr<const Weights> weights;
     TileProgram epilogue;
+    std::optional<Expansion> expansion;
+    Pooling pooling = Pooling::Max;
     const Micro& micro = find_micro();
+    const DirectMicro& direct = find_direct_micro();
 };
 
 /// A window over images, whose result is not empty. *Pixels* number the result's positions through the whole batch.
@@ -24,7 +39,10 @@ class Problem {
     /// Settles the most pixels and filters of a block. It must be called once, before anything runs.
     void cut(int64_t block_pixels, int64_t block_filters);
 
-    Executor executor() const { return epilogue_->executor(); }
+    /// The same, for a method that writes to a Destination.
+    void cut_direct(int64_t block_pixels, int64_t block_filters);
+
+    Executor executor() const { return epilogue_ ? epilogue_->executor() : Executor::None; }
 
     /// The channels at a place in one of the input images, which may be in the padding if it is not read.
     const float* input_at(Addresses operands, int64_t image, int64_t y, int64_t x) const {
@@ -39,13 +57,19 @@ class Problem {
         /// Where to compute a block, with a dense row for each pixel.
         float* block() const { return scratch_.data<float>(); }
 
+        /// The result itself if the epilogue is plain, and otherwise the block.
+        Destination destination(Interval pixels, Interval filters) const;
+
         void finish(Interval pixels, Interval filters);
+
+        /// Computes and finishes a block, given the inputs and depth of `product`. The filters start with a panel.
+        void multiply(ShallowProduct product, Interval pixels, Interval filters);
 
       private:
         const Problem& problem_;
         Addresses operands_;
         Scratch scratch_;
-        Epilogue::Runner epilogue_;
+        std::optional<Epilogue::Runner> epilogue_;
     };
 
     std::shared_ptr<const Recipe> recipe;
@@ -61,17 +85,24 @@ class Problem {
     std::vector<Operand> results_;
     std::vector<LoopAxis> pixel_axes_;  ///< At least one, and only one if every operand allows.
     size_t block_bytes_ = 0;
-    std::optional<Epilogue> epilogue_;
+    std::optional<PlainEpilogue> plain_;
+    std::optional<Epilogue> epilogue_;  ///< Unless the plain one takes its place.
 };
 
 /// Each cuts the problem, and gives the way to run it.
 Task multiply_patches(Problem problem);
+Task multiply_planes(Problem problem);
 Task multiply_frequencies(Problem problem);
 Task slide_over_channels(Problem problem);
+Task convolve_small_depthwise(Problem problem);
 
 /// c = a @ b, for some rows of a packed matrix and some of its columns, which start with a panel.
 void multiply_packed(const PackedMatrix& b, Interval depth, Interval columns, const float* a, int64_t a_stride,
                      int64_t rows, float* c);
+
+/// `product` need not have its weights or filters, which start with a panel.
+void multiply_shallow(const DirectMicro& micro, const PackedMatrix& weights, ShallowProduct product, Interval filters,
+                      const Destination& to);
 
 template <class Method>
 Task task_of(Method method) {

@@ -1,13 +1,18 @@
-// A window that keeps the channels apart: a depthwise convolution, or a max pool. A block is part of one line of the
+// A window that keeps the channels apart: a depthwise convolution, or a pool. A block is part of one line of the
 // result. Its pixels whose windows are wholly inside the image share one list of taps; each of the others has its own.
-#include "base/thread_pool.h"
 #include "kernels/channels_last/problem.h"
+#include "kernels/channels_last/shares.h"
 
 namespace onnxweld::channels_last {
 namespace {
 
 // A block of results that stays in the first-level cache until its epilogue.
 constexpr int64_t kBlockElements = 4096;
+
+Interval taps_inside_padding(const WindowAxis& axis, int64_t position) {
+    const int64_t padded = axis.pad_before + axis.image + axis.pad_after;
+    return steps_inside(position * axis.stride, axis.dilation, axis.taps, padded);
+}
 
 class Slider {
   public:
@@ -28,7 +33,7 @@ class Slider {
 
     void operator()(Addresses operands) const {
         const auto cycles = static_cast<double>(block_pixels_ * block_channels_ * tap_count()) / 16;
-        parallel_for(blocks_.count(), cycles, [&](int64_t first, int64_t last) {
+        parallel_in_shares(blocks_.count(), cycles, [&](int64_t first, int64_t last) {
             const Scratch taps(static_cast<size_t>(tap_count()) * sizeof(Tap));
             Problem::Writer writer(problem_, operands);
             Shape index = index_at(first, blocks_);
@@ -39,7 +44,17 @@ class Slider {
     }
 
   private:
-    int64_t tap_count() const { return problem_.rows.taps * problem_.columns.taps; }
+    /// The most that are inside the image.
+    int64_t tap_count() const {
+        return std::min(problem_.rows.taps, problem_.rows.image) *
+               std::min(problem_.columns.taps, problem_.columns.image);
+    }
+
+    int64_t divisor(const WindowAxis& axis, int64_t position) const {
+        return (problem_.recipe->pooling == Pooling::PaddedMean ? taps_inside_padding(axis, position)
+                                                                : axis.taps_inside(position))
+            .size();
+    }
 
     void run_block(Addresses operands, const Shape& index, Tap* taps, Problem::Writer& writer) const {
         const WindowAxis& rows = problem_.rows;
@@ -49,6 +64,9 @@ class Slider {
                                 std::min((index[3] + 1) * block_channels_, problem_.channels)};
         const Interval lines = rows.taps_inside(index[1]);
         const Weights* const weights = problem_.recipe->weights.get();
+        const Micro& micro = problem_.recipe->micro;
+        const bool is_mean = weights == nullptr && problem_.recipe->pooling != Pooling::Max;
+        const auto fold = is_mean ? micro.mean_of_taps : weights != nullptr ? micro.sum_taps : micro.max_of_taps;
         for (int64_t x = positions.first, count = 0; x < positions.last; x += count) {
             count = x >= inner_.first && x < inner_.last ? std::min(inner_.last, positions.last) - x : 1;
             const Interval reached = columns.taps_inside(x);
@@ -63,10 +81,12 @@ class Slider {
                             : nullptr};
                 }
             }
-            const Slide slide{{taps, next}, count, columns.stride * problem_.channels, channels.size()};
-            const Micro& micro = problem_.recipe->micro;
-            (weights != nullptr ? micro.sum_taps : micro.max_of_taps)(
-                writer.block() + (x - positions.first) * channels.size(), slide);
+            const Slide slide{{taps, next},
+                              count,
+                              columns.stride * problem_.channels,
+                              channels.size(),
+                              is_mean ? static_cast<float>(divisor(rows, index[1]) * divisor(columns, x)) : 1};
+            fold(writer.block() + (x - positions.first) * channels.size(), slide);
         }
         const int64_t line_start = (index[0] * rows.positions + index[1]) * columns.positions;
         writer.finish({line_start + positions.first, line_start + positions.last}, channels);

@@ -1,6 +1,8 @@
-#include "kernels/conv.h"
+#include "ops/nn/conv.h"
 
 #include "kernels/channels_last/conv.h"
+#include "kernels/conv.h"
+#include "kernels/simd.h"
 #include "ops/gradient_pieces.h"
 #include "ops/nn/conv_shapes.h"
 #include "ops/nn/window_gradients.h"
@@ -33,10 +35,6 @@ ConvSettings settings_of(const KernelCall& c, WindowRule rule) {
 /// With fewer filters, vectors are better laid along the image.
 constexpr int64_t kLeastFiltersLast = 12;
 
-bool is_depthwise(const Call& c) {
-    return group_count(c) > 1 && c.dims(1)[0].is(group_count(c)) && c.dims(1)[1].is(1);
-}
-
 /// The weights must be constant, to be packed ahead.
 bool prefers_channels_last(const Call& c, bool already) {
     const Tensor* weights = c.constant(1);
@@ -45,23 +43,19 @@ bool prefers_channels_last(const Call& c, bool already) {
     return group_count(c) == 1 && (already || weights->shape()[0] >= kLeastFiltersLast);
 }
 
-Kernel channels_last_kernel(const KernelCall& c, WindowRule rule) {
-    using channels_last::Method;
-    const ConstantOperand given = c.constant_operand(1).value();
-    const bool transforms = channels_last::suits_winograd(rule, given.layout.shape) &&
+channels_last::Method method_for(const KernelCall& c, const WindowRule& rule) {
+    using enum channels_last::Method;
+    if (is_depthwise(c)) return Depthwise;
+    if (reads_dense_images(c)) return Planes;
+    const bool transforms = channels_last::suits_winograd(rule, c.constant(1)->shape()) &&
                             holds(product(spatial_dims(c.output(0).dims)) >= channels_last::kLeastWinogradPositions);
-    const Method method = is_depthwise(c) ? Method::Depthwise : transforms ? Method::Winograd : Method::Patches;
-    const std::string variant = text("conv {} {}", static_cast<int>(method), given.layout.shape);
-    auto weights = c.shared<channels_last::Weights>(given.buffer, variant, [&] {
-        return channels_last::Weights(method, static_cast<const float*>(given.data), given.layout);
-    });
-    return channels_last::conv_kernel(std::move(rule), std::move(weights), c.epilogue);
+    return transforms ? Winograd : Patches;
 }
 
 Kernel make_kernel(const KernelCall& c) {
     WindowRule rule = window_rule(c, spatial_rank(c));
-    if (c.attributes.flag("_channels_last")) return channels_last_kernel(c, std::move(rule));
-    return conv_kernel(settings_of(c, std::move(rule)));
+    if (!c.attributes.flag("_channels_last")) return conv_kernel(settings_of(c, std::move(rule)));
+    return channels_last::conv_kernel(rule, packed_weights(c, 1, method_for(c, rule)), c.epilogue);
 }
 
 bool images_by_row(const Call& c, size_t input) {
@@ -154,4 +148,24 @@ const Register kDeformConv(Op{
 });
 
 }  // namespace
+
+bool is_depthwise(const Call& c) {
+    return group_count(c) > 1 && c.dims(1)[0].is(group_count(c)) && c.dims(1)[1].is(1);
+}
+
+std::shared_ptr<const channels_last::Weights> packed_weights(const KernelCall& c, size_t input,
+                                                             channels_last::Method method) {
+    const ConstantOperand given = c.constant_operand(input).value();
+    const std::string variant = text("conv {} {} {}", static_cast<int>(method), given.layout.shape, simd_target());
+    return c.shared<channels_last::Weights>(given.buffer, variant, [&] {
+        return channels_last::Weights(method, static_cast<const float*>(given.data), given.layout);
+    });
+}
+
+bool reads_dense_images(const Call& c) {
+    return c.node().op->name == "Conv" && !is_depthwise(c) &&
+           channels_last::suits_planes(window_rule(c, 2), c.constant(1)->shape()) &&
+           holds(c.dims(0)[3] >= channels_last::kLeastPlaneWidth);
+}
+
 }  // namespace onnxweld

@@ -1,6 +1,9 @@
 """Convolutions with constant weights, which lay images with their channels last, against torch in float64."""
 
+import functools
+import io
 import itertools
+import re
 
 import numpy as np
 import pytest
@@ -9,6 +12,7 @@ from onnx import numpy_helper
 from torch.nn import functional
 
 import onnxweld as ow
+from onnxweld.bench.suites._networks import mobilenet_v2
 from support import Const, assert_close_to_largest, normal, on_onnxruntime, parse, run_node, steps_of
 
 pytestmark = pytest.mark.usefixtures("executor")
@@ -113,3 +117,149 @@ def test_bias_activation_and_residual_are_epilogues():
     steps = steps_of(ow.extract(block(), ["r"]), {"x": normal(1, 32, 16, 16), "z": normal(1, 1, 16, 1)})
     assert ["a", "s", "t"] in steps
     assert any({"c", "d", "r"} <= set(step) for step in steps)
+
+
+@pytest.mark.parametrize(("channels", "filters"), [(1, 12), (3, 32), (4, 150)])
+def test_a_first_layer_reads_its_planes_without_a_copy_and_is_exact(channels, filters):
+    windows = [((3, 3), 2, 1, 1), ((7, 6), 1, 3, 1), ((1, 1), 4, 200, 1), ((2, 3), 3, 5, 4)]
+    for size, (taps, stride, pad, dilation) in itertools.product([(1, 16), (4, 301)], windows):
+        x, w = whole(2, channels, *size), whole(filters, channels, *taps, seed=1)
+        got = run_node("Conv", [x, Const(w)], strides=[stride] * 2, pads=[pad] * 4, dilations=[dilation] * 2)
+        expected = in_torch(functional.conv2d, x, w, stride=stride, padding=pad, dilation=dilation)
+        np.testing.assert_array_equal(got, expected, strict=True)
+    text = "g (float[N, C, H, W] x) => (float[N, F, 1, 1] y) { c = Conv(x, w) y = GlobalMaxPool(c) }"
+    assert steps_of(with_weights(text, w=w), {"x": x}) == [["c"], ["y"]]
+
+
+ENDINGS = {
+    "e = Identity(c)": lambda c, b, t: c,
+    "a = Add(b, c) e = Relu(a)": lambda c, b, t: np.maximum(c + b, 0),
+    "a = Add(c, b) s = Add(t, a) e = Clip(s, low, high)": lambda c, b, t: np.clip(c + b + t, -20, 30),
+    "s = Add(c, t) e = Min(s, high)": lambda c, b, t: np.minimum(c + t, 30),
+    # The rest only look like a bias, a residual and a clip.
+    "a = Min(c, high) e = Max(a, higher)": lambda c, b, t: np.maximum(np.minimum(c, 30), 40),
+    "a = Relu(c) e = Add(a, t)": lambda c, b, t: np.maximum(c, 0) + t,
+    "e = Max(c, b)": lambda c, b, t: np.maximum(c, b),
+    "e = Max(c, nothing)": lambda c, b, t: c * np.nan,
+    "e = Add(c, c)": lambda c, b, t: c + c,
+    "e = Add(c, low)": lambda c, b, t: c - 20,
+}
+BOUNDS = {"low": np.float32(-20), "high": np.float32(30), "higher": np.float32(40), "nothing": np.float32("nan")}
+
+
+@pytest.mark.parametrize("ending", ENDINGS)
+def test_what_follows_a_product_or_a_depthwise_convolution_is_exact_and_keeps_a_nan(ending):
+    x, u, b = whole(2, 5, 5, 7), whole(21, 5, 1, 1, seed=1), whole(21, 1, 1, seed=2)
+    x[1, 2, 0, 3] = np.nan
+    t = in_torch(functional.conv2d, x, u)
+    for w, groups in [(whole(21, 21, 3, 3), 1), (whole(21, 1, 3, 3), 21)]:
+        text = f"""g (float[N, 5, H, W] x) => (float[N, 21, H, W] y, float[N, 21, 1, 1] other) {{
+            t = Conv(x, u)
+            other = GlobalMaxPool(t)
+            c = Conv <group = {groups}, pads = [1, 1, 1, 1]> (t, w)
+            {ending}
+            y = MaxPool <kernel_shape = [1, 1]> (e) }}"""
+        y, _ = ow.InferenceSession(with_weights(text, u=u, w=w, b=b, **BOUNDS)).run(None, {"x": x})
+        expected = ENDINGS[ending](in_torch(functional.conv2d, t, w, padding=1, groups=groups), b, t)
+        np.testing.assert_array_equal(y, expected, strict=True)
+
+
+def inverted_block(channels, wide, ending, stride=1, pads=(1, 1, 1, 1), outputs=""):
+    """A model of an expansion and a depthwise convolution, and the same as a function."""
+    u, b, w = whole(wide, channels, 1, 1, seed=1), whole(wide, 1, 1, seed=2), whole(wide, 1, 3, 3, seed=3)
+    text = f"""g (float[N, C, H, W] x) => (float[N, F, A, B] y {outputs}) {{
+        c = Conv(x, u)
+        {ending}
+        d = Conv <group = {wide}, strides = {[stride] * 2}, pads = {list(pads)}> (e, w)
+        r = Relu(d)
+        y = MaxPool <kernel_shape = [1, 1]> (r) }}"""
+
+    def expected(x):
+        e = ENDINGS.get(ending, lambda c, b, t: np.clip(c + b, -20, 30))(in_torch(functional.conv2d, x, u), b, None)
+        padded = np.pad(e, [(0, 0), (0, 0), pads[::2], pads[1::2]])
+        return np.maximum(in_torch(functional.conv2d, padded, w, stride=stride, groups=wide), 0)
+
+    return with_weights(text, u=u, b=b, w=w, **BOUNDS), expected
+
+
+CLIPPED = "a = Add(c, b) e = Clip(a, low, high)"
+
+
+@pytest.mark.parametrize("is_apart", [False, True])
+@pytest.mark.parametrize(("channels", "wide", "longest"), [(3, 13, 40), (16, 96, 60), (190, 1030, 17)])
+def test_an_expansion_and_its_depthwise_convolution_are_exact_at_every_edge(channels, wide, longest, is_apart):
+    for stride, pads in [(1, (1, 1, 1, 1)), (2, (1, 1, 1, 1)), (2, (0, 0, 2, 2)), (1, (6, 4, 5, 0))]:
+        model, expected = inverted_block(channels, wide, CLIPPED, stride, pads, ", float[N, F, H, W] e" * is_apart)
+        session = ow.InferenceSession(model, threads=3)
+        for batch, height, width in [(1, 1, 1), (2, 7, 6), (1, longest + 1, longest)]:
+            x = whole(batch, channels, height, width)
+            x[0, 0, -1, 0] = np.nan if height > 1 else 1
+            np.testing.assert_array_equal(session.run(None, {"x": x})[0], expected(x), strict=True)
+    assert any({"c", "d"} <= set(step) for step in steps_of(model, {"x": x})) != is_apart
+
+
+@pytest.mark.parametrize("ending", [ending for ending in ENDINGS if "t" not in re.findall(r"\w+", ending)])
+def test_anything_may_lie_between_an_expansion_and_its_depthwise_convolution(ending):
+    (model, expected), x = inverted_block(5, 21, ending), whole(2, 5, 6, 7)
+    np.testing.assert_array_equal(ow.InferenceSession(model).run(None, {"x": x})[0], expected(x), strict=True)
+
+
+@pytest.mark.parametrize("counts_padding", [False, True])
+def test_average_pools_and_concat_keep_the_layout(counts_padding):
+    x, u, v = whole(2, 5, 9, 24), whole(21, 5, 1, 1, seed=1), whole(12, 42, 1, 1, seed=2)
+    c = in_torch(functional.conv2d, x, u)
+    for taps, stride, pad in [(3, 1, 1), (3, 2, 1), (2, 2, 0), (5, 3, 2)]:
+        text = f"""g (float[N, 5, H, W] x) => (float[N, 12, A, B] y) {{
+            c = Conv(x, u)
+            r = Relu(c)
+            both = Concat <axis = 1> (c, r)
+            p = AveragePool <kernel_shape = {[taps] * 2}, strides = {[stride] * 2}, pads = {[pad] * 4}, ceil_mode = 1,
+                             count_include_pad = {int(counts_padding)}> (both)
+            y = Conv(p, v) }}"""
+        model = with_weights(text, u=u, v=v)
+        options = {"stride": stride, "padding": pad, "ceil_mode": True, "count_include_pad": counts_padding}
+        pooled = in_torch(functional.avg_pool2d, np.hstack([c, np.maximum(c, 0)]), kernel_size=taps, **options)
+        expected = in_torch(functional.conv2d, pooled, v)
+        got = ow.InferenceSession(model).run(None, {"x": x})[0]
+        np.testing.assert_allclose(got, expected, rtol=0, atol=1e-6 * np.abs(expected).max(), strict=True)
+    assert steps_of(model, {"x": x}) == [["c"], ["c", "r"], ["both"], ["p"], ["y"]]  # The first is a copy of x.
+
+
+def test_a_max_pool_far_larger_than_its_image_takes_no_memory_for_the_padding():
+    side, x, u = 2_000_001, whole(1, 5, 3, 4), whole(21, 5, 1, 1, seed=1)
+    text = f"""g (float[N, 5, H, W] x) => (float[N, 21, H, W] y) {{
+        c = Conv(x, u)
+        y = MaxPool <kernel_shape = {[side] * 2}, pads = {[side // 2] * 4}> (c) }}"""
+    [y] = ow.InferenceSession(with_weights(text, u=u)).run(None, {"x": x})
+    largest = in_torch(functional.conv2d, x, u).max(axis=(2, 3), keepdims=True)
+    np.testing.assert_array_equal(y, np.broadcast_to(largest, (1, 21, 3, 4)), strict=True)
+
+
+@functools.cache
+def calibrated_mobilenet():
+    """MobileNetV2's export, some small images, and torch's results for them in float64.
+
+    With the statistics that batch norms start with, the signal fades at each layer, and only the last bias shows.
+    """
+    torch.manual_seed(0)
+    network, exported = mobilenet_v2(), io.BytesIO()
+    for layer in network.modules():
+        if isinstance(layer, torch.nn.BatchNorm2d):
+            layer.momentum = None
+            torch.nn.init.uniform_(layer.weight, 0.5, 2)
+            torch.nn.init.normal_(layer.bias, 2, 0.5)
+    x = torch.randn(3, 3, 72, 64)
+    with torch.no_grad():
+        network(torch.randn(16, 3, 72, 64))
+        torch.onnx.export(network.eval(), (x,), exported, input_names=["x"], dynamo=False)
+        return exported.getvalue(), x.numpy(), network.double()(x.double()).float().numpy()
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_a_calibrated_mobilenet_matches_torch_and_depends_on_its_input():
+    model, x, expected = calibrated_mobilenet()
+    [got] = ow.InferenceSession(model, threads=2).run(None, {"x": x})
+    assert_close_to_largest([got], [expected])
+    for first, second in itertools.combinations(got, 2):
+        assert np.abs(first - second).max() > 0.1 * np.abs(expected).max()
+    assert got.tobytes() == ow.InferenceSession(model, threads=1).run(None, {"x": x})[0].tobytes()
