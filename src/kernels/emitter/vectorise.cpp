@@ -78,7 +78,8 @@ class Vectoriser {
 
         recorder_.open(block_of(sweep, Part::Finish));
         for (const auto& [value, accumulator] : accumulators_) {
-            values_[value] = accumulator.finish();
+            const Lanes total = accumulator.finish();
+            values_[value] = is_negated_last(value) ? record(VectorOp::Sub, total.number(0), total) : total;
             if (layout_.partial) store_one(values_[value], {partial_operands_.at(value), program_[value].dtype});
         }
         compute_between_sweeps(sweep + 1);
@@ -111,9 +112,16 @@ class Vectoriser {
 
     static Run own_row(int operand, DType dtype) { return {.element = {operand, dtype, 1}, .padded = true}; }
 
+    /// A sum of negated terms, such as a log loss, is negated once at its end.
+    bool is_negated_last(int value) const {
+        const int terms = program_[value].arguments[0];
+        return program_[value].combine == Opcode::Add && program_[terms].opcode == Opcode::Neg &&
+               scope_of(terms) == Scope::Column && layout_.reduced != Reduced::Rows;
+    }
+
     void accumulate(int value) {
         const Instruction& reduce = program_[value];
-        const Lanes& terms = in_columns(reduce.arguments[0]);
+        const Lanes& terms = in_columns((is_negated_last(value) ? program_[reduce.arguments[0]] : reduce).arguments[0]);
         if (layout_.reduced != Reduced::Rows) return accumulators_.at(value).take(terms);
         if (reduce.combine != Opcode::Add || reduce.dtype != terms.type) throw NotCovered();
         const Run sums = own_row(partial_operands_.at(value), reduce.dtype);

@@ -7,7 +7,7 @@ import pytest
 import scipy.special
 
 import onnxweld as ow
-from support import Const, node_model, normal, run_node
+from support import Const, normal, parse, run_node
 
 pytestmark = pytest.mark.usefixtures("executor")
 
@@ -105,3 +105,24 @@ def test_softmax_is_right_when_a_row_spans_many_tiles(shape, axis):
     x = 5 * normal(*shape)
     expected = scipy.special.softmax(x.astype(np.float64), axis)
     np.testing.assert_allclose(run_node("Softmax", [x], axis=axis), expected, rtol=1e-5)
+
+
+@pytest.mark.parametrize("bound", [0.5, 0.0, np.nan, np.inf])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_constant_bound_keeps_nan_on_either_side(bound, dtype):
+    x = np.tile(np.array([np.nan, -np.inf, -1, 0, 1, np.inf, -np.nan], dtype), 11)
+    for op_type, oracle in (("Min", np.minimum), ("Max", np.maximum)):
+        for inputs in ([x, Const(np.array(bound, dtype))], [Const(np.array(bound, dtype)), x]):
+            np.testing.assert_array_equal(run_node(op_type, inputs), oracle(x, bound))
+
+
+@pytest.mark.parametrize("axes", [[0], [1], [0, 1]])
+@pytest.mark.parametrize("shape", [(3, 7), (40, 130), (9000, 10)])
+def test_a_sum_of_negated_terms(shape, axes):
+    x = np.round(3 * normal(*shape))
+    body = "n = Neg(X) Y = ReduceSum(n, axes) Z = Sub(n, Y)"
+    for outputs in ("Y", "Y, Z"):
+        model = parse(f"g (float[N,M] X) => ({outputs}) <int64[{len(axes)}] axes = {set(axes)}> {{ {body} }}")
+        total = (-x).sum(tuple(axes), keepdims=True)
+        for got, expected in zip(ow.InferenceSession(model).run(None, {"X": x}), (total, -x - total), strict=False):
+            np.testing.assert_array_equal(got, expected)
