@@ -18,6 +18,10 @@ namespace {
 // A slab of a 64-column float32 panel is then 32 KB, and stays near the core while the block's rows pass it.
 constexpr int64_t kSlabDepth = 128;
 
+// A transposed left operand of few rows, as in a weight's gradient, is read again for each group of them, and then
+// stays near too.
+constexpr int64_t kSlabDepthBesideLeft = 64;
+
 // A multiple of every micro-kernel's rows, and enough of them to repay bringing a slab in.
 constexpr int64_t kBlockRows = 96;
 
@@ -126,6 +130,8 @@ class Matmul {
         rows_ = rows.extent;
         for (size_t i = 0; i < operands.size(); ++i) strides_.push_back({rows.strides[i], aligned[i].strides.back()});
         left_depth_stride_ = left.strides.back();
+        const bool rereads_left = strides_[kLeft].row == 1 && rows_ > kRowsNotWorthPacking && rows_ <= kBlockRows;
+        slab_depth_ = rereads_left ? kSlabDepthBesideLeft : kSlabDepth;
         right_depth_stride_ = right.strides[right.shape.size() - 2];
 
         const bool is_dense_in_depth = left_depth_stride_ == 1 && (recipe_->packed || right_depth_stride_ == 1);
@@ -266,7 +272,8 @@ class Matmul {
     /// One row of a large product waits only for memory. Gives the number of slabs from `k` on that it has done.
     int64_t stream_slabs(const MatmulBlock& block, int64_t k) const {
         const bool suits = block.rows == 1 && block.fetches_ahead && block.columns == micro_.panel_width;
-        return suits && block.pairing == Pairing::Product ? micro_.multiply_slabs(block, (depth_ - k) / kSlabDepth) : 0;
+        return suits && block.pairing == Pairing::Product ? micro_.multiply_slabs(block, (depth_ - k) / slab_depth_)
+                                                          : 0;
     }
 
     void multiply_panel(const MatmulBlock& panel, int64_t column, Workspace& work) const {
@@ -279,7 +286,7 @@ class Matmul {
         }
         MatmulBlock block = panel;
         for (int64_t k = 0; !block.accumulate || k < depth_; k += block.depth, block.accumulate = true) {
-            block.depth = std::min(kSlabDepth, (k < in_place ? in_place : depth_) - k);
+            block.depth = std::min(slab_depth_, (k < in_place ? in_place : depth_) - k);
             block.a = after(panel.a, k * left_depth_stride_);
             block.b_stride = k < in_place ? right.row : width;
             if (recipe_->packed) {
@@ -315,6 +322,7 @@ class Matmul {
     int64_t columns_ = 0;
     int64_t depth_ = 0;
     int64_t wide_columns_ = 0;  ///< The others are narrow.
+    int64_t slab_depth_ = 0;
     bool keeps_panels_ = false;
     int64_t block_rows_ = 0;
     int64_t block_columns_ = 0;

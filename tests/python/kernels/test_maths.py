@@ -7,7 +7,7 @@ import pytest
 import scipy.special
 
 import onnxweld as ow
-from support import Const, normal, parse, run_node
+from support import Const, node_model, normal, parse, run_node
 
 pytestmark = pytest.mark.usefixtures("executor")
 
