@@ -2,7 +2,10 @@
 // one block of such patches exists at a time, and a window of one tap reads the image where it lies.
 #include "kernels/integer/conv.h"
 
+#include <cstring>
+
 #include "base/thread_pool.h"
+#include "kernels/integer/product.h"
 
 namespace onnxweld::integer {
 namespace {
@@ -12,6 +15,20 @@ constexpr size_t kFirstSpatialAxis = 2;
 
 Shape spatial(const Shape& shape) {
     return Shape(std::span(shape.begin() + kFirstSpatialAxis, shape.end()));
+}
+
+/// A window's lines are often too short to repay a call. The last piece overlaps the one before.
+void copy_line(uint8_t* to, const uint8_t* from, int64_t count) {
+    constexpr int64_t kPiece = 8;
+    constexpr int64_t kLongLine = 4 * kPiece;
+    if (count < kPiece || count >= kLongLine) {
+        std::copy_n(from, count, to);
+        return;
+    }
+    for (int64_t piece = 0; piece < kLongLine; piece += kPiece) {
+        const int64_t start = std::min(piece, count - kPiece);
+        std::memcpy(to + start, from + start, kPiece);
+    }
 }
 
 /// A matrix for each group, in which a row is a tap and a channel.
@@ -122,30 +139,26 @@ class Patches {
     void gather_line(uint8_t* to, int64_t depth, const uint8_t* line, Interval positions, uint8_t padding) const {
         const WindowAxis axis = window_.axes.back();
         const int64_t stride = strides_.back();
+        const int64_t length = axis.taps * channels_;
+        const bool is_dense = channel_stride_ == 1 && axis.dilation * stride == channels_;
         for (int64_t position = positions.first; position < positions.last; ++position, to += depth) {
-            Interval taps{0, axis.taps};
-            if (axis.coordinate(position, 0) < 0 || axis.coordinate(position, axis.taps - 1) >= axis.image) {
-                std::fill_n(to, axis.taps * channels_, padding);
-                taps = axis.taps_inside(position);
-                if (taps.size() <= 0) continue;
+            const bool is_inside =
+                axis.coordinate(position, 0) >= 0 && axis.coordinate(position, axis.taps - 1) < axis.image;
+            if (is_inside && is_dense) {
+                copy_line(to, line + axis.coordinate(position, 0) * stride, length);
+                continue;
             }
-            copy_taps(to + taps.first * channels_, line + axis.coordinate(position, taps.first) * stride, taps.size(),
-                      axis.dilation * stride);
+            if (!is_inside) std::fill_n(to, length, padding);
+            const Interval taps = is_inside ? Interval{0, axis.taps} : axis.taps_inside(position);
+            for (int64_t tap = taps.first; tap < taps.last; ++tap) {
+                copy_channels(to + tap * channels_, line + axis.coordinate(position, tap) * stride);
+            }
         }
     }
 
-    void copy_taps(uint8_t* __restrict to, const uint8_t* from, int64_t taps, int64_t tap_stride) const {
-        if (channel_stride_ == 1 && tap_stride == channels_) {
-            std::copy_n(from, taps * channels_, to);
-            return;
-        }
-        for (int64_t tap = 0; tap < taps; ++tap, to += channels_, from += tap_stride) {
-            if (channel_stride_ == 1) {
-                std::copy_n(from, channels_, to);
-            } else {
-                for (int64_t channel = 0; channel < channels_; ++channel) to[channel] = from[channel * channel_stride_];
-            }
-        }
+    void copy_channels(uint8_t* to, const uint8_t* from) const {
+        if (channel_stride_ == 1) return copy_line(to, from, channels_);
+        for (int64_t i = 0, count = channels_, stride = channel_stride_; i < count; ++i) to[i] = from[i * stride];
     }
 
     Window window_;
@@ -172,10 +185,11 @@ class Conv {
         }
     }
 
-    const Product& product() const { return product_; }
+    const Results& results() const { return product_.results(); }
+    int64_t depth() const { return product_.panels().depth(); }
 
     void operator()(Addresses operands) const {
-        const PackedRight packed(product_.recipe(), filters_, operands[Right]);
+        const PackedRight packed(results().recipe(), filters_, operands[Right]);
         parallel_for(product_.row_blocks() * filters_.panel_count(), product_.block_cycles(),
                      [&](int64_t first, int64_t last) { run_blocks(operands, packed.stack(), first, last); });
     }

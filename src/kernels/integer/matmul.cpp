@@ -1,6 +1,7 @@
 #include "kernels/integer/matmul.h"
 
 #include "base/thread_pool.h"
+#include "kernels/integer/product.h"
 
 namespace onnxweld::integer {
 namespace {
@@ -105,10 +106,11 @@ class Matmul {
           product_(recipe, operands, right_.panels(), walk_.rows.extent, operands.back().shape.size() - 1),
           gather_(gather_function(DType::UInt8)) {}
 
-    const Product& product() const { return product_; }
+    const Results& results() const { return product_.results(); }
+    int64_t depth() const { return product_.panels().depth(); }
 
     void operator()(Addresses operands) const {
-        const PackedRight packed(product_.recipe(), right_, operands[Right]);
+        const PackedRight packed(results().recipe(), right_, operands[Right]);
         parallel_for(walk_.matrices * product_.row_blocks() * right_.panels().count(), product_.block_cycles(),
                      [&](int64_t first, int64_t last) { run_blocks(operands, packed.stack(), first, last); });
     }

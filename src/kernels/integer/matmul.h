@@ -1,6 +1,6 @@
 #pragma once
 
-#include "kernels/integer/product.h"
+#include "kernels/integer/results.h"
 
 namespace onnxweld::integer {
 

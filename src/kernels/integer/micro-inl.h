@@ -17,23 +17,29 @@
 namespace onnxweld::integer {
 namespace {
 
-constexpr int64_t kCacheLine = 64;
-
-// 6 x 4 sums fill 24 of 32 registers, and 6 x 2 fill 12 of 16.
-constexpr int kMostRows = 6;
-
 template <class Set>
 constexpr int64_t kLanes = sizeof(typename Set::Vector) / sizeof(uint32_t);
 
-/// A block of rows x vectors stays in registers while the depth is walked. Each group of rows asks for its share of the
-/// next block, in the second-level cache.
+template <class Set>
+[[gnu::always_inline]] inline typename Set::Vector load(const uint32_t* from) {
+    typename Set::Vector vector;
+    std::memcpy(&vector, from, sizeof(vector));
+    return vector;
+}
+
+template <class Set>
+[[gnu::always_inline]] inline void store(typename Set::Vector vector, uint32_t* to) {
+    std::memcpy(to, &vector, sizeof(vector));
+}
+
+/// A group of rows x vectors stays in registers while the depth is walked.
 template <class Set, int kRows, int kVectors, bool kFetches>
 [[gnu::always_inline]] inline void multiply_rows(const Block& block, int64_t first_row) {
     using Vector = typename Set::Vector;
     constexpr int64_t kVectorBytes = kLanes<Set> * Set::kWordDepth;
     constexpr int64_t kStep = kVectors * kVectorBytes;
-    const int64_t share = kFetches ? std::min(divide_up(kStep * kRows, block.rows), 2 * kCacheLine) : 0;
-    const uint8_t* ahead = block.right + (kFetches ? block.words * (kStep + kStep * first_row / block.rows) : 0);
+    const int64_t share = block.fetched;
+    const uint8_t* ahead = block.ahead + divide_up<int64_t>(first_row, kGroupRows) * block.words * share;
     const int64_t left_stride = block.left_stride;
     const uint8_t* left = block.left + first_row * left_stride;
     const uint8_t* right = block.right;
@@ -41,10 +47,8 @@ template <class Set, int kRows, int kVectors, bool kFetches>
     Vector sums[kRows][kVectors];
 #pragma GCC unroll 24
     for (int i = 0; i < kRows * kVectors; ++i) {
-        Vector start;
-        std::memcpy(&start, block.start + (first_row + i / kVectors) * block.start_stride + i % kVectors * kLanes<Set>,
-                    sizeof(start));
-        sums[i / kVectors][i % kVectors] = start;
+        const uint32_t* const start = block.start + (first_row + i / kVectors) * block.start_stride;
+        sums[i / kVectors][i % kVectors] = load<Set>(start + i % kVectors * kLanes<Set>);
     }
     for (const uint8_t* end = right + block.words * kStep; right != end; right += kStep, left += kWordBytes) {
         if constexpr (kFetches) {
@@ -68,8 +72,7 @@ template <class Set, int kRows, int kVectors, bool kFetches>
     uint32_t* const to = block.sums + first_row * stride;
 #pragma GCC unroll 24
     for (int i = 0; i < kRows * kVectors; ++i) {
-        const Vector sum = sums[i / kVectors][i % kVectors];
-        std::memcpy(to + i / kVectors * stride + i % kVectors * kLanes<Set>, &sum, sizeof(sum));
+        store<Set>(sums[i / kVectors][i % kVectors], to + i / kVectors * stride + i % kVectors * kLanes<Set>);
     }
 }
 
@@ -77,11 +80,11 @@ template <class Set, int kRows, int kVectors, bool kFetches>
 template <class Set, int kRows, int kVectors>
 [[gnu::noinline]] void multiply_from(const Block& block, int64_t row) {
     for (; row + kRows <= block.rows; row += kRows) {
-        block.fetches_ahead ? multiply_rows<Set, kRows, kVectors, kVectors == Set::kMostVectors>(block, row)
-                            : multiply_rows<Set, kRows, kVectors, false>(block, row);
+        block.fetched > 0 ? multiply_rows<Set, kRows, kVectors, kVectors == Set::kMostVectors>(block, row)
+                          : multiply_rows<Set, kRows, kVectors, false>(block, row);
     }
     if constexpr (kRows > 1) {
-        if (row < block.rows) multiply_from<Set, kRows == kMostRows ? 4 : kRows / 2, kVectors>(block, row);
+        if (row < block.rows) multiply_from<Set, kRows == kGroupRows ? 4 : kRows / 2, kVectors>(block, row);
     }
 }
 
@@ -90,7 +93,7 @@ void multiply(const Block& block) {
     if constexpr (kVectors > 1) {
         if (block.width < kVectors * kLanes<Set>) return multiply<Set, kVectors - 1>(block);
     }
-    multiply_from<Set, kMostRows, kVectors>(block, 0);
+    multiply_from<Set, kGroupRows, kVectors>(block, 0);
 }
 
 template <class Set>
@@ -153,7 +156,7 @@ void pack_panel(uint8_t* to, uint32_t* sums, const Codes& from, int64_t depth, i
         for (int64_t k = 0; k < depth; k += kDepth) {
             sum = Set::add_products(sum, ones, Set::load_right(to + k * width + column * kDepth));
         }
-        std::memcpy(sums + column, &sum, sizeof(sum));
+        store<Set>(sum, sums + column);
     }
 }
 
@@ -164,14 +167,10 @@ void find_offsets(uint32_t* to, const Margin& rows, const Margin& columns, int64
     const auto [row_count, row_zero_points, row_sums] = rows;
     const int64_t width = columns.count;
     for (int64_t column = 0; column < width; column += kLanes<Set>) {
-        Vector zero_points;
-        Vector sums;
-        std::memcpy(&zero_points, columns.zero_points + column, sizeof(Vector));
-        std::memcpy(&sums, columns.sums + column, sizeof(Vector));
-        const Vector shortfall = zero_points * static_cast<uint32_t>(depth) - sums;
+        const Vector zero_points = load<Set>(columns.zero_points + column);
+        const Vector shortfall = zero_points * static_cast<uint32_t>(depth) - load<Set>(columns.sums + column);
         for (int64_t row = 0; row < row_count; ++row) {
-            const Vector offsets = shortfall * row_zero_points[row] - zero_points * row_sums[row];
-            std::memcpy(to + row * width + column, &offsets, sizeof(offsets));
+            store<Set>(shortfall * row_zero_points[row] - zero_points * row_sums[row], to + row * width + column);
         }
     }
 }

@@ -17,7 +17,12 @@ namespace onnxweld::integer {
 
 constexpr int64_t kWordBytes = 4;
 constexpr int64_t kWidestPanel = 64;
+constexpr int64_t kCacheLine = 64;
+constexpr int64_t kMostFetched = 2 * kCacheLine;
 constexpr uint8_t kTopBit = 0x80;
+
+/// The rows that are multiplied at once. 6 x 4 sums fill 24 of 32 registers, and 6 x 2 fill 12 of 16.
+constexpr int kGroupRows = 6;
 
 /// A matrix of 8-bit codes. `flip` is kTopBit if they are of the other kind than their side takes.
 struct Codes {
@@ -39,8 +44,10 @@ struct Block {
     uint32_t* sums;
     int64_t sums_stride;  ///< If it is under `width`, each row covers the padding of the one before.
 
-    /// Whether the memory after `right` is the next block's, and should be on its way meanwhile.
-    bool fetches_ahead;
+    /// Memory that should be on its way to the second-level cache meanwhile, and how many bytes of it to ask for at
+    /// each word of each group of rows: at most kMostFetched, or none.
+    const uint8_t* ahead;
+    int64_t fetched;
 };
 
 /// Zero points and sums of codes, for each row or for each column.

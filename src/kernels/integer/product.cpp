@@ -12,15 +12,30 @@ constexpr int64_t kSlabBytes = 24 << 10;
 constexpr int64_t kMostLeftBytes = 256 << 10;
 constexpr int64_t kMostBlockRows = 144;
 constexpr int64_t kLeastBlockRows = 24;
-constexpr int64_t kRowMultiple = 6;
 
 // Weights of this size are unlikely to be in the core's own caches when they are needed.
 constexpr int64_t kLargeWeights = 64 << 10;
 
-LoopProgram plain_store() {
-    LoopProgram program;
-    program.store(program.load(DType::Int32, Level::Full));
-    return program;
+// The stores of one strip's epilogue are then few enough to drain while the next strip is multiplied.
+constexpr int64_t kStripProducts = kGroupRows * kSlabBytes;
+
+/// The size of parts that are about equal, and no larger than `most`.
+int64_t even_part(int64_t whole, int64_t most) {
+    return divide_up(whole, divide_up(whole, most));
+}
+
+int64_t in_whole_groups(int64_t rows, int64_t all) {
+    return std::min(round_up<int64_t>(rows, kGroupRows), all);
+}
+
+int64_t block_rows_for(const Panels& panels, int64_t rows) {
+    const int64_t fitting = kMostLeftBytes / (std::max<int64_t>(panels.words(), 1) * kWordBytes);
+    return in_whole_groups(even_part(rows, std::clamp(fitting, kLeastBlockRows, kMostBlockRows)), rows);
+}
+
+/// Of the widest panel.
+int64_t bytes_per_word(const Panels& panels) {
+    return round_up(panels.columns_of(0).size(), panels.micro().lanes) * panels.micro().word_depth;
 }
 
 uint8_t code_at(ZeroPoints zero_points, int64_t index) {
@@ -29,52 +44,19 @@ uint8_t code_at(ZeroPoints zero_points, int64_t index) {
 
 }  // namespace
 
-Recipe::Recipe(size_t inputs, std::shared_ptr<const Weights> packed, std::optional<LoopProgram> program)
-    : input_count(inputs),
-      weights(std::move(packed)),
-      micro(weights ? *weights->micro : best_micro()),
-      epilogue(std::move(program).value_or(plain_store())) {}
-
-Product::Product(std::shared_ptr<const Recipe> recipe, std::span<const Operand> operands, const Panels& panels,
+Product::Product(const std::shared_ptr<const Recipe>& recipe, std::span<const Operand> operands, const Panels& panels,
                  int64_t rows, size_t column_axis)
-    : recipe_(std::move(recipe)),
-      panels_(panels),
+    : panels_(panels),
       rows_(rows),
+      block_rows_(block_rows_for(panels, rows)),
+      slab_words_(even_part(std::max<int64_t>(panels.words(), 1), kSlabBytes / bytes_per_word(panels))),
+      strip_rows_(in_whole_groups(kStripProducts / (slab_words_ * bytes_per_word(panels)), block_rows_)),
+      fetches_ahead_(recipe->weights && panels.depth() * panels.columns() >= kLargeWeights),
       left_flip_(left_flip(operands[Left].dtype)),
       right_flip_(right_flip(operands[Right].dtype)),
-      results_(operands.begin() + static_cast<ptrdiff_t>(recipe_->input_count), operands.end()),
-      flops_(static_cast<double>(operands.back().shape.count()) *
-             (2 * static_cast<double>(panels.depth()) + recipe_->epilogue.program().flops())) {
-    for (size_t i = 0; i < recipe_->input_count; ++i) has_input_[i] = operands[i].dtype != DType::Undefined;
-    cut();
-    find_row_axes(column_axis);
+      results_(recipe, operands, column_axis, strip_rows_, panels.columns_of(0).size()) {
+    for (const Input input : {Left, Right, LeftZero, RightZero}) has_input_[input] = recipe->has(operands, input);
     plan_scratch();
-
-    const LoopAxis& line = row_axes_.back();
-    const int64_t columns = panels_.columns_of(0).size();
-    emitter::TileGeometry blocks{std::min(block_rows_, line.extent), columns, {{columns, 1}}};
-    blocks.cuts_columns = panels_.columns() % columns != 0;
-    for (size_t i = 0; i < results_.size(); ++i) blocks.strides.push_back({line.strides[i], column_strides_[i]});
-    epilogue_.emplace(recipe_->epilogue, blocks);
-}
-
-/// Into blocks of rows, and slabs of the depth, that are each about equal.
-void Product::cut() {
-    const int64_t words = std::max<int64_t>(panels_.words(), 1);
-    const int64_t most_rows = std::clamp(kMostLeftBytes / (words * kWordBytes), kLeastBlockRows, kMostBlockRows);
-    block_rows_ = std::min(rows_, round_up(divide_up(rows_, divide_up(rows_, most_rows)), kRowMultiple));
-    const Micro& micro = panels_.micro();
-    slab_words_ = divide_up(words, divide_up(words, kSlabBytes / (micro.panel_width * micro.word_depth)));
-}
-
-void Product::find_row_axes(size_t column_axis) {
-    for (Operand& result : results_) {
-        column_strides_.push_back(result.strides[column_axis]);
-        result.shape[column_axis] = 1;
-    }
-    row_axes_ = axes_of(results_, 0);
-    collapse(row_axes_);
-    if (row_axes_.empty()) row_axes_.push_back({1, false, std::vector<int64_t>(results_.size())});
 }
 
 void Product::plan_scratch() {
@@ -83,7 +65,6 @@ void Product::plan_scratch() {
     bytes[Sums] = bytes_of(DType::Int32, {block_rows_, width});
     bytes[SharedOffsets] = bytes_of(DType::Int32, {width});
     bytes[RowZeroPoints] = bytes[RowSums] = bytes_of(DType::Int32, {block_rows_});
-    bytes[Corners] = (1 + results_.size()) * sizeof(void*);
     // The extra cache line takes a gather's overrun, and the rest of the last word.
     bytes[Gathered] = bytes_of(DType::UInt8, {block_rows_, panels_.depth()}) + kAlignment;
     bytes[Packed] = bytes_of(DType::UInt8, {block_rows_, panels_.words(), kWordBytes});
@@ -99,15 +80,13 @@ double Product::block_cycles() const {
 Product::Worker::Worker(const Product& product, Addresses operands)
     : product_(product),
       micro_(product.panels_.micro()),
-      results_(operands + product.recipe_->input_count),
       scratch_(product.offsets_[End]),
-      epilogue_(*product.epilogue_) {
+      writer_(product.results_, operands) {
     const auto part = [&](Part name) -> void* { return scratch_.data() + product.offsets_[name]; };
     sums_ = static_cast<uint32_t*>(part(Sums));
     shared_offsets_ = static_cast<uint32_t*>(part(SharedOffsets));
     row_zero_points_ = static_cast<uint32_t*>(part(RowZeroPoints));
     row_sums_ = static_cast<uint32_t*>(part(RowSums));
-    corners_ = static_cast<void**>(part(Corners));
     gathered_ = static_cast<uint8_t*>(part(Gathered));
     packed_ = static_cast<uint8_t*>(part(Packed));
     row_sums_[0] = 0;
@@ -153,49 +132,33 @@ void Product::Worker::multiply(const uint8_t* stack, int64_t panel, ZeroPoints z
     const int64_t width = round_up(columns, micro_.lanes);
     const auto* const column_sums = reinterpret_cast<const uint32_t*>(stack + panels.bytes_before(panel));
     const bool is_shared = start_with_offsets(column_sums, columns, zero_points);
-    Block block{.rows = rows_.size(),
-                .width = width,
-                .left = words_,
-                .left_stride = words_stride_,
-                .right = reinterpret_cast<const uint8_t*>(column_sums + width),
-                .start = is_shared ? shared_offsets_ : sums_,
-                .start_stride = is_shared ? 0 : width,
-                .sums = sums_,
-                .fetches_ahead = product_.recipe_->weights && panels.depth() * panels.columns() >= kLargeWeights};
-    int64_t words_left = panels.words();
-    do {
-        block.words = std::min(product_.slab_words_, words_left);
-        words_left -= block.words;
-        block.sums_stride = words_left == 0 ? columns : width;
-        micro_.multiply(block);
-        block.left += block.words * kWordBytes;
-        block.right += block.words * width * micro_.word_depth;
-        block.start = sums_;
-        block.start_stride = width;
-    } while (words_left > 0);
-    finish(first_column, columns);
-}
-
-void Product::Worker::finish(int64_t first_column, int64_t columns) {
-    const std::vector<LoopAxis>& axes = product_.row_axes_;
-    for (int64_t row = rows_.first, count = 0; row < rows_.last; row += count) {
-        count = std::min(rows_.last - row, axes.back().extent - row % axes.back().extent);
-        corners_[0] = sums_ + (row - rows_.first) * columns;
-        for (size_t i = 0; i < product_.results_.size(); ++i) {
-            const int64_t offset = first_column * product_.column_strides_[i] + offset_along(axes, row, i);
-            const auto size = static_cast<int64_t>(size_of(product_.results_[i].dtype));
-            corners_[1 + i] = static_cast<std::byte*>(results_[i]) + offset * size;
+    const int64_t step = width * micro_.word_depth;
+    const int64_t groups = divide_up<int64_t>(rows_.size(), kGroupRows);
+    const int64_t fetched = product_.fetches_ahead_ ? std::min(divide_up(step, groups), kMostFetched) : 0;
+    const auto* const right = reinterpret_cast<const uint8_t*>(column_sums + width);
+    const int64_t total = panels.words();
+    for (int64_t word = 0, last = -1; last < total; word = last) {
+        last = std::min(word + product_.slab_words_, total);
+        const bool is_fresh = word == 0 && is_shared;
+        for (int64_t row = 0; row < rows_.size(); row += product_.strip_rows_) {
+            const int64_t count = std::min(product_.strip_rows_, rows_.size() - row);
+            uint32_t* const sums = is_fresh && last == total ? sums_ : sums_ + row * width;
+            micro_.multiply({.rows = count,
+                             .width = width,
+                             .words = last - word,
+                             .left = words_ + row * words_stride_ + word * kWordBytes,
+                             .left_stride = words_stride_,
+                             .right = right + word * step,
+                             .start = is_fresh ? shared_offsets_ : sums,
+                             .start_stride = is_fresh ? 0 : width,
+                             .sums = sums,
+                             .sums_stride = last == total ? columns : width,
+                             .ahead = right + last * step + row / kGroupRows * (last - word) * fetched,
+                             .fetched = fetched});
+            if (last < total) continue;
+            writer_.write(sums, {rows_.first + row, rows_.first + row + count}, {first_column, first_column + columns});
         }
-        epilogue_.run(corners_, count, columns);
     }
-}
-
-int64_t offset_along(std::span<const LoopAxis> axes, int64_t index, size_t operand) {
-    int64_t offset = 0;
-    for (auto axis = axes.rbegin(); index != 0; index /= axis->extent, ++axis) {
-        offset += index % axis->extent * axis->strides[operand];
-    }
-    return offset;
 }
 
 }  // namespace onnxweld::integer

@@ -1,28 +1,11 @@
-// What products and convolutions of 8-bit codes share: a block of rows times a panel, and the way to the result.
+// What products and convolutions of 8-bit codes share: a block of rows times a panel.
 #pragma once
 
 #include <array>
-#include <optional>
 
-#include "kernels/epilogue.h"
-#include "kernels/integer/panels.h"
-#include "kernels/iteration_space.h"
+#include "kernels/integer/results.h"
 
 namespace onnxweld::integer {
-
-/// A kernel's operands start with the node's inputs, of which the last two may be left out or absent.
-enum Input : uint8_t { Left, Right, LeftZero, RightZero };
-
-/// All that is settled before the sizes are.
-struct Recipe {
-    /// `packed` is null unless the right operand is a constant.
-    Recipe(size_t inputs, std::shared_ptr<const Weights> packed, std::optional<LoopProgram> program);
-
-    size_t input_count;
-    std::shared_ptr<const Weights> weights;
-    const Micro& micro;
-    TileProgram epilogue;
-};
 
 /// The right operand for one call: the recipe's weights, or else what a packer makes of `data` now.
 class PackedRight {
@@ -47,14 +30,14 @@ struct ZeroPoints {
     int64_t stride = 0;
 };
 
-/// A result that is not empty, cut into blocks. Its *rows* are numbered through all its axes but that of the columns.
+/// A result that is not empty, cut into blocks.
 class Product {
   public:
     /// Each matrix has `rows` rows.
-    Product(std::shared_ptr<const Recipe> recipe, std::span<const Operand> operands, const Panels& panels, int64_t rows,
-            size_t column_axis);
+    Product(const std::shared_ptr<const Recipe>& recipe, std::span<const Operand> operands, const Panels& panels,
+            int64_t rows, size_t column_axis);
 
-    const Recipe& recipe() const { return *recipe_; }
+    const Results& results() const { return results_; }
     const Panels& panels() const { return panels_; }
     bool has(Input input) const { return has_input_[input]; }
 
@@ -64,9 +47,6 @@ class Product {
 
     /// A rough cost of a block of rows times a panel.
     double block_cycles() const;
-
-    double flops() const { return flops_; }
-    Executor executor() const { return epilogue_->executor(); }
 
     /// One thread's work on it, for one call.
     class Worker {
@@ -84,18 +64,15 @@ class Product {
 
       private:
         bool start_with_offsets(const uint32_t* column_sums, int64_t columns, ZeroPoints zero_points);
-        void finish(int64_t first_column, int64_t columns);
 
         const Product& product_;
         const Micro& micro_;
-        Addresses results_;
         Scratch scratch_;
-        Epilogue::Runner epilogue_;
+        Results::Writer writer_;
         uint32_t* sums_;
         uint32_t* shared_offsets_;
         uint32_t* row_zero_points_;
         uint32_t* row_sums_;
-        void** corners_;
         uint8_t* gathered_;
         uint8_t* packed_;
 
@@ -109,40 +86,21 @@ class Product {
 
   private:
     /// The parts of a worker's scratch memory, in order.
-    enum Part : uint8_t { Sums, SharedOffsets, RowZeroPoints, RowSums, Corners, Gathered, Packed, End };
+    enum Part : uint8_t { Sums, SharedOffsets, RowZeroPoints, RowSums, Gathered, Packed, End };
 
-    void cut();
-    void find_row_axes(size_t column_axis);
     void plan_scratch();
 
-    std::shared_ptr<const Recipe> recipe_;
     Panels panels_;
     int64_t rows_;
+    int64_t block_rows_;
+    int64_t slab_words_;
+    int64_t strip_rows_;  ///< Those of a block that are finished at once.
+    bool fetches_ahead_;
     uint8_t left_flip_;
     uint8_t right_flip_;
+    Results results_;
     std::array<bool, RightZero + 1> has_input_{};
-    std::vector<Operand> results_;  ///< The epilogue's operands after its first.
-    std::vector<int64_t> column_strides_;
-    std::vector<LoopAxis> row_axes_;  ///< At least one, and only one if every operand allows.
-    int64_t block_rows_ = 0;
-    int64_t slab_words_ = 0;
     std::array<size_t, End + 1> offsets_{};
-    double flops_;
-    std::optional<Epilogue> epilogue_;
 };
-
-/// `Method` has a `product()`, and runs it.
-template <class Method, class... Settings>
-Task task_of(const std::shared_ptr<const Recipe>& recipe, std::span<const Operand> operands,
-             const Settings&... settings) {
-    if (operands.back().shape.count() == 0) return {[](Addresses) {}};
-    Method method(recipe, operands, settings...);
-    const double flops = method.product().flops();
-    const Executor executor = method.product().executor();
-    return {std::move(method), flops, executor};
-}
-
-/// Where an operand's element lies that comes `index` places into `axes`, in row-major order.
-int64_t offset_along(std::span<const LoopAxis> axes, int64_t index, size_t operand);
 
 }  // namespace onnxweld::integer

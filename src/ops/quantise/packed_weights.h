@@ -1,7 +1,7 @@
 #pragma once
 
 #include "graph/call.h"
-#include "kernels/integer/product.h"
+#include "kernels/integer/results.h"
 
 namespace onnxweld {
 

@@ -39,6 +39,7 @@ CASES = {
     "windows all in the padding": ((1, 2, 2, 2), (3, 2, 2, 2), {"dilations": [1, 4], "pads": [4, 7, 5, 6]}),
     "groups": ((2, 6, 7, 6), (140, 3, 3, 2), {"group": 2, "pads": [1, 0, 0, 1]}),
     "depthwise": ((2, 19, 7, 6), (19, 1, 3, 3), {"group": 19, "pads": [1, 1, 1, 1]}),
+    "depthwise in one axis": ((2, 5, 30), (5, 1, 7), {"group": 5, "pads": [3, 3]}),
     "depthwise with a multiplier": ((1, 4, 7, 6), (8, 1, 3, 3), {"group": 4}),
     "one axis": ((2, 9, 200), (20, 9, 5), {"pads": [2, 3]}),
     "three axes": ((2, 3, 4, 5, 6), (7, 3, 2, 3, 2), {"pads": [1, 0, 1, 0, 2, 1], "strides": [1, 2, 1]}),
@@ -58,10 +59,10 @@ def test_each_kind_of_window(simd_target, images, weights, attributes):
                 assert_same(ow.InferenceSession(model, optimize=optimize, threads=3).run(None, feeds), [expected])
 
 
-@pytest.mark.parametrize("taps", [258, 259, 40_001])
-@pytest.mark.parametrize("group", [1, 2])
+@pytest.mark.parametrize("taps", [(258,), (259,), (40_001,), (3, 13_001)])
+@pytest.mark.parametrize("group", [1, 16])
 def test_the_largest_sums_are_exact_and_wrap_as_int32(simd_target, taps, group):
-    x, w = np.full((1, 2, 1, taps), 255, np.uint8), np.full((2, 2 // group, 1, taps), -128, np.int8)
+    x, w = np.full((1, 16, *taps), 255, np.uint8), np.full((16, 16 // group, *taps), -128, np.int8)
     got = run_node("ConvInteger", [x, Const(w), None, np.int8(127)], group=group)
     assert_same(got, exact(x, w, 0, 127, group=group))
 
