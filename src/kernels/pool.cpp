@@ -8,6 +8,7 @@
 #include "base/dtypes.h"
 #include "base/memory.h"
 #include "base/thread_pool.h"
+#include "kernels/pool_halving.h"
 
 namespace onnxweld {
 namespace {
@@ -149,7 +150,11 @@ Kernel pool_kernel_of(WindowRule rule, const Shape& taps) {
     return [rule = std::move(rule), taps](std::span<const Operand> operands) {
         const Shape& result = operands[1].shape;
         if (result.count() == 0) return Task{[](Addresses) {}};
-        const Pool<T, kPooling> pool(rule.place(operands[0].shape, taps, result), result.count(0, 2));
+        Window window = rule.place(operands[0].shape, taps, result);
+        if (std::is_same_v<T, float> && kPooling == Pooling::Max && is_halving(window)) {
+            return halving_max_pool(window, result.count(0, 2), false);
+        }
+        const Pool<T, kPooling> pool(std::move(window), result.count(0, 2));
         return Task{pool, pool.flops()};
     };
 }
@@ -287,6 +292,9 @@ class IndexedMaxPool {
 
 template <class T>
 Task indexed_max_pool(Window window, int64_t channels, StorageOrder order) {
+    if (std::is_same_v<T, float> && order == StorageOrder::RowMajor && is_halving(window)) {
+        return halving_max_pool(window, channels, true);
+    }
     const IndexedMaxPool<T> pool(std::move(window), channels, order);
     return {pool, pool.flops()};
 }

@@ -17,49 +17,47 @@ using namespace channels_last;
 // 6 x 4 sums fill 24 of 32 registers, and 6 x 2 fill 12 of 16.
 constexpr int kMostVectors = HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_NEON ? 4 : 2;
 
-/// Finishes one stretch of the filters, for any pixel.
+/// A NaN stays. Only on x86 do Min and Max give their second argument for one.
+HWY_INLINE Floats clipped(Floats x, const Destination& to) {
+    const Floats low = splat(to.low);
+    const Floats high = splat(to.high);
+    if constexpr (kIsAvx) return hn::Min(high, hn::Max(low, x));
+    const Floats raised = hn::IfThenElse(low > x, low, x);
+    return hn::IfThenElse(high < raised, high, raised);
+}
+
+/// Adding a negative zero changes nothing, not even the sign of a zero.
 template <class Part>
-class Finisher {
-  public:
-    // Adding a negative zero changes nothing, not even the sign of a zero.
-    HWY_INLINE Finisher(const Destination& to, Part part)
-        : to_(to), part_(part), bias_(to.bias != nullptr ? part.load(to.bias) : splat(-0.0F)) {}
+HWY_INLINE Floats bias_of(const Destination& to, Part part) {
+    return to.bias != nullptr ? part.load(to.bias) : splat(-0.0F);
+}
 
-    HWY_INLINE void store(Floats sum, int64_t pixel) const {
-        sum += bias_;
-        if (to_.residual != nullptr) sum += part_.load(to_.residual + pixel * to_.stride);
-        part_.store(clipped(sum, splat(to_.low), splat(to_.high)), to_.results + pixel * to_.stride);
-    }
-
-  private:
-    /// A NaN stays. Only on x86 do Min and Max give their second argument for one.
-    static HWY_INLINE Floats clipped(Floats x, Floats low, Floats high) {
-        if constexpr (kIsAvx) return hn::Min(high, hn::Max(low, x));
-        const Floats raised = hn::IfThenElse(low > x, low, x);
-        return hn::IfThenElse(high < raised, high, raised);
-    }
-
-    Destination to_;
-    Part part_;
-    Floats bias_;
-};
-
-template <int kPixels, int kVectors>
-HWY_INLINE void finish_sums(const Floats (&sums)[kPixels][kVectors], const Destination& to, int64_t first,
-                            int64_t filters) {
-    const auto finish = [&](int v, auto part) __attribute__((always_inline)) HWY_ATTR {
-        const Finisher finisher(to, part);
-#pragma GCC unroll 8
-        for (int pixel = 0; pixel < kPixels; ++pixel) {
-            finisher.store(sums[pixel][v], first + pixel);
-        }
-    };
+/// All the vectors of a pixel but its `last` are whole.
+template <int kPixels, int kVectors, class Part>
+HWY_INLINE void finish_sums(Floats (&sums)[kPixels][kVectors], const Destination& to, int64_t first, Part last) {
+    const auto whole = [](int v) { return Stretch<true>{v * kStep, kLanes<float>}; };
 #pragma GCC unroll 4
     for (int v = 0; v < kVectors; ++v) {
-        if (v < kVectors - 1 || filters == kVectors * kStep) {
-            finish(v, Stretch<true>{v * kStep, kLanes<float>});
-        } else {
-            finish(v, Stretch<false>{v * kStep, static_cast<size_t>(filters - v * kStep)});
+        const Floats bias = v < kVectors - 1 ? bias_of(to, whole(v)) : bias_of(to, last);
+#pragma GCC unroll 8
+        for (int pixel = 0; pixel < kPixels; ++pixel) sums[pixel][v] += bias;
+    }
+    if (to.residual != nullptr) {
+        const float* residual = to.residual + first * to.stride;
+#pragma GCC unroll 8
+        for (int pixel = 0; pixel < kPixels; ++pixel, residual += to.stride) {
+#pragma GCC unroll 4
+            for (int v = 0; v < kVectors; ++v)
+                sums[pixel][v] += v < kVectors - 1 ? whole(v).load(residual) : last.load(residual);
+        }
+    }
+    float* results = to.results + first * to.stride;
+#pragma GCC unroll 8
+    for (int pixel = 0; pixel < kPixels; ++pixel, results += to.stride) {
+#pragma GCC unroll 4
+        for (int v = 0; v < kVectors; ++v) {
+            const Floats result = clipped(sums[pixel][v], to);
+            v < kVectors - 1 ? whole(v).store(result, results) : last.store(result, results);
         }
     }
 }
@@ -96,7 +94,11 @@ HWY_NOINLINE void multiply_from(const ShallowProduct& product, const Destination
                 for (int v = 0; v < kVectors; ++v) sums[pixel][v] = hn::MulAdd(x, row[v], sums[pixel][v]);
             }
         }
-        finish_sums(sums, Destination(given), first, product.filters);
+        constexpr int64_t kLast = (kVectors - 1) * kStep;
+        const auto rest = static_cast<size_t>(product.filters - kLast);
+        const Destination to = given;
+        rest == kLanes<float> ? finish_sums(sums, to, first, Stretch<true>{kLast, rest})
+                              : finish_sums(sums, to, first, Stretch<false>{kLast, rest});
     }
     if constexpr (kPixels > 1) {
         if (first < product.pixels)
@@ -150,11 +152,11 @@ class Fetcher {
 /// The weights of one stretch of channels stay in registers while it slides along the lines. Each column of inputs is
 /// loaded once, and added to all the windows that it is in.
 template <int kStride, int kLines, class Part>
-HWY_INLINE void convolve_stretch(const DepthwiseLines& given, const Destination& to, Part part, Fetcher& inputs_ahead,
+HWY_INLINE void convolve_stretch(const DepthwiseLines& given, Destination to, Part part, Fetcher& inputs_ahead,
                                  Fetcher& results_ahead) {
     constexpr int kInputLines = kStride * (kLines - 1) + kDepthwiseSide;
     const DepthwiseLines lines = given;
-    const Finisher finisher(to, part);
+    const Floats bias = bias_of(to, part);
     constexpr int64_t kTaps = kDepthwiseSide * kDepthwiseSide;
     Floats weights[kTaps];
 #pragma GCC unroll 9
@@ -205,8 +207,12 @@ HWY_INLINE void convolve_stretch(const DepthwiseLines& given, const Destination&
         load_column(x++);
         const Sums whole = add_column(2, nearly);
 #pragma GCC unroll 2
-        for (int line = 0; line < kLines; ++line)
-            finisher.store(whole[line], line * lines.columns.positions + position);
+        for (int line = 0; line < kLines; ++line) {
+            const int64_t offset = (line * lines.columns.positions + position) * to.stride;
+            Floats result = whole[line] + bias;
+            if (to.residual != nullptr) result += part.load(to.residual + offset);
+            part.store(clipped(result, to), to.results + offset);
+        }
         if constexpr (kStride == 1) {
             take_middle();
         } else {

@@ -24,7 +24,8 @@ void run_in_shares(int64_t count, int64_t most_pieces, const std::function<void(
         const int64_t size = (share + 1) * count / shares - first;
         const int64_t pieces = std::min(most_pieces, size);
         Progress& made = progress[share];
-        while (made.pieces_taken < pieces && made.pieces_taken++ < pieces) {
+        while (made.pieces_taken < pieces) {
+            if (made.pieces_taken++ >= pieces) break;  // Another thread came between.
             const int64_t piece = is_own ? made.pieces_taken_by_owner++ : pieces - ++made.pieces_taken_by_others;
             body(first + piece * size / pieces, first + (piece + 1) * size / pieces);
         }

@@ -109,3 +109,17 @@ def test_the_order_was_a_float_in_opset_1(op_type, window):
 def test_a_bad_window_is_refused(op_type, attributes, message):
     with pytest.raises((ow.ModelError, ow.InputError), match=message):
         run_node(op_type, [normal(1, 2, 5)], **attributes)
+
+
+@pytest.mark.usefixtures("executor")
+@pytest.mark.parametrize("width", [7, 8, 11, 16, 23, 32, 75])
+def test_windows_of_2_by_2_side_by_side_take_the_first_of_equals_and_keep_a_nan(width):
+    x = np.round(normal(2, 3, 9, width))
+    x[0, 0, :4], x[0, 1, ::3, ::3] = -np.inf, np.nan
+    values, indices = (y.numpy() for y in torch.nn.functional.max_pool2d(torch.tensor(x), 2, return_indices=True))
+    window = {"kernel_shape": [2, 2], "strides": [2, 2]}
+    model, feeds = node_model("MaxPool", [x], outputs=2, **window)
+    got = ow.InferenceSession(model).run(None, feeds)
+    np.testing.assert_array_equal(got[0], values, strict=True)
+    np.testing.assert_array_equal(got[1], indices + np.arange(6).reshape(2, 3, 1, 1) * 9 * width, strict=True)
+    np.testing.assert_array_equal(run_node("MaxPool", [x], **window), values, strict=True)
