@@ -28,7 +28,8 @@ from onnxweld.bench._subjects import RunBy, Subject
 _ROWS, _FEATURES = 1500, 100
 _SMALL_BATCH = 32
 _IMAGE, _CLASSES = (3, 32, 32), 10
-_SEQUENCES, _LENGTH, _WIDTH = 8, 64, 256
+_SEQUENCES, _WIDTH = 8, 256
+_SEQUENCE = (64, _WIDTH)
 #: How many batches of images or sequences take turns.
 _BATCH_COUNT = 8
 _STEPS = 200
@@ -188,6 +189,6 @@ CASES = [
     _case("mlp", lambda nn: _dense(nn, 50, 10, 1), _table_batches, _ROWS, _SMALL_BATCH),
     _case("linear", lambda nn: _dense(nn, 1), _table_batches, _ROWS, _SMALL_BATCH),
     _case("cnn", _cnn, functools.partial(_random_batches, _IMAGE, (_CLASSES,)), _SMALL_BATCH),
-    _case("encoder_layer", _encoder_layer, functools.partial(_random_batches, *2 * [(_LENGTH, _WIDTH)]), _SEQUENCES),
+    _case("encoder_layer", _encoder_layer, functools.partial(_random_batches, _SEQUENCE, _SEQUENCE), _SEQUENCES),
 ]
 RUNTIMES = tuple(_PEERS)
