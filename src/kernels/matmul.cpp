@@ -122,11 +122,7 @@ class Matmul {
         // Leading axes that share one right operand become more rows.
         batch_ = axes_of(aligned, 0);
         collapse(batch_);
-        LoopAxis rows{1, false, std::vector<int64_t>(operands.size())};
-        if (!batch_.empty() && batch_.back().strides[kRight] == 0) {
-            rows = std::move(batch_.back());
-            batch_.pop_back();
-        }
+        const LoopAxis rows = take_rows();
         rows_ = rows.extent;
         for (size_t i = 0; i < operands.size(); ++i) strides_.push_back({rows.strides[i], aligned[i].strides.back()});
         left_depth_stride_ = left.strides.back();
@@ -160,6 +156,18 @@ class Matmul {
         std::pair<const void*, int64_t> kept_panel;  ///< The source and width of the panel that `slab` holds.
     };
 
+    /// The longest of the last axes, among those that share one right operand.
+    LoopAxis take_rows() {
+        const auto shares = [](const LoopAxis& axis) { return axis.strides[kRight] == 0; };
+        const auto first = std::find_if_not(batch_.rbegin(), batch_.rend(), shares);
+        if (first == batch_.rbegin()) return {1, false, std::vector<int64_t>(sizes_.size())};
+        const auto longest = std::prev(std::ranges::max_element(batch_.rbegin(), first, {}, &LoopAxis::extent).base());
+        for (auto axis = first.base(); axis != batch_.end(); ++axis) sharing_ *= axis == longest ? 1 : axis->extent;
+        LoopAxis rows = std::move(*longest);
+        batch_.erase(longest);
+        return rows;
+    }
+
     void cut_into_blocks(int64_t matrices) {
         const int64_t panels = std::min(kLeastPanelWork / (depth_ + 1), kEpilogueElements / micro_.panel_width) / rows_;
         block_columns_ = std::min(columns_, std::max<int64_t>(panels, 1) * micro_.panel_width);
@@ -168,7 +176,8 @@ class Matmul {
         column_blocks_ = divide_up(columns_, block_columns_);
         block_count_ = matrices * row_blocks_ * column_blocks_;
         block_elements_ = std::min(rows_, block_rows_) * block_columns_;
-        keeps_panels_ = !recipe_->packed && wide_columns_ > 0 && row_blocks_ > 1 && depth_ <= kDeepestKeptPanel;
+        keeps_panels_ =
+            !recipe_->packed && wide_columns_ > 0 && sharing_ * row_blocks_ > 1 && depth_ <= kDeepestKeptPanel;
     }
 
     /// The block of the product takes the right operand's place, just ahead of the epilogue's own operands.
@@ -192,11 +201,14 @@ class Matmul {
         std::optional<Epilogue::Runner> epilogue;
         if (epilogue_) epilogue.emplace(*epilogue_);
         for (int64_t block = first; block < last; ++block) {
-            const int64_t column = (keeps_panels_ ? block / row_blocks_ : block) % column_blocks_ * block_columns_;
-            const int64_t row = (keeps_panels_ ? block : block / column_blocks_) % row_blocks_ * block_rows_;
+            // All the blocks that use a kept panel come together.
+            const int64_t together = keeps_panels_ ? sharing_ * row_blocks_ : 1;
+            const int64_t column = block / together % column_blocks_ * block_columns_;
+            const int64_t row_block = block / together / column_blocks_ * together + block % together;
+            const int64_t row = row_block % row_blocks_ * block_rows_;
             const int64_t rows = std::min(block_rows_, rows_ - row);
             const int64_t columns = std::min(block_columns_, columns_ - column);
-            find_corners(work.corners, operands, block / column_blocks_ / row_blocks_, row, column);
+            find_corners(work.corners, operands, row_block / row_blocks_, row, column);
             const MatmulBlock whole{.rows = rows,
                                     .columns = columns,
                                     .a = work.corners[kLeft],
@@ -319,6 +331,7 @@ class Matmul {
     int64_t left_depth_stride_ = 0;
     int64_t right_depth_stride_ = 0;
     int64_t rows_ = 0;
+    int64_t sharing_ = 1;  ///< How many matrices in a row have the same right operand.
     int64_t columns_ = 0;
     int64_t depth_ = 0;
     int64_t wide_columns_ = 0;  ///< The others are narrow.

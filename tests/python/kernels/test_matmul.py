@@ -48,6 +48,16 @@ def test_a_transposed_left_operand(rows, depth, columns):
         np.testing.assert_array_equal(run_node("Gemm", [a, second], transA=1), a.T @ b)
 
 
+@pytest.mark.parametrize("shape", [(3, 100, 2, 20), (2, 5, 30, 20), (200, 3, 3, 20)])
+@pytest.mark.parametrize("stack", [False, True])
+def test_rows_that_lie_in_several_strides_share_their_right_operand(shape, stack):
+    a, b = whole(*shape), whole(*([shape[0], 1] if stack else []), 20, 150)
+    body = "t = Transpose<perm=[0,2,1,3]>(A) p = MatMul(t, B) Y = Relu(p)"
+    model = parse(f"g (float[?,?,?,?] A, float[{','.join('?' * b.ndim)}] B) => (Y) {{ {body} }}")
+    [y] = ow.InferenceSession(model).run(None, {"A": a, "B": b})
+    np.testing.assert_array_equal(y, np.maximum(a.swapaxes(1, 2) @ b, 0))
+
+
 @pytest.mark.parametrize(
     ("left", "right"),
     [
