@@ -8,7 +8,7 @@ export PATH := $(CURDIR)/.venv/bin:$(PATH)
 BENCH = env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE .venv/bin/onnxweld bench --strict
 CPP_FILES = $(shell find include src python/bindings tests/cpp benchmarks examples -name '*.cpp' -o -name '*.h')
 
-.PHONY: demo test test-downloads bench bench-fused bench-compilers bench-traced bench-shapes bench-profiles bench-trees bench-training operators picture lint format sanitize build packages clean
+.PHONY: demo test test-downloads bench bench-fused bench-compilers bench-traced bench-shapes bench-profiles bench-trees bench-training bench-nets bench-language operators picture lint format sanitize build packages clean
 .NOTPARALLEL:
 
 demo: build
@@ -57,6 +57,13 @@ bench-trees: build .venv/test.installed .venv/trees.installed
 # For example: make bench-training ARGS="--runtimes onnxweld"
 bench-training: build .venv/test.installed
 	$(BENCH) training $(ARGS)
+
+# For example: make bench-nets ARGS="--threads 2"
+bench-nets: build .venv/test.installed .venv/openvino.installed
+	$(BENCH) nets --runtimes onnxweld,onnxruntime,openvino $(ARGS)
+
+bench-language: build .venv/test.installed .venv/openvino.installed
+	$(BENCH) benchmarks/language.py --repeat 10 $(ARGS)
 
 operators: build
 	.venv/bin/python scripts/operator_table.py
