@@ -22,6 +22,9 @@ constexpr int64_t kSlabDepth = 128;
 // stays near too.
 constexpr int64_t kSlabDepthBesideLeft = 64;
 
+// Lines that are this many elements apart or more compete for a few sets of the cache.
+constexpr int64_t kStrideWorthCopying = 256;
+
 // A multiple of every micro-kernel's rows, and enough of them to repay bringing a slab in.
 constexpr int64_t kBlockRows = 96;
 
@@ -143,8 +146,10 @@ class Matmul {
     struct Workspace {
         void** corners;  ///< Each operand at the block's first element.
         std::byte* slab;
+        std::byte* left;
         std::byte* product;
         std::pair<const void*, int64_t> kept_panel;  ///< The source and width of the panel that `slab` holds.
+        std::pair<const void*, int64_t> kept_left;   ///< Likewise, the source and rows of `left`.
     };
 
     /// The longest of the last axes, among those that share one right operand.
@@ -167,8 +172,11 @@ class Matmul {
         column_blocks_ = divide_up(columns_, block_columns_);
         block_count_ = matrices * row_blocks_ * column_blocks_;
         block_elements_ = std::min(rows_, block_rows_) * block_columns_;
-        keeps_panels_ =
-            !recipe_->packed && wide_columns_ > 0 && sharing_ * row_blocks_ > 1 && depth_ <= kDeepestKeptPanel;
+        // Of two operands that both need copying, the larger is copied only once.
+        const bool is_left_scattered = strides_[kLeft].row == 1 && left_depth_stride_ >= kStrideWorthCopying;
+        keeps_left_ = is_left_scattered && rows_ > columns_ && column_blocks_ > 1 && depth_ <= kDeepestKeptPanel;
+        keeps_panels_ = !recipe_->packed && !keeps_left_ && wide_columns_ > 0 && sharing_ * row_blocks_ > 1 &&
+                        depth_ <= kDeepestKeptPanel;
     }
 
     /// The block of the product takes the right operand's place, just ahead of the epilogue's own operands.
@@ -186,9 +194,12 @@ class Matmul {
         const int64_t slab_depth = recipe_->packed ? 0 : keeps_panels_ ? depth_ : kSlabDepth;
         const size_t slab_bytes = aligned(slab_depth * micro_.panel_width * sizes_[kLeft]);
         const size_t product_bytes = recipe_->epilogue ? aligned(block_elements_ * sizes_[kLeft]) : 0;
-        const Scratch scratch(slab_bytes + product_bytes + sizes_.size() * sizeof(void*));
-        Workspace work{reinterpret_cast<void**>(scratch.data() + slab_bytes + product_bytes), scratch.data(),
-                       scratch.data() + slab_bytes};
+        const size_t left_bytes = keeps_left_ ? aligned(depth_ * block_rows_ * sizes_[kLeft]) : 0;
+        const Scratch scratch(slab_bytes + left_bytes + product_bytes + sizes_.size() * sizeof(void*));
+        Workspace work{.slab = scratch.data()};
+        work.left = work.slab + slab_bytes;
+        work.product = work.left + left_bytes;
+        work.corners = reinterpret_cast<void**>(work.product + product_bytes);
         std::optional<Epilogue::Runner> epilogue;
         if (epilogue_) epilogue.emplace(*epilogue_);
         for (int64_t block = first; block < last; ++block) {
@@ -200,14 +211,15 @@ class Matmul {
             const int64_t rows = std::min(block_rows_, rows_ - row);
             const int64_t columns = std::min(block_columns_, columns_ - column);
             find_corners(work.corners, operands, row_block / row_blocks_, row, column);
-            const MatmulBlock whole{.rows = rows,
-                                    .columns = columns,
-                                    .a = work.corners[kLeft],
-                                    .a_strides = {strides_[kLeft].row, left_depth_stride_},
-                                    .b = work.corners[kRight],
-                                    .c = epilogue ? work.product : work.corners[kResult],
-                                    .c_stride = epilogue ? columns : strides_[kResult].row,
-                                    .pairing = recipe_->pairing};
+            MatmulBlock whole{.rows = rows,
+                              .columns = columns,
+                              .a = work.corners[kLeft],
+                              .a_strides = {strides_[kLeft].row, left_depth_stride_},
+                              .b = work.corners[kRight],
+                              .c = epilogue ? work.product : work.corners[kResult],
+                              .c_stride = epilogue ? columns : strides_[kResult].row,
+                              .pairing = recipe_->pairing};
+            if (keeps_left_) use_copy_of_left(whole, work);
             const int64_t wide = std::clamp<int64_t>(wide_columns_ - column, 0, columns);
             multiply_panels(part_of(whole, 0, wide), column, work);
             if (wide < columns) multiply_narrow(part_of(whole, wide, columns - wide));
@@ -216,6 +228,15 @@ class Matmul {
                 epilogue->run(work.corners + kRight, rows, columns);
             }
         }
+    }
+
+    void use_copy_of_left(MatmulBlock& block, Workspace& work) const {
+        const std::pair source(block.a, block.rows);
+        if (std::exchange(work.kept_left, source) != source) {
+            micro_.pack(work.left, block.a, depth_, block.rows, {left_depth_stride_, 1});
+        }
+        block.a = work.left;
+        block.a_strides.column = round_up(block.rows, micro_.lanes);
     }
 
     void find_corners(void** corners, Addresses operands, int64_t matrix, int64_t row, int64_t column) const {
@@ -290,7 +311,7 @@ class Matmul {
         MatmulBlock block = panel;
         for (int64_t k = 0; !block.accumulate || k < depth_; k += block.depth, block.accumulate = true) {
             block.depth = std::min(slab_depth_, (k < in_place ? in_place : depth_) - k);
-            block.a = after(panel.a, k * left_depth_stride_);
+            block.a = after(panel.a, k * panel.a_strides.column);
             block.b_stride = k < in_place ? right.row : width;
             if (recipe_->packed) {
                 block.b = recipe_->packed->at(k, column);
@@ -328,6 +349,7 @@ class Matmul {
     int64_t wide_columns_ = 0;  ///< The others are narrow.
     int64_t slab_depth_ = 0;
     bool keeps_panels_ = false;
+    bool keeps_left_ = false;  ///< Whether a transposed left operand is copied, a block of rows at a time.
     int64_t block_rows_ = 0;
     int64_t block_columns_ = 0;
     int64_t row_blocks_ = 0;

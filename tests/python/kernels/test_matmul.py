@@ -41,7 +41,9 @@ def test_few_rows_times_a_transposed_matrix_that_is_not_packed(columns, depth):
         np.testing.assert_array_equal(got, a @ b.T + bias)
 
 
-@pytest.mark.parametrize(("rows", "depth", "columns"), [(50, 300, 100), (256, 64, 64), (301, 150, 70), (3000, 3, 2)])
+@pytest.mark.parametrize(
+    ("rows", "depth", "columns"), [(50, 300, 100), (256, 64, 64), (301, 150, 70), (3000, 3, 2), (389, 130, 200)]
+)
 def test_a_transposed_left_operand(rows, depth, columns):
     a, b = whole(depth, rows), whole(depth, columns)
     for second in (b, Const(b)):
