@@ -57,7 +57,7 @@ std::string describe(const LoopProgram& program, std::span<const Operand> operan
     std::string listing;
     for (const Operand& operand : operands) listing += text("\n{} by {}", operand.shape, operand.strides);
     for (int value = 0; value < program.size(); ++value) {
-        const auto& [opcode, dtype, level, arguments, operand, combine, narrowing] = program[value];
+        const auto& [opcode, dtype, level, arguments, operand, combine, narrowing, is_never_nan] = program[value];
         listing += text("\n{} = {} op{}({})", value, dtype, static_cast<int>(opcode), join(arguments, " "));
         if (operand != Instruction::kNone) listing += text(" operand {}", operand);
     }
