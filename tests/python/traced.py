@@ -8,6 +8,7 @@ import numpy as np
 import onnx
 import onnx.reference
 import onnxruntime
+import pytest
 from hypothesis import HealthCheck, settings
 from onnxruntime.capi.onnxruntime_pybind11_state import NotImplemented as LacksKernel
 
@@ -78,3 +79,11 @@ def check(function, *calls, oracle=None, roundings=ROUNDINGS, scale=0):
             if arguments is calls[0]:
                 assert_same(function(xp, *deepcopy(arguments)), expected, roundings, scale)
     assert traced._trace_count() == 1
+
+
+def check_raises(error, function, argument):
+    """`function(namespace, argument)` raises `error` with numpy as the namespace, and when it is traced."""
+    with pytest.raises(error):
+        function(np, argument)
+    with pytest.raises(error):
+        ow.jit(lambda x: function(xp, x))(argument)

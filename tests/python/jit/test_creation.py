@@ -8,7 +8,7 @@ from hypothesis.extra import numpy as hnp
 
 import onnxweld as ow
 import onnxweld.numpy as xp
-from traced import assert_same, check, seeded
+from traced import assert_same, check, check_raises, seeded
 
 FLOATS = ["float16", "float32", "float64"]
 DTYPES = ["bool", *(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)), *FLOATS]
@@ -147,10 +147,7 @@ def test_from_dlpack():
     ],
 )
 def test_bad_arguments_raise_what_numpy_does(error, function):
-    with pytest.raises(error):
-        function(np, np.ones(2))
-    with pytest.raises(error):
-        ow.jit(lambda x: function(xp, x))(np.ones(2))
+    check_raises(error, function, np.ones(2))
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ from scipy.spatial.distance import cdist
 
 import onnxweld as ow
 import onnxweld.numpy as xp
-from traced import check, seeded
+from traced import check, check_raises, seeded
 
 NAMES = ["?", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "f4", "f8"]
 DTYPES = st.sampled_from(NAMES)
@@ -252,10 +252,7 @@ def test_linalg_has_the_products_too():
     ],
 )
 def test_bad_arguments_raise_what_numpy_does(function, error):
-    with pytest.raises(error):
-        function(np, MATRIX)
-    with pytest.raises(error):
-        ow.jit(lambda x: function(xp, x))(MATRIX)
+    check_raises(error, function, MATRIX)
 
 
 @pytest.mark.parametrize(

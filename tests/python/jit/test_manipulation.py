@@ -8,7 +8,7 @@ from hypothesis.extra import numpy as hnp
 
 import onnxweld as ow
 import onnxweld.numpy as xp
-from traced import check, seeded
+from traced import check, check_raises, seeded
 
 DTYPES = st.sampled_from(list(map(np.dtype, ["?", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "f4", "f8"])))
 MATRIX = np.arange(6.0).reshape(2, 3)
@@ -267,10 +267,7 @@ def test_a_broadcast_view_follows_its_base_and_is_read_only(stretch):
     ],
 )
 def test_bad_arguments_raise_what_numpy_does(function, error):
-    with pytest.raises(error):
-        function(np, MATRIX)
-    with pytest.raises(error):
-        ow.jit(lambda x: function(xp, x))(MATRIX)
+    check_raises(error, function, MATRIX)
 
 
 @pytest.mark.parametrize(
