@@ -9,6 +9,7 @@
 #include "base/memory.h"
 #include "base/shapes.h"
 #include "base/thread_pool.h"
+#include "kernels/broadcast_operand.h"
 #include "kernels/epilogue.h"
 #include "kernels/iteration_space.h"
 
@@ -47,18 +48,6 @@ constexpr int64_t kNarrowSlabDepth = 8 * kSlabDepth;
 constexpr size_t kLeft = 0;
 constexpr size_t kRight = 1;
 constexpr size_t kResult = 2;
-
-/// The strides of an operand along the product's axes, with zero where it is broadcast or, like `unused`, absent.
-Operand along_product(const Operand& operand, const Shape& product, size_t unused_from_end) {
-    Operand aligned{operand.dtype, product, zeros(product.size())};
-    for (size_t from_end = 1; from_end <= operand.shape.size(); ++from_end) {
-        const size_t axis = operand.shape.size() - from_end;
-        if (from_end != unused_from_end && operand.shape[axis] != 1) {
-            aligned.strides[product.size() - from_end] = operand.strides[axis];
-        }
-    }
-    return aligned;
-}
 
 struct Recipe {
     const MicroKernel* micro;
@@ -107,8 +96,10 @@ class Matmul {
         columns_ = product.back();
 
         std::vector<Operand> aligned(operands.begin(), operands.end());
-        aligned[kLeft] = along_product(left, product, 1);
-        aligned[kRight] = along_product(right, product, 2);
+        aligned[kLeft] = broadcast_operand(left, product);
+        aligned[kRight] = broadcast_operand(right, product);
+        // The left factor has no columns, and the right one no rows.
+        aligned[kLeft].strides.back() = aligned[kRight].strides[product.size() - 2] = 0;
         for (Operand& operand : aligned) {
             operand.shape.back() = 1;
             sizes_.push_back(static_cast<int64_t>(size_of(operand.dtype)));

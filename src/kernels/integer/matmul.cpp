@@ -1,6 +1,7 @@
 #include "kernels/integer/matmul.h"
 
 #include "base/thread_pool.h"
+#include "kernels/broadcast_operand.h"
 #include "kernels/integer/product.h"
 
 namespace onnxweld::integer {
@@ -56,16 +57,6 @@ class RightMatrices {
     uint8_t flip_;
 };
 
-/// The strides of an operand along the axes of `shape`, with zero where it is broadcast.
-Operand along(const Operand& operand, const Shape& shape) {
-    Operand aligned{operand.dtype, shape, zeros(shape.size())};
-    for (size_t from_end = 1; from_end <= operand.shape.size(); ++from_end) {
-        const size_t axis = operand.shape.size() - from_end;
-        if (operand.shape[axis] != 1) aligned.strides[shape.size() - from_end] = operand.strides[axis];
-    }
-    return aligned;
-}
-
 /// How the inputs move with the product's rows and columns. For the right one, it is the number of its packed matrix.
 struct Walk {
     Walk(std::span<const Operand> inputs, const RightMatrices& right, Shape product) {
@@ -77,7 +68,7 @@ struct Walk {
             aligned[LeftZero].strides.push_back(0);
         }
         product.back() = 1;
-        for (Operand& operand : aligned) operand = along(operand, product);
+        for (Operand& operand : aligned) operand = broadcast_operand(operand, product);
         depth_stride = aligned[Left].strides.back();
         zero_point_stride = aligned[RightZero].strides.back();
 
