@@ -22,8 +22,9 @@ Kernel make_kernel(const KernelCall& c) {
                                        .has_bias = c.has(Bias),
                                        .low = static_cast<float>(c.attributes.real("_low", -kInfinity)),
                                        .high = static_cast<float>(c.attributes.real("_high", kInfinity))};
-    return channels_last::conv_kernel(window_rule(c, 2), packed_weights(c, DepthwiseWeights, Method::Depthwise),
-                                      c.epilogue, std::move(expansion));
+    return channels_last::conv_kernel(window_rule(c, 2), Method::Depthwise,
+                                      packed_weights(c, DepthwiseWeights, Method::Depthwise), c.epilogue,
+                                      std::move(expansion));
 }
 
 /// It has the attributes of the depthwise convolution.

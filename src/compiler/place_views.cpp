@@ -4,6 +4,7 @@
 #include <map>
 #include <set>
 
+#include "compiler/find_window_gradients.h"
 #include "compiler/join_expansions.h"
 #include "graph/op.h"
 #include "kernels/loop.h"
@@ -20,9 +21,24 @@ const Op kCopy{
     .kernel = [](const KernelCall& c) { return copy_kernel(c.dtype(0)); },
 };
 
+/// A copy that fuses with nothing, so that no loop holds both what comes before it and what comes after.
+const Op kBarrier{
+    .name = "Barrier",
+    .domain = kInternalDomain,
+    .strided = true,
+    .kernel = [](const KernelCall& c) { return copy_kernel(c.dtype(0)); },
+};
+
+/// One convolution alone, whose weights are not constant, would not repay the changes of layout around it.
+bool has_several_convolutions(const Graph& graph) {
+    const auto convolves = [](const Node& node) { return node.op->name == "Conv" || node.op->name == "ConvTranspose"; };
+    return std::ranges::count_if(graph.nodes, convolves) > 1;
+}
+
 class ViewPlacer {
   public:
-    ViewPlacer(Graph& graph, bool optimize) : graph_(graph), builder_(graph), optimize_(optimize) {
+    ViewPlacer(Graph& graph, bool optimize, bool is_network)
+        : graph_(graph), builder_(graph), optimize_(optimize), is_network_(is_network) {
         for (ValueId id = 0; id < std::ssize(graph.values); ++id) place_alone(id);
     }
 
@@ -34,11 +50,15 @@ class ViewPlacer {
             }
             if (runs_in_loop(graph_, node) || node.op->name == "Concat") {
                 keep_channels_last(node);
+            } else if (const std::optional<ImageOperands> images = images_of_gradient(node)) {
+                for (size_t i = 0; i < images->inputs; ++i) node.inputs[i] = with_channels_last(node.inputs[i], node);
+                if (images->result) lay_channels_last(node.outputs.front());
             } else if (!take_channels_last(node) && !node.op->strided) {
                 for (ValueId& input : node.inputs) input = input == kAbsent ? input : dense(input, node.origins);
             }
             for (const ValueId output : node.outputs) producers_[output] = node.origins;
             graph_.nodes.push_back(std::move(node));
+            if (reduces_pixels(graph_.nodes.back())) end_loop_after(graph_.nodes.back());
         }
         std::set<ValueId> taken;
         for (Terminal& output : graph_.outputs) {
@@ -52,25 +72,26 @@ class ViewPlacer {
   private:
     void place_alone(ValueId id) { placements_.push_back({id, View::dense(graph_[id].type.dims)}); }
 
-    void lay_channels_last(ValueId id) { placements_[id].view = View::channels_last(graph_[id].type.dims); }
+    void lay_channels_last(ValueId id) {
+        placements_[id].view = View::channels_last(graph_[id].type.dims);
+        has_channels_last_ = true;
+    }
+
+    bool is_trained(const Node& node) const {
+        return node.inputs.size() > 1 && graph_[node.inputs[1]].kind != Value::Kind::Constant;
+    }
 
     /// A layout starts at a kernel that prefers it,
     bool take_channels_last(Node& node) {
         if (!optimize_ || !node.op->prefers_channels_last) return false;
+        if (node.op->name == "Conv" && !is_network_ && is_trained(node)) return false;
         ValueId& images = node.inputs.front();
         const bool already = placements_[images].view.is_channels_last();
         if (!node.op->prefers_channels_last(Call(builder_, node), already)) return false;
-        if (reads_dense_images(Call(builder_, node))) {
-            images = dense(images, node.origins);
-        } else if (!already) {
-            if (!channels_last_copies_.contains(images)) {
-                lay_channels_last(channels_last_copies_[images] = copy(images, node.origins));
-            }
-            images = channels_last_copies_[images];
-        }
+        images =
+            reads_dense_images(Call(builder_, node)) ? dense(images, node.origins) : with_channels_last(images, node);
         node.attributes.set("_channels_last", 1);
         lay_channels_last(node.outputs.front());
-        has_channels_last_ = true;
         return true;
     }
 
@@ -85,6 +106,24 @@ class ViewPlacer {
         if (has_channels_last_ && !node.op->reduction && std::ranges::any_of(node.inputs, sets_layout)) {
             lay_channels_last(node.outputs.front());
         }
+    }
+
+    /// As a batch norm does in training. With channels last, threads can share that only if it is a loop's one sweep.
+    bool reduces_pixels(const Node& node) {
+        constexpr AxisSet kAllButChannels = 0b1101;
+        if (!has_channels_last_ || !node.op->reduction) return false;
+        const View& view = placements_[node.inputs.front()].view;
+        return view.is_channels_last() && !view.is_dense() &&
+               node.op->reduction(Call(builder_, node)).axes == kAllButChannels;
+    }
+
+    void end_loop_after(Node& node) {
+        const ValueId result = node.outputs.front();
+        const ValueId inner = graph_.add_value({.type = {graph_[result].type.dtype, graph_[result].type.dims}});
+        place_alone(inner);
+        node.outputs.front() = inner;
+        graph_.nodes.push_back(
+            {.op = &kBarrier, .op_type = "Barrier", .inputs = {inner}, .outputs = {result}, .origins = node.origins});
     }
 
     void place(const Node& node) {
@@ -105,11 +144,10 @@ class ViewPlacer {
         placements_[result] = placements_[copied];
     }
 
-    ValueId copy(ValueId id, const Origins& origins) {
+    ValueId copy(ValueId id, const Origins& origins, const Op& op = kCopy) {
         const ValueId result = graph_.add_value({.type = {graph_[id].type.dtype, graph_[id].type.dims}});
         place_alone(result);
-        graph_.nodes.push_back(
-            {.op = &kCopy, .op_type = "Copy", .inputs = {id}, .outputs = {result}, .origins = origins});
+        graph_.nodes.push_back({.op = &op, .op_type = "Copy", .inputs = {id}, .outputs = {result}, .origins = origins});
         return result;
     }
 
@@ -117,6 +155,16 @@ class ViewPlacer {
         if (placements_[id].view.is_dense()) return id;
         if (!dense_copies_.contains(id)) dense_copies_[id] = copy(id, origins);
         return dense_copies_[id];
+    }
+
+    /// In training a loop has several results, and sums. One result in another layout would slow all of it.
+    ValueId with_channels_last(ValueId id, const Node& reader) {
+        if (placements_[id].view.is_channels_last()) return id;
+        if (!channels_last_copies_.contains(id)) {
+            lay_channels_last(channels_last_copies_[id] =
+                                  copy(id, reader.origins, is_trained(reader) ? kBarrier : kCopy));
+        }
+        return channels_last_copies_[id];
     }
 
     bool fills_computed_buffer(ValueId id) const {
@@ -129,6 +177,7 @@ class ViewPlacer {
     Graph& graph_;
     Builder builder_;
     bool optimize_;
+    bool is_network_;
     std::vector<Placement> placements_;
     std::map<ValueId, ValueId> dense_copies_;
     std::map<ValueId, ValueId> channels_last_copies_;
@@ -139,8 +188,10 @@ class ViewPlacer {
 }  // namespace
 
 std::vector<Placement> place_views(Graph& graph, bool optimize) {
+    const bool is_network = has_several_convolutions(graph);
+    if (optimize && is_network) find_window_gradients(graph);
     if (optimize) join_expansions(graph);
-    return ViewPlacer(graph, optimize).run();
+    return ViewPlacer(graph, optimize, is_network).run();
 }
 
 Origins origins_of_views(const std::vector<Placement>& placements, ValueId value) {

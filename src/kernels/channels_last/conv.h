@@ -27,12 +27,13 @@ constexpr int64_t kLeastPlaneWidth = 16;
 bool suits_winograd(const WindowRule& rule, const Shape& weights);
 constexpr int64_t kLeastWinogradPositions = 144;
 
-/// Constant weights [filters, channels / groups, height, width], with any strides, as a method reads them.
+/// A larger window that is not constant is more likely a second image than a filter.
+constexpr int64_t kMostTrainedTaps = 11 * 11;
+
+/// Weights [filters, channels / groups, height, width], with any strides, as a method reads them.
 class Weights {
   public:
     Weights(Method method, const float* data, const Operand& layout);
-
-    Method method() const { return method_; }
 
     /// With a column for each filter. A row is a tap and a channel, or for Winograd a frequency and a channel.
     const PackedMatrix& matrix() const { return *matrix_; }
@@ -41,7 +42,6 @@ class Weights {
     const float* taps() const { return taps_.data(); }
 
   private:
-    Method method_;
     std::optional<PackedMatrix> matrix_;
     std::vector<float> taps_;
 };
@@ -61,9 +61,20 @@ struct Expansion {
 bool suits_expansion(const WindowRule& rule, const Shape& weights);
 bool is_small_window(const WindowRule& rule, const Shape& weights);
 
-/// Of one group, or of one filter for each channel.
-Kernel conv_kernel(WindowRule rule, std::shared_ptr<const Weights> weights, std::optional<LoopProgram> epilogue,
-                   std::optional<Expansion> expansion = {});
+/// Of one group, or of one filter for each channel. If `weights` is null, each call packs its own.
+Kernel conv_kernel(WindowRule rule, Method method, std::shared_ptr<const Weights> weights,
+                   std::optional<LoopProgram> epilogue, std::optional<Expansion> expansion = {});
+
+/// The gradient of the weights of a convolution, whose padding is given. The operands are the images, the gradient of
+/// its result, and then the weights' gradient, which is dense.
+Kernel weight_gradient_kernel(WindowRule rule, bool is_depthwise);
+
+/// The gradient of its images, which is a transposed convolution. The operands are the gradient of its result, the
+/// weights, and then the images' gradient, whose extents need not be those that the window reaches.
+Kernel image_gradient_kernel(WindowRule rule, bool is_depthwise);
+
+/// The gradient of a max pool. The operands are the images, the gradient of its result, and then that of the images.
+Kernel max_pool_gradient_kernel(WindowRule rule, const Shape& taps);
 
 /// A maximum, or a mean that is summed in float32.
 Kernel pool_kernel(Pooling pooling, WindowRule rule, const Shape& taps);

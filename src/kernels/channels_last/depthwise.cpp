@@ -67,7 +67,7 @@ class LinePairs {
                              .columns = problem_.columns,
                              .channels = channels.size(),
                              .pixel_stride = pixel_stride_,
-                             .weights = problem_.recipe->weights->taps() + channels.first,
+                             .weights = writer.weights().taps() + channels.first,
                              .weight_stride = problem_.filters};
         int64_t y = rows.coordinate(line, 0);
         for (size_t i = 0; y < rows.coordinate(line + lines.lines - 1, kDepthwiseSide); ++i, ++y) {

@@ -21,16 +21,23 @@ HWY_INLINE void copy_or_clear(float* to, const float* from, int64_t count) {
     for_each_stretch(count, [&](auto part) HWY_ATTR { part.store(from != nullptr ? part.load(from) : splat(0), to); });
 }
 
-void gather_line(float* to, int64_t to_stride, const float* line, int64_t channels, const WindowAxis& axis,
-                 Interval positions) {
-    for (int64_t position = positions.first; position < positions.last; ++position, to += to_stride) {
-        const int64_t start = axis.coordinate(position, 0);
-        if (line == nullptr || (axis.dilation == 1 && start >= 0 && start + axis.taps <= axis.image)) {
-            copy_or_clear(to, line != nullptr ? line + start * channels : nullptr, axis.taps * channels);
-            continue;
-        }
-        for (int64_t tap = 0, x = start; tap < axis.taps; ++tap, x += axis.dilation) {
-            copy_or_clear(to + tap * channels, x >= 0 && x < axis.image ? line + x * channels : nullptr, channels);
+void gather_line(float* to, int64_t to_stride, const float* line, int64_t step, int64_t channels,
+                 const WindowAxis& given, Interval positions) {
+    const WindowAxis axis = given;
+    const int64_t count = axis.taps * channels;
+    const bool is_dense = axis.dilation == 1 && step == channels;
+    const Stretch<false> all{0, static_cast<size_t>(count)};
+    int64_t start = axis.coordinate(positions.first, 0);
+    for (int64_t left = positions.size(); left > 0; --left, start += axis.stride, to += to_stride) {
+        if (line == nullptr) {
+            copy_or_clear(to, nullptr, count);
+        } else if (is_dense && start >= 0 && start + axis.taps <= axis.image) {
+            count < kStep ? all.store(all.load(line + start * step), to)
+                          : copy_or_clear(to, line + start * step, count);
+        } else {
+            for (int64_t tap = 0, x = start; tap < axis.taps; ++tap, x += axis.dilation) {
+                copy_or_clear(to + tap * channels, x >= 0 && x < axis.image ? line + x * step : nullptr, channels);
+            }
         }
     }
 }
@@ -72,6 +79,52 @@ void slide_all(float* to, const Slide& given) {
         slide_pixels<kFold, kPixelsAtOnce>(to, slide, pixel);
     for (; pixel + 2 <= slide.pixels; pixel += 2) slide_pixels<kFold, 2>(to, slide, pixel);
     if (pixel < slide.pixels) slide_pixels<kFold, 1>(to, slide, pixel);
+}
+
+void add_to_maxima(float* sums, const float* images, const float* gradient, const Slide& given) {
+    const Slide slide = given;
+    for (int64_t pixel = 0; pixel < slide.pixels; ++pixel, gradient += slide.channels) {
+        const int64_t shift = pixel * slide.step;
+        for_each_stretch(slide.channels, [&](auto part) HWY_ATTR {
+            Floats best = splat(-std::numeric_limits<float>::infinity());
+            for (const Tap& tap : slide.taps) best = fold<Fold::Max>(best, part.load(tap.inputs + shift), best);
+            Floats unclaimed = part.load(gradient);
+            for (const Tap& tap : slide.taps) {
+                const Floats x = part.load(tap.inputs + shift);
+                const auto claims = hn::Or(x == best, hn::IsNaN(x));
+                float* const sum = sums + (tap.inputs - images) + shift;
+                part.store(part.load(sum) + hn::IfThenElseZero(claims, unclaimed), sum);
+                unclaimed = hn::IfThenZeroElse(claims, unclaimed);
+            }
+        });
+    }
+}
+
+void add_to_weights(float* weights, const float* image, const float* values, const TapLine& given) {
+    const TapLine line = given;
+    for_each_stretch(line.channels, [&](auto part) HWY_ATTR {
+        const auto add = [&](int64_t pixel, Floats sum) HWY_ATTR {
+            return hn::MulAdd(part.load(image + pixel * line.image_step), part.load(values + pixel * line.value_step),
+                              sum);
+        };
+        Floats even = splat(0);
+        Floats odd = splat(0);
+        for (int64_t pixel = 0; pixel + 1 < line.pixels; pixel += 2) {
+            even = add(pixel, even);
+            odd = add(pixel + 1, odd);
+        }
+        if (line.pixels % 2 != 0) even = add(line.pixels - 1, even);
+        part.store(part.load(weights) + (even + odd), weights);
+    });
+}
+
+void add_to_image(float* image, const float* weights, const float* values, const TapLine& given) {
+    const TapLine line = given;
+    for (int64_t pixel = 0; pixel < line.pixels; ++pixel, image += line.image_step, values += line.value_step) {
+        for_each_stretch(line.channels, [&](auto part) HWY_ATTR {
+            part.store(hn::MulAdd(part.load(values), part.load(weights), part.load(image)), image);
+        });
+    }
 }
 
 // The transforms in one dimension, for the points 0, 1, -1, 2, -2 and infinity.
@@ -131,10 +184,10 @@ HWY_INLINE void transform_square(Read read, Write write) {
     }
 }
 
-void transform_weights(float* to, int64_t stride, const float* taps, int64_t width) {
+void transform_weights(float* to, int64_t stride, const float* taps, int64_t tap_stride, int64_t width) {
     for (int64_t first = 0; first < width; first += kStep) {
         transform_square<3, 6, of_weights>(
-            [&](int64_t i, int64_t j) HWY_ATTR { return hn::LoadU(kTag, taps + (3 * i + j) * width + first); },
+            [&](int64_t i, int64_t j) HWY_ATTR { return hn::LoadU(kTag, taps + (3 * i + j) * tap_stride + first); },
             [&](int64_t i, int64_t j, Floats x)
                 HWY_ATTR { hn::StoreU(x, kTag, to + (kInputSide * i + j) * stride + first); });
     }
@@ -179,8 +232,9 @@ bool transform_products(const ResultTile& given, const float* from, int64_t stri
 
 constexpr Micro kMicro{&gather_line,           &slide_all<Fold::WeightedSum>,
                        &slide_all<Fold::Mean>, &slide_all<Fold::Max>,
-                       &transform_weights,     &transform_input,
-                       &transform_products};
+                       &add_to_maxima,         &add_to_weights,
+                       &add_to_image,          &transform_weights,
+                       &transform_input,       &transform_products};
 
 }  // namespace
 

@@ -27,7 +27,7 @@ class PatchProduct {
           reads_in_place_(is_pointwise(problem_.rows) && is_pointwise(problem_.columns)) {
         const bool is_resident = depth_ * problem_.filters <= kMostResidentElements;
         block_filters_ =
-            std::min(problem_.filters, is_resident ? Epilogue::kMostColumns : matrix().micro().panel_width);
+            std::min(problem_.filters, is_resident ? Epilogue::kMostColumns : problem_.recipe->matmul.panel_width);
         const int64_t wanted = is_resident ? kSmallBlockElements / block_filters_
                                            : std::max(kMostPatchElements / depth_, kLeastLargeBlock);
         const int64_t most = round_up(std::min(wanted, kMostBlockPixels), kPixelMultiple);
@@ -46,7 +46,7 @@ class PatchProduct {
     void operator()(Addresses operands) const {
         const int64_t blocks = pixel_blocks_ * divide_up(problem_.filters, block_filters_);
         const auto cycles = static_cast<double>(block_pixels_ * block_filters_ * depth_) /
-                            static_cast<double>(2 * matrix().micro().lanes);
+                            static_cast<double>(2 * problem_.recipe->matmul.lanes);
         parallel_in_shares(blocks, cycles, [&](int64_t first, int64_t last) { run_blocks(operands, first, last); });
     }
 
@@ -54,8 +54,6 @@ class PatchProduct {
     static bool is_pointwise(const WindowAxis& axis) {
         return axis.taps == 1 && axis.stride == 1 && axis.positions == axis.image && axis.pad_before == 0;
     }
-
-    const PackedMatrix& matrix() const { return problem_.recipe->weights->matrix(); }
 
     int64_t first_pixel(int64_t block) const { return std::min(block * units_ / pixel_blocks_ * unit_, pixels_); }
 
@@ -67,33 +65,20 @@ class PatchProduct {
             const int64_t filter = block % filter_blocks * block_filters_;
             const Interval pixels{first_pixel(block / filter_blocks), first_pixel(block / filter_blocks + 1)};
             const Interval filters{filter, std::min(filter + block_filters_, problem_.filters)};
-            if (!reads_in_place_ && (block == first || filter == 0)) gather(operands, pixels, patches.data<float>());
+            if (!reads_in_place_ && (block == first || filter == 0)) {
+                gather_patches(problem_.recipe->micro, problem_.rows, problem_.columns,
+                               {problem_.input_at(operands, 0, 0, 0), problem_.channels, problem_.channels}, pixels,
+                               patches.data<float>(), depth_);
+            }
             const float* rows =
                 reads_in_place_ ? problem_.input_at(operands, 0, 0, pixels.first) : patches.data<float>();
             if (is_shallow(depth_, problem_.filters)) {
                 writer.multiply({.inputs = rows, .step = depth_, .depth = depth_}, pixels, filters);
                 continue;
             }
-            multiply_packed(matrix(), {0, depth_}, filters, rows, depth_, pixels.size(), writer.block());
+            multiply_packed(writer.weights().matrix(), {0, depth_}, filters, rows, depth_, pixels.size(),
+                            writer.block());
             writer.finish(pixels, filters);
-        }
-    }
-
-    /// A line of the result at a time.
-    void gather(Addresses operands, Interval pixels, float* to) const {
-        const WindowAxis& rows = problem_.rows;
-        const int64_t width = problem_.columns.positions;
-        for (int64_t pixel = pixels.first, count = 0; pixel < pixels.last; pixel += count, to += count * depth_) {
-            const int64_t line = pixel / width;
-            const Interval positions{pixel % width, std::min(pixel % width + pixels.last - pixel, width)};
-            count = positions.size();
-            for (int64_t tap = 0; tap < rows.taps; ++tap) {
-                const int64_t y = rows.coordinate(line % rows.positions, tap);
-                const float* from =
-                    y >= 0 && y < rows.image ? problem_.input_at(operands, line / rows.positions, y, 0) : nullptr;
-                problem_.recipe->micro.gather_line(to + tap * (depth_ / rows.taps), depth_, from, problem_.channels,
-                                                   problem_.columns, positions);
-            }
         }
     }
 
@@ -109,6 +94,23 @@ class PatchProduct {
 };
 
 }  // namespace
+
+void gather_patches(const Micro& micro, const WindowAxis& rows, const WindowAxis& columns, const SomeChannels& images,
+                    Interval pixels, float* to, int64_t stride) {
+    const int64_t width = columns.positions;
+    for (int64_t pixel = pixels.first, count = 0; pixel < pixels.last; pixel += count, to += count * stride) {
+        const int64_t line = pixel / width;
+        const Interval positions{pixel % width, std::min(pixel % width + pixels.last - pixel, width)};
+        count = positions.size();
+        for (int64_t tap = 0; tap < rows.taps; ++tap) {
+            const int64_t y = rows.coordinate(line % rows.positions, tap);
+            const int64_t start = (line / rows.positions * rows.image + y) * columns.image * images.step;
+            micro.gather_line(to + tap * columns.taps * images.count, stride,
+                              y >= 0 && y < rows.image ? images.first + start : nullptr, images.step, images.count,
+                              columns, positions);
+        }
+    }
+}
 
 Task multiply_patches(Problem problem) {
     return task_of(PatchProduct(std::move(problem)));

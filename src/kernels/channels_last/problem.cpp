@@ -17,7 +17,7 @@ Problem::Problem(std::shared_ptr<const Recipe> shared, std::span<const Operand> 
       filters(operands.back().shape[kChannelAxis]),
       weight_strides(operands[1].strides),
       first_result_(recipe->expansion ? Expansion::kBias + 1
-                    : recipe->weights ? 2
+                    : recipe->method  ? 2
                                       : 1),
       results_(operands.begin() + static_cast<ptrdiff_t>(first_result_), operands.end()) {
     const Window window = recipe->rule.place(operands.front().shape, taps, operands.back().shape);
@@ -46,6 +46,7 @@ void Problem::cut_direct(int64_t block_pixels, int64_t block_filters) {
 
 Problem::Writer::Writer(const Problem& problem, Addresses operands)
     : problem_(problem),
+      weights_(problem.recipe->method ? &problem.weights(operands) : nullptr),
       operands_(operands + problem.first_result_),
       scratch_(problem.block_bytes_ + (1 + problem.results_.size()) * sizeof(void*)) {
     if (problem.epilogue_) epilogue_.emplace(*problem.epilogue_);
@@ -57,9 +58,8 @@ Destination Problem::Writer::destination(Interval pixels, Interval filters) cons
 }
 
 void Problem::Writer::multiply(ShallowProduct product, Interval pixels, Interval filters) {
-    const Recipe& recipe = *problem_.recipe;
     product.pixels = pixels.size();
-    multiply_shallow(recipe.direct, recipe.weights->matrix(), product, filters, destination(pixels, filters));
+    multiply_shallow(problem_.recipe->direct, weights_->matrix(), product, filters, destination(pixels, filters));
     finish(pixels, filters);
 }
 

@@ -20,13 +20,15 @@ inline bool is_shallow(int64_t depth, int64_t filters) {
     return depth <= kMostShallowDepth && depth * filters <= kMostResidentElements;
 }
 
-/// All that is settled before the sizes are. A pool has no weights.
+/// All that is settled before the sizes are. A pool has no method.
 struct Recipe {
     WindowRule rule;
-    std::shared_ptr<const Weights> weights;
+    std::optional<Method> method;
+    std::shared_ptr<const Weights> weights;  ///< Null unless they are constant.
     TileProgram epilogue;
     std::optional<Expansion> expansion;
     Pooling pooling = Pooling::Max;
+    const MicroKernel& matmul = micro_kernel(DType::Float32);
     const Micro& micro = find_micro();
     const DirectMicro& direct = find_direct_micro();
 };
@@ -49,6 +51,12 @@ class Problem {
         return static_cast<const float*>(operands[0]) + ((image * rows.image + y) * columns.image + x) * channels;
     }
 
+    /// Those that are packed for one call follow its operands.
+    const Weights& weights(Addresses operands) const {
+        return recipe->weights ? *recipe->weights
+                               : *static_cast<const Weights*>(operands[first_result_ + results_.size()]);
+    }
+
     /// One thread's way to the result, for one call.
     class Writer {
       public:
@@ -62,11 +70,14 @@ class Problem {
 
         void finish(Interval pixels, Interval filters);
 
+        const Weights& weights() const { return *weights_; }
+
         /// Computes and finishes a block, given the inputs and depth of `product`. The filters start with a panel.
         void multiply(ShallowProduct product, Interval pixels, Interval filters);
 
       private:
         const Problem& problem_;
+        const Weights* weights_;
         Addresses operands_;
         Scratch scratch_;
         std::optional<Epilogue::Runner> epilogue_;
@@ -95,6 +106,17 @@ Task multiply_planes(Problem problem);
 Task multiply_frequencies(Problem problem);
 Task slide_over_channels(Problem problem);
 Task convolve_small_depthwise(Problem problem);
+
+/// Consecutive channels of every pixel of the images.
+struct SomeChannels {
+    const float* first;
+    int64_t step;  ///< From one pixel to the next.
+    int64_t count;
+};
+
+/// Copies what the window reads for each pixel of the result to a row, by tap and then by channel.
+void gather_patches(const Micro& micro, const WindowAxis& rows, const WindowAxis& columns, const SomeChannels& images,
+                    Interval pixels, float* to, int64_t stride);
 
 /// c = a @ b, for some rows of a packed matrix and some of its columns, which start with a panel.
 void multiply_packed(const PackedMatrix& b, Interval depth, Interval columns, const float* a, int64_t a_stride,

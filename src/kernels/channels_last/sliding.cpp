@@ -63,7 +63,7 @@ class Slider {
         const Interval channels{index[3] * block_channels_,
                                 std::min((index[3] + 1) * block_channels_, problem_.channels)};
         const Interval lines = rows.taps_inside(index[1]);
-        const Weights* const weights = problem_.recipe->weights.get();
+        const Weights* const weights = problem_.recipe->method ? &writer.weights() : nullptr;
         const Micro& micro = problem_.recipe->micro;
         const bool is_mean = weights == nullptr && problem_.recipe->pooling != Pooling::Max;
         const auto fold = is_mean ? micro.mean_of_taps : weights != nullptr ? micro.sum_taps : micro.max_of_taps;

@@ -22,8 +22,8 @@ class FrequencyProduct {
         : problem_(std::move(problem)),
           across_(divide_up(problem_.columns.positions, kTileSide)),
           down_(divide_up(problem_.rows.positions, kTileSide)),
-          padded_channels_(round_up(problem_.channels, matrix().micro().lanes)),
-          block_filters_(std::min(problem_.filters, matrix().micro().panel_width)) {
+          padded_channels_(round_up(problem_.channels, problem_.recipe->matmul.lanes)),
+          block_filters_(std::min(problem_.filters, problem_.recipe->matmul.panel_width)) {
         const bool is_resident = kFrequencies * problem_.channels * problem_.filters <= kMostResidentWeights;
         const int64_t rows = problem_.batch * down_;
         const int64_t wanted = divide_up(is_resident ? kFewTiles : kManyTiles, across_);
@@ -41,7 +41,6 @@ class FrequencyProduct {
     }
 
   private:
-    const PackedMatrix& matrix() const { return problem_.recipe->weights->matrix(); }
     int64_t input_stride() const { return block_rows_ * across_ * padded_channels_ + kGap; }
     int64_t product_stride() const { return block_rows_ * across_ * block_filters_ + kGap; }
 
@@ -61,7 +60,7 @@ class FrequencyProduct {
             const Interval filters{filter, std::min(filter + block_filters_, problem_.filters)};
             if (block == first || filter == 0) transform_inputs(operands, rows, inputs.data<float>());
             for (int64_t frequency = 0; frequency < kFrequencies; ++frequency) {
-                multiply_packed(matrix(), {frequency * channels, (frequency + 1) * channels}, filters,
+                multiply_packed(writer.weights().matrix(), {frequency * channels, (frequency + 1) * channels}, filters,
                                 inputs.data<float>() + frequency * input_stride(), padded_channels_,
                                 rows.size() * across_, products.data<float>() + frequency * product_stride());
             }

@@ -35,31 +35,55 @@ ConvSettings settings_of(const KernelCall& c, WindowRule rule) {
 /// With fewer filters, vectors are better laid along the image.
 constexpr int64_t kLeastFiltersLast = 12;
 
-/// The weights must be constant, to be packed ahead.
-bool prefers_channels_last(const Call& c, bool already) {
-    const Tensor* weights = c.constant(1);
-    if (c.rank(0) != 4 || c.dtype(0) != DType::Float32 || weights == nullptr || weights->count() == 0) return false;
-    if (is_depthwise(c)) return already;
-    return group_count(c) == 1 && (already || weights->shape()[0] >= kLeastFiltersLast);
+/// Weights that are not constant are packed at each call, which takes this many pixels to repay.
+constexpr int64_t kLeastPixelsToPack = 32;
+
+Shape weights_shape(const Call& c) {
+    return Shape(constants_of(c.dims(1)).value());
 }
+
+bool repays_packing(const Call& c) {
+    const Dims result = convolved_dims(c, 1);
+    return weights_shape(c).count(2, 4) <= channels_last::kMostTrainedTaps &&
+           holds(result[0] * result[2] * result[3] >= kLeastPixelsToPack);
+}
+
+bool prefers_channels_last(const Call& c, bool already) {
+    if (c.rank(0) != 4 || c.dtype(0) != DType::Float32 || !constants_of(c.dims(1))) return false;
+    const Shape weights = weights_shape(c);
+    const bool suits = is_depthwise(c) ? already : group_count(c) == 1 && (already || weights[0] >= kLeastFiltersLast);
+    return suits && weights.count() > 0 && (c.constant(1) != nullptr || repays_packing(c));
+}
+
+/// Smaller images suit Winograd too, if they fill most of their tiles and the batch is large.
+constexpr int64_t kLeastTiledSide = 7;
+constexpr int64_t kLeastTiledPixels = 1024;
 
 channels_last::Method method_for(const KernelCall& c, const WindowRule& rule) {
     using enum channels_last::Method;
     if (is_depthwise(c)) return Depthwise;
     if (reads_dense_images(c)) return Planes;
-    const bool transforms = channels_last::suits_winograd(rule, c.constant(1)->shape()) &&
-                            holds(product(spatial_dims(c.output(0).dims)) >= channels_last::kLeastWinogradPositions);
-    return transforms ? Winograd : Patches;
+    if (!channels_last::suits_winograd(rule, weights_shape(c))) return Patches;
+    const Dims& result = c.output(0).dims;
+    const Dim positions = product(spatial_dims(result));
+    if (holds(positions >= channels_last::kLeastWinogradPositions)) return Winograd;
+    // With constant weights, an image's results do not depend on the size of its batch.
+    const bool has_many_tiles = c.constant(1) == nullptr && holds(min(result[2], result[3]) >= kLeastTiledSide) &&
+                                holds(result[0] * positions >= kLeastTiledPixels);
+    return has_many_tiles ? Winograd : Patches;
 }
 
 Kernel make_kernel(const KernelCall& c) {
     WindowRule rule = window_rule(c, spatial_rank(c));
     if (!c.attributes.flag("_channels_last")) return conv_kernel(settings_of(c, std::move(rule)));
-    return channels_last::conv_kernel(rule, packed_weights(c, 1, method_for(c, rule)), c.epilogue);
+    const channels_last::Method method = method_for(c, rule);
+    return channels_last::conv_kernel(rule, method, c.constant(1) != nullptr ? packed_weights(c, 1, method) : nullptr,
+                                      c.epilogue);
 }
 
+/// Unless the weights would be packed again for each block of rows.
 bool images_by_row(const Call& c, size_t input) {
-    return input == 0 && c.attributes.flag("_channels_last");
+    return input == 0 && c.attributes.flag("_channels_last") && c.constant(1) != nullptr;
 }
 
 Exprs conv_gradient(const Backward& b) {
@@ -164,7 +188,7 @@ std::shared_ptr<const channels_last::Weights> packed_weights(const KernelCall& c
 
 bool reads_dense_images(const Call& c) {
     return c.node().op->name == "Conv" && !is_depthwise(c) &&
-           channels_last::suits_planes(window_rule(c, 2), c.constant(1)->shape()) &&
+           channels_last::suits_planes(window_rule(c, 2), weights_shape(c)) &&
            holds(c.dims(0)[3] >= channels_last::kLeastPlaneWidth);
 }
 

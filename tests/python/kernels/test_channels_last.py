@@ -43,7 +43,7 @@ def test_patches_are_exact_at_every_edge(channels, filters):
         np.testing.assert_array_equal(got, expected, strict=True)
 
 
-@pytest.mark.parametrize(("channels", "filters"), [(32, 32), (37, 70), (130, 65)])
+@pytest.mark.parametrize(("channels", "filters"), [(16, 16), (32, 32), (37, 70), (130, 65)])
 def test_winograd_is_within_2e_5_of_the_largest_result(channels, filters):
     for shape, pad in [((1, 12, 12), 1), ((3, 13, 15), 1), ((2, 3, 150), 0), ((1, 1, 140), 5)]:
         x, w = normal(shape[0], channels, *shape[1:]), normal(filters, channels, 3, 3, seed=1)
