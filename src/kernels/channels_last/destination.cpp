@@ -1,5 +1,7 @@
 #include "kernels/channels_last/destination.h"
 
+#include <set>
+
 namespace onnxweld::channels_last {
 namespace {
 
@@ -20,7 +22,7 @@ std::optional<PlainEpilogue> PlainEpilogue::find(const LoopProgram& program, std
 
     // From the store back to the sum, each step may be there or not.
     int value = store.arguments[0];
-    int explained = 2;
+    std::set<int> explained{0, program.size() - 1};  // Two steps may share a load.
     const auto peel = [&](Opcode opcode, const Shape& strides) -> std::optional<size_t> {
         const Instruction& step = program[value];
         if (step.opcode != opcode) return std::nullopt;
@@ -30,8 +32,8 @@ std::optional<PlainEpilogue> PlainEpilogue::find(const LoopProgram& program, std
             const auto operand = static_cast<size_t>(other.operand - 1);
             const bool suits = opcode == Opcode::Add || (side == 1 && other.is_never_nan);
             if (!suits || !has_strides(operands[operand], strides)) continue;
+            explained.insert({value, step.arguments[side]});
             value = step.arguments[1 - side];
-            explained += 2;
             return operand;
         }
         return std::nullopt;
@@ -43,7 +45,7 @@ std::optional<PlainEpilogue> PlainEpilogue::find(const LoopProgram& program, std
     found.low_ = peel(Opcode::Max, {0, 0, 0, 0});
     found.residual_ = peel(Opcode::Add, channels_last);
     found.bias_ = peel(Opcode::Add, {0, 1, 0, 0});
-    return value == 0 && explained == program.size() ? std::optional(found) : std::nullopt;
+    return value == 0 && std::ssize(explained) == program.size() ? std::optional(found) : std::nullopt;
 }
 
 Destination PlainEpilogue::destination(Addresses operands) const {

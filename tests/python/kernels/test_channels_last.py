@@ -164,6 +164,21 @@ def test_what_follows_a_product_or_a_depthwise_convolution_is_exact_and_keeps_a_
         np.testing.assert_array_equal(y, expected, strict=True)
 
 
+@pytest.mark.parametrize("kept", ["c", "a"])
+def test_a_clip_between_equal_bounds_still_stores_what_comes_before_it(kept):
+    x, u = whole(2, 5, 5, 7), whole(21, 5, 1, 1, seed=1)
+    text = f"""g (float[N, 5, H, W] x) => (float[N, 21, H, W] y, float[N, 21, H, W] before) {{
+        c = Conv(x, u)
+        a = Max(c, high)
+        e = Min(a, high)
+        y = MaxPool <kernel_shape = [1, 1]> (e)
+        before = MaxPool <kernel_shape = [1, 1]> ({kept}) }}"""
+    y, before = ow.InferenceSession(with_weights(text, u=u, **BOUNDS)).run(None, {"x": x})
+    c = in_torch(functional.conv2d, x, u)
+    np.testing.assert_array_equal(before, c if kept == "c" else np.maximum(c, 30), strict=True)
+    np.testing.assert_array_equal(y, np.full_like(c, 30), strict=True)
+
+
 def inverted_block(channels, wide, ending, stride=1, pads=(1, 1, 1, 1), outputs=""):
     """A model of an expansion and a depthwise convolution, and the same as a function."""
     u, b, w = whole(wide, channels, 1, 1, seed=1), whole(wide, 1, 1, seed=2), whole(wide, 1, 3, 3, seed=3)
