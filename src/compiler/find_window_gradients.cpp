@@ -63,10 +63,17 @@ class Finder {
                 (try_weights(node) || try_images(node) || try_cropping(node) || try_max_pool(node)))
                 has_found = true;
         }
-        if (has_found) graph_.prune();
+        if (has_found) drop_unused_nodes();
     }
 
   private:
+    /// The constants stay, since the stage's procedures and results are no longer in the graph, and may read them.
+    void drop_unused_nodes() {
+        std::deque<Value> values = graph_.values;
+        graph_.prune();
+        graph_.values = std::move(values);
+    }
+
     const Dims& dims(ValueId id) const { return graph_[id].type.dims; }
 
     bool is_images(ValueId id) const {

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import torch
+from numpy.lib.stride_tricks import sliding_window_view
 from torch.nn import functional
 
 import onnxweld as ow
@@ -83,6 +84,41 @@ def test_the_gradients_of_a_transposed_convolution_are_exact(channels, filters, 
     y = spread(torch.tensor(feeds["x"]), torch.tensor(w)).numpy()
     for got, value in zip(ow.InferenceSession(model).run(None, feeds), [y * feeds["z"], *expected], strict=True):
         np.testing.assert_array_equal(got, value, strict=True)
+
+
+def test_a_branch_and_an_output_keep_their_constants_beside_a_gradient():
+    text = """g (float[N, 8, H, W] x, float[8, 8, 2, 2] w, float choice) => (float[N, 8, A, B] y, float[2] given)
+        <float k = {3}, float zero = {0}, float[2] given = {4, 5}> {
+        c = Conv(x, w)
+        t = ConvTranspose <strides = [2, 2]> (c, w)
+        adds = Greater(choice, zero)
+        y = If (adds) <then_branch = a () => (float[N, 8, A, B] s) { s = Add(t, k) },
+                           else_branch = b () => (float[N, 8, A, B] d) { d = Sub(t, k) }> }"""
+    model, x, w = parse(text), whole(2, 8, 5, 6), whole(8, 8, 2, 2, seed=1)
+    images, weights = torch.tensor(x).double(), torch.tensor(w).double()
+    t = functional.conv_transpose2d(functional.conv2d(images, weights), weights, stride=2).float().numpy()
+    for sign in (1, -1):
+        feeds = {"x": x, "w": w, "choice": np.array(sign, np.float32)}
+        y, given = ow.InferenceSession(model).run(None, feeds)
+        np.testing.assert_array_equal(y, t + 3 * sign, strict=True)
+        assert given.tolist() == [4, 5]
+
+
+@pytest.mark.parametrize("groups", [1, 9])
+@pytest.mark.parametrize(("pad", "value"), [(1, np.inf), (1, np.nan), (4, np.nan)])
+def test_padding_times_a_gradient_that_is_not_finite_is_nan(groups, pad, value):
+    x, w = whole(2, 9, 6, 7), whole(9, 9 // groups, 3, 3, seed=1)
+    model = with_gradients(f"y = Conv <group = {groups}, strides = [2, 2], pads = {[pad] * 4}> (x, w)", w=w)
+    windows = sliding_window_view(np.pad(x, [(0, 0), (0, 0), (pad, pad), (pad, pad)]), (3, 3), (2, 3))[:, :, ::2, ::2]
+    z = whole(*windows.shape[:4], seed=2)
+    z[1, 2, 0, 1] = z[0, 8, 2, -1] = value
+    with np.errstate(invalid="ignore"):
+        expected = np.einsum("ncabij,nfab->fcij", windows, z)
+    if groups > 1:
+        expected = expected[range(9), range(9), None]
+    feeds = {"x": x, "w": w, "z": z}
+    np.testing.assert_array_equal(ow.InferenceSession(model).run(None, feeds)[2], expected, strict=True)
+    assert "WeightGradient" in steps(model, feeds)
 
 
 @pytest.mark.parametrize("view", ["Transpose <perm = [1, 0, 3, 2]> (w)", "Slice(w, last, first, axes, back)"])
