@@ -5,7 +5,8 @@ code and that spreads, so no two runtimes agree closely, and the tolerance here 
 the published models hold it closer.
 
 A call of distilgpt2 decodes greedily with a key-value cache. It has more steps than a session keeps plans, so every
-step is laid out anew. Each runtime is checked on the logits of every step.
+step is laid out anew. Each runtime is checked on the logits of every step, by a torch model in its own process. So
+loading and memory are to be read from distilgpt2_prompt, which is the first step alone.
 """
 
 from __future__ import annotations
@@ -49,8 +50,8 @@ def load_quantised_minilm() -> tuple[Any, ...]:
 
 def decoder(run: Callable[[published.Feeds], list[Any]]) -> Callable[[Any], NDArray[Any]]:
     """Give a function from a prompt to the logits of each token that follows it."""
-    return lambda prompt: np.stack(
-        [outputs[0][0, -1] for _, outputs in published.decode(run, np.asarray(prompt), DECODED_TOKENS)]
+    return lambda tokens: np.stack(
+        [outputs[0][0, -1] for _, outputs in published.decode(run, np.asarray(tokens), DECODED_TOKENS)]
     )
 
 
@@ -61,19 +62,29 @@ class Decoder(torch.nn.Module):
         super().__init__()
         self.step = published.WithFlatCache()
 
-    def forward(self, prompt: Any) -> Any:
+    def forward(self, tokens: Any) -> Any:
         """Decode."""
-        return torch.from_numpy(decoder(self._run)(prompt))
+        return torch.from_numpy(decoder(self._run)(tokens))
 
     def _run(self, feeds: published.Feeds) -> list[Any]:
         tokens, mask, *past = map(torch.from_numpy, feeds.values())
         return [output.numpy() for output in self.step(tokens, mask, past)]
 
 
+def prompt() -> NDArray[Any]:
+    """Draw some tokens."""
+    return np.random.default_rng(0).integers(published.GPT2_VOCABULARY, size=(1, PROMPT_TOKENS))
+
+
 def load_distilgpt2() -> tuple[Any, ...]:
     """Give the torch model and a prompt."""
     published.distilgpt2()
-    return Decoder(), np.random.default_rng(0).integers(published.GPT2_VOCABULARY, size=(1, PROMPT_TOKENS))
+    return Decoder(), prompt()
+
+
+def load_distilgpt2_prompt() -> tuple[Any, ...]:
+    """Give the export of one step, and the first step's inputs."""
+    return published.distilgpt2(), published.step_feeds(prompt(), published.empty_cache())
 
 
 def decoding_on(runtime: str, _module: Any, threads: int) -> Any:
@@ -85,4 +96,5 @@ CASES = [
     Case("minilm", load_minilm, sizes=BATCH_SIZES),
     Case("minilm_quantised", load_quantised_minilm, sizes=BATCH_SIZES, tolerance=0.1),
     Case("distilgpt2", load_distilgpt2, peers={name: functools.partial(decoding_on, name) for name in RUNTIMES}),
+    Case("distilgpt2_prompt", load_distilgpt2_prompt),
 ]

@@ -82,12 +82,22 @@ def gpt2_tokens(prompt: str) -> NDArray[Any]:
     return np.asarray(transformers.AutoTokenizer.from_pretrained(GPT2)(prompt, return_tensors="np")["input_ids"])
 
 
+def empty_cache() -> list[NDArray[Any]]:
+    """Give the keys and values of no tokens."""
+    return [np.zeros((1, GPT2_HEADS, 0, GPT2_HEAD_SIZE), np.float32)] * len(CACHE_NAMES)
+
+
+def step_feeds(tokens: NDArray[Any], past: list[NDArray[Any]]) -> Feeds:
+    """Give the inputs of one step."""
+    feeds = {"tokens": tokens, "mask": np.ones((1, past[0].shape[2] + tokens.shape[1]), np.int64)}
+    return feeds | {f"past_{name}": array for name, array in zip(CACHE_NAMES, past, strict=True)}
+
+
 def decode(run: Callable[[Feeds], list[Any]], tokens: NDArray[Any], count: int) -> Iterator[tuple[Feeds, list[Any]]]:
     """Decode greedily, and give each step's inputs and outputs."""
-    past = [np.zeros((1, GPT2_HEADS, 0, GPT2_HEAD_SIZE), np.float32)] * len(CACHE_NAMES)
+    past = empty_cache()
     for _ in range(count):
-        feeds = {"tokens": tokens, "mask": np.ones((1, past[0].shape[2] + tokens.shape[1]), np.int64)}
-        feeds |= {f"past_{name}": array for name, array in zip(CACHE_NAMES, past, strict=True)}
+        feeds = step_feeds(tokens, past)
         outputs = run(feeds)
         yield feeds, outputs
         tokens, past = outputs[0][:, -1:].argmax(-1), outputs[1:]
