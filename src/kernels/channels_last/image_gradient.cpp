@@ -93,9 +93,7 @@ class ImageGradient {
 Kernel image_gradient_kernel(WindowRule rule, bool is_depthwise) {
     return [rule = std::move(rule), is_depthwise](std::span<const Operand> operands) {
         const int64_t count = operands[2].shape.count();
-        if (count == 0 || operands[0].shape.count() == 0) {
-            return Task{[count](Addresses given) { std::fill_n(static_cast<float*>(given[2]), count, 0.0F); }};
-        }
+        if (count == 0 || operands[0].shape.count() == 0) return zero_gradient(count);
         const auto per_value = static_cast<double>(2 * operands[1].shape.count(1, 4));
         return Task{ImageGradient(rule, is_depthwise, operands),
                     per_value * static_cast<double>(operands[0].shape.count())};

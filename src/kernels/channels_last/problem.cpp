@@ -116,4 +116,8 @@ void multiply_packed(const PackedMatrix& b, Interval depth, Interval columns, co
     }
 }
 
+Task zero_gradient(int64_t count) {
+    return {[count](Addresses operands) { std::fill_n(static_cast<float*>(operands[2]), count, 0.0F); }};
+}
+
 }  // namespace onnxweld::channels_last

@@ -132,4 +132,7 @@ Task task_of(Method method) {
     return {.run = std::move(method), .executor = executor};
 }
 
+/// For a gradient of `count` elements, operand 2, that is a sum of no terms.
+Task zero_gradient(int64_t count);
+
 }  // namespace onnxweld::channels_last
