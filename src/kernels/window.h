@@ -46,6 +46,9 @@ struct WindowAxis : Sliding {
     /// Outside [0, image), it is in the padding.
     int64_t coordinate(int64_t position, int64_t tap) const { return position * stride + tap * dilation - pad_before; }
 
+    /// Whether each position reads just the element at its own place.
+    bool is_pointwise() const { return taps == 1 && stride == 1 && positions == image && pad_before == 0; }
+
     /// From the first tap of the first position to the last tap of the last.
     int64_t reach() const { return (positions - 1) * stride + (taps - 1) * dilation + 1; }
 

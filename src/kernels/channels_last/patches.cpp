@@ -24,7 +24,7 @@ class PatchProduct {
         : problem_(std::move(problem)),
           pixels_(problem_.batch * problem_.rows.positions * problem_.columns.positions),
           depth_(problem_.rows.taps * problem_.columns.taps * problem_.channels),
-          reads_in_place_(is_pointwise(problem_.rows) && is_pointwise(problem_.columns)) {
+          reads_in_place_(problem_.rows.is_pointwise() && problem_.columns.is_pointwise()) {
         const bool is_resident = depth_ * problem_.filters <= kMostResidentElements;
         block_filters_ =
             std::min(problem_.filters, is_resident ? Epilogue::kMostColumns : problem_.recipe->matmul.panel_width);
@@ -51,10 +51,6 @@ class PatchProduct {
     }
 
   private:
-    static bool is_pointwise(const WindowAxis& axis) {
-        return axis.taps == 1 && axis.stride == 1 && axis.positions == axis.image && axis.pad_before == 0;
-    }
-
     int64_t first_pixel(int64_t block) const { return std::min(block * units_ / pixel_blocks_ * unit_, pixels_); }
 
     void run_blocks(Addresses operands, int64_t first, int64_t last) const {

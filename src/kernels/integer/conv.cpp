@@ -88,13 +88,11 @@ class Patches {
           channel_stride_(channels == 1 ? 1 : images.strides[kChannelAxis]),
           strides_(spatial(images.strides)),
           line_taps_(std::span(window_.taps.begin(), window_.taps.end() - 1)) {
-        const auto is_pointwise = [](const WindowAxis& axis) {
-            return axis.taps == 1 && axis.stride == 1 && axis.positions == axis.image && axis.pad_before == 0;
-        };
         images.shape[kChannelAxis] = 1;
         std::vector<LoopAxis> pixel_axes = axes_of({&images, 1}, 0);
         collapse(pixel_axes);
-        if (channel_stride_ == 1 && pixel_axes.size() <= 1 && std::ranges::all_of(window_.axes, is_pointwise)) {
+        if (channel_stride_ == 1 && pixel_axes.size() <= 1 &&
+            std::ranges::all_of(window_.axes, &WindowAxis::is_pointwise)) {
             stride_in_place_ = pixel_axes.empty() ? 0 : pixel_axes.front().strides.front();
         }
     }
