@@ -10,8 +10,8 @@ import dataclasses
 from typing import Any
 
 from onnxweld.bench import Case
-from onnxweld.bench.suites import kernels
-from onnxweld.bench.suites._peers import import_peer, on_jax
+from onnxweld.bench._suites import kernels
+from onnxweld.bench._suites._peers import import_peer, on_jax
 
 RUNTIMES = ("onnxweld", "numba", "jax")
 

@@ -23,7 +23,7 @@ import published
 from onnxweld import _runtimes
 from onnxweld._runtimes.base import Loading
 from onnxweld.bench import Case
-from onnxweld.bench.suites import hugging_face
+from onnxweld.bench._suites import hugging_face
 
 RUNTIMES = ("onnxweld", "onnxruntime", "openvino")
 

@@ -13,7 +13,7 @@ import onnx
 import onnxweld
 from onnxweld._cli.terminal import print_table
 from onnxweld._text import duration
-from onnxweld.bench.suites import kernels, nets, tabular
+from onnxweld.bench._suites import kernels, nets, tabular
 
 #: A shorter call is mostly its own overhead, which is in no row.
 SHORTEST_CALL = 50e-6

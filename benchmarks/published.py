@@ -16,7 +16,7 @@ import torch
 import transformers
 from numpy.typing import NDArray
 
-from onnxweld.bench.suites.hugging_face import published_file
+from onnxweld.bench._suites.hugging_face import published_file
 
 Feeds = dict[str, NDArray[Any]]
 

@@ -19,7 +19,7 @@ from onnxweld import _core
 from onnxweld._text import duration
 from onnxweld.bench import Case
 from onnxweld.bench._contenders import timed
-from onnxweld.bench.suites import nets, tabular
+from onnxweld.bench._suites import nets, tabular
 
 TOKENS_DECODED = 100
 SHAPES = 10_000

@@ -15,8 +15,8 @@ from typing import Any
 import numpy as np
 
 import onnxweld
-from onnxweld.bench.suites import tabular
-from onnxweld.bench.suites._peers import import_peer
+from onnxweld.bench._suites import tabular
+from onnxweld.bench._suites._peers import import_peer
 
 RUNTIMES = ("onnxweld", "onnxruntime", "booster", "lleaves")
 

@@ -10,6 +10,8 @@ from onnx.backend import base
 
 from onnxweld import InferenceSession, InputError
 
+__all__ = ["Backend", "BackendRep", "is_compatible", "prepare", "run_model", "run_node", "supports_device"]
+
 
 class BackendRep(base.BackendRep):
     """A model that is ready to run."""

@@ -17,7 +17,7 @@ class Workload(NamedTuple):
 
 
 def cases_of(suite):
-    return {case.name: case for case in importlib.import_module(f"onnxweld.bench.suites.{suite}").CASES}
+    return {case.name: case for case in importlib.import_module(f"onnxweld.bench._suites.{suite}").CASES}
 
 
 def load_workload(suite, name):

@@ -23,7 +23,7 @@ from onnxweld.bench._case import Case
 SuiteLike: TypeAlias = "str | os.PathLike[str] | Case | Iterable[Case]"
 Patterns: TypeAlias = "str | Iterable[str] | None"
 
-#: Each is a module of `suites` with `CASES`, as a user's is.
+#: Each is a module of `_suites` with `CASES`, as a user's is.
 BUILT_IN = ("kernels", "tabular", "nets", "training", "traced")
 HUGGING_FACE = "hf:"
 
@@ -50,9 +50,9 @@ def find_suite(suite: SuiteLike) -> Suite:
     if not isinstance(suite, str | os.PathLike):
         return _from_names(name, {"CASES": [suite] if isinstance(suite, Case) else suite})
     if suite in BUILT_IN:
-        return _from_names(name, vars(importlib.import_module(f"onnxweld.bench.suites.{suite}")))
+        return _from_names(name, vars(importlib.import_module(f"onnxweld.bench._suites.{suite}")))
     if str(suite).startswith(HUGGING_FACE):
-        case_for = importlib.import_module("onnxweld.bench.suites.hugging_face").case_for
+        case_for = importlib.import_module("onnxweld.bench._suites.hugging_face").case_for
         return _from_names(name, {"CASES": map(case_for, str(suite).removeprefix(HUGGING_FACE).split(","))})
     path = Path(suite).absolute()
     if path.is_dir() or (path.is_file() and path.suffix == ".onnx"):

@@ -17,7 +17,7 @@ from onnxweld.bench._bundle import Bundle
 from onnxweld.bench._contenders import FromExport, Source
 from onnxweld.bench._process import Skipped
 from onnxweld.bench._settings import Exporting, Running
-from onnxweld.bench.suites.hugging_face import case_for
+from onnxweld.bench._suites.hugging_face import case_for
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 

@@ -12,7 +12,7 @@ import onnxweld as ow
 from onnxweld import bench
 from onnxweld.bench._process import Skipped
 from onnxweld.bench._selection import find_suite
-from onnxweld.bench.suites import traced
+from onnxweld.bench._suites import traced
 from suite_cases import cases_of, load_workload
 from support import assert_same, on_onnxruntime
 
@@ -88,6 +88,6 @@ def test_the_svcs_scores_are_held_to_scikit_learns():
 def test_listing_a_suite_imports_none_of_its_libraries():
     heavy = {"onnx", "sklearn", "lightgbm", "numba", "jax"}
     script = (
-        f"import sys; from onnxweld.bench.suites import kernels, tabular, traced; print(*{heavy} & set(sys.modules))"
+        f"import sys; from onnxweld.bench._suites import kernels, tabular, traced; print(*{heavy} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True).split() == []

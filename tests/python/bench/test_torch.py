@@ -15,7 +15,7 @@ from onnxweld.bench._bundle import SECOND, Bundle
 from onnxweld.bench._contenders import FromExport, FromSource, Source
 from onnxweld.bench._process import Skipped
 from onnxweld.bench._settings import Exporting, Running
-from onnxweld.bench.suites import training
+from onnxweld.bench._suites import training
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 EXPORTERS = pytest.mark.parametrize("exporter", ["dynamo", "torchscript"])

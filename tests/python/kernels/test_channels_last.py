@@ -12,7 +12,7 @@ from onnx import numpy_helper
 from torch.nn import functional
 
 import onnxweld as ow
-from onnxweld.bench.suites._networks import mobilenet_v2
+from onnxweld.bench._suites._networks import mobilenet_v2
 from support import Const, assert_close_to_largest, normal, on_onnxruntime, parse, run_node, steps_of
 
 pytestmark = pytest.mark.usefixtures("executor")

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from onnxweld.bench._case import Case, Peer
-from onnxweld.bench.suites._peers import Array, import_peer, on_jax
+from onnxweld.bench._suites._peers import Array, import_peer, on_jax
 
 RUNTIMES = ("onnxweld", "numba", "jax", "onnxruntime")
 SIZES = tuple(10**power for power in range(6))

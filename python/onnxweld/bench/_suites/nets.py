@@ -30,7 +30,7 @@ def _case(
 ) -> Case:
     def load() -> tuple[Any, ...]:
         torch, onnx = import_extra("torch", _USER), import_extra("onnx", _USER)
-        from onnxweld.bench.suites import _networks
+        from onnxweld.bench._suites import _networks
 
         torch.manual_seed(0)
         module, exported = getattr(_networks, name)(**design).eval(), io.BytesIO()

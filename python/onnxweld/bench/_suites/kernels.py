@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from onnxweld.bench._case import Case
-from onnxweld.bench.suites._peers import Array, bound_onnxruntime
+from onnxweld.bench._suites._peers import Array, bound_onnxruntime
 
 RUNTIMES = ("onnxweld", "onnxweld-rebound", "onnxweld-bound", "onnxruntime")
 SIZES = (1, 100, 1000, 100_000)
