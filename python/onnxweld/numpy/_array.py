@@ -44,7 +44,7 @@ def _operator(name: str, *, reflected: bool = False) -> Callable[..., Any]:
 def _in_place(name: str) -> Callable[..., Any]:
     def method(self: Array, other: Any) -> Array:
         result = xp._promotion.as_operator(name, self, other)
-        return result if self.is_scalar and self._view is None else xp._promotion.write_result(self, result, name)
+        return result if self._is_scalar and self._view is None else xp._promotion.write_result(self, result, name)
 
     return method
 
@@ -70,64 +70,61 @@ _STATIC = "If it comes from an argument that should be fixed in each trace, name
 
 
 class Array:
-    """What stands for an array while a function is traced. It has a dtype and a rank, and its sizes are traced too.
-
-    Attributes:
-        weak: Whether it stands for a Python number, whose dtype yields to that of the array that it meets.
-    """
+    """What stands for an array while a function is traced. It has a dtype and a rank, and its sizes are traced too."""
 
     __module__ = "onnxweld.numpy"
     __hash__ = None  # type: ignore[assignment]
 
     def __init__(self, value: Value, *, weak: bool = False, view: View | None = None) -> None:
-        self._value, self._view, self._home = value, view, CURRENT.get()
-        self.weak = weak
+        self._held, self._view, self._home = value, view, CURRENT.get()
+        #: Whether it stands for a Python number, whose dtype yields to that of the array that it meets.
+        self._weak = weak
 
     @property
-    def value(self) -> Value:
+    def _value(self) -> Value:
         """What it holds now."""
         view = self._view
-        if view is None or view.base.value is view.seen:
-            return self._value
+        if view is None or view.base._value is view.seen:
+            return self._held
         if view.write is None:
             raise _unsure_of_sharing()
-        value = view.derive(Array(view.base.value)).value
+        value = view.derive(Array(view.base._value))._value
         if CURRENT.get() is self._home:
-            self._value, view.seen = value, view.base.value
+            self._held, view.seen = value, view.base._value
         return value
 
-    def overwrite(self, new: Array) -> None:
+    def _overwrite(self, new: Array) -> None:
         """Replace all the elements by those of an array of the same dtype and shape."""
         if current_scope() is not self._home:
             raise TraceError(
                 "a branch or a loop's body writes to an array from outside it: write to a copy, and return that"
             )
-        value = new.value
+        value = new._value
         if (view := self._view) is not None:
             if view.write is None:
                 raise _unsure_of_sharing()
-            view.base.overwrite(view.write(Array(view.base.value), Array(value)))
-            view.seen = view.base.value
-        self._value = value
+            view.base._overwrite(view.write(Array(view.base._value), Array(value)))
+            view.seen = view.base._value
+        self._held = value
 
-    def is_view_of(self, base: Array, derive: Callable[[Array], Array]) -> bool:
+    def _is_view_of(self, base: Array, derive: Callable[[Array], Array]) -> bool:
         """Tell whether it is what a function derives from the elements that an array holds now."""
-        return self._view is not None and self._view.derive == derive and self._view.base.value is base.value
+        return self._view is not None and self._view.derive == derive and self._view.base._value is base._value
 
     @property
-    def is_scalar(self) -> bool:
+    def _is_scalar(self) -> bool:
         """Whether it has no axes. Unless it is a view, `+=` then rebinds it, as it does one of numpy's scalars."""
         return self.ndim == 0
 
     @property
     def dtype(self) -> np.dtype[Any]:
         """The type of its elements."""
-        return self._value.dtype
+        return self._held.dtype
 
     @property
     def ndim(self) -> int:
         """The number of its axes."""
-        return len(self._value.extents)
+        return len(self._held.extents)
 
     @property
     def shape(self) -> tuple[Any, ...]:
@@ -160,7 +157,7 @@ class Array:
 
     def copy(self) -> Array:
         """Give an array that later writes to this one do not change."""
-        return Array(self.value)
+        return Array(self._value)
 
     def reshape(self, *shape: Any) -> Any:
         """Give it another shape."""
@@ -210,12 +207,12 @@ class Array:
         return xp._indexing.read(self, index)
 
     def __setitem__(self, index: Any, new: Any) -> None:
-        self.overwrite(xp._indexing.written(Array(self.value), index, new))
+        self._overwrite(xp._indexing.written(Array(self._value), index, new))
 
     def __len__(self) -> int:
-        if self.is_scalar:
+        if self._is_scalar:
             raise TypeError("len() of unsized object")
-        if (extent := self._value.extents[0]) is None:
+        if (extent := self._held.extents[0]) is None:
             raise TraceError(f"the length of {self!r} is not fixed. Use x.shape[0] for len(x), and xp.scan for a loop.")
         return extent
 
@@ -243,9 +240,9 @@ class Array:
     )
 
     def __repr__(self) -> str:
-        if self.weak:
+        if self._weak:
             return f"<traced {type(self.dtype.type(0).item()).__name__}>"
-        return f"<traced {self.dtype}[{', '.join('?' if n is None else str(n) for n in self._value.extents)}]>"
+        return f"<traced {self.dtype}[{', '.join('?' if n is None else str(n) for n in self._held.extents)}]>"
 
 
 def _unsure_of_sharing() -> TraceError:

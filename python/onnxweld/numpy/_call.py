@@ -40,7 +40,7 @@ def _call(model: _core.Model, /, *inputs: Any, **named: Any) -> Any:
             f"the model's inputs are {needed}, and it is given {len(inputs)} by position and {list(named)}"
         )
     scope, place = current_scope(), place_in_source()
-    numbers = {name: scope.number_of(_checked(x, ports[name]).value) for name, x in feeds.items()}
+    numbers = {name: scope.number_of(_checked(x, ports[name])._value) for name, x in feeds.items()}
     try:
         results = scope.graph.call(model, numbers, place)
     except ModelError as error:
@@ -56,7 +56,7 @@ def _checked(given: Any, port: _core.NodeArg) -> Array:
     x = traced(given, dtype if is_weak(given) or isinstance(given, list) else None)
     fits = len(port.shape) == x.ndim and all(
         own is None or not isinstance(declared, int) or own == declared
-        for own, declared in zip(x.value.extents, port.shape, strict=True)
+        for own, declared in zip(x._value.extents, port.shape, strict=True)
     )
     if x.dtype != np.dtype(dtype) or (port._has_rank and not fits):
         raise InputError(f"input '{port.name}': expected {dtype}{port.shape}, got {x!r}")

@@ -16,7 +16,7 @@ def required(x: Array, holds: Array, complaint: str) -> Array:
     """Give `x`, by way of a step that fails the run unless all of `holds` is true. The step is named `complaint`."""
     # ONNX has no assertion, but every runtime refuses an index that is out of range.
     zero = node("Gather", constant([0], x.dtype), cast(node("Not", holds), np.int64), remark=complaint)
-    return Array(node("Sub", x, zero).value, weak=x.weak)
+    return Array(node("Sub", x, zero)._value, weak=x._weak)
 
 
 def with_extent(x: Array, axis: int, extent: Any, complaint: str) -> Array:

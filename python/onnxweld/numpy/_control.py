@@ -36,8 +36,8 @@ def cond(predicate: Any, if_true: Callable[..., Any], if_false: Callable[..., An
     bodies = {}
     for scope, name, results in zip(scopes, ("then_branch", "else_branch"), (first, second), strict=True):
         with scope.entered():
-            bodies[name] = scope, [cast(x, dtype).value for x, (dtype, _) in zip(results, common, strict=True)]
-    values = outer.apply("If", [condition.value], len(common), {}, bodies)
+            bodies[name] = scope, [cast(x, dtype)._value for x, (dtype, _) in zip(results, common, strict=True)]
+    values = outer.apply("If", [condition._value], len(common), {}, bodies)
     return tree.rebuild([Array(value, weak=weak) for value, (_, weak) in zip(values, common, strict=True)])
 
 
@@ -62,11 +62,11 @@ def while_loop(goes_on: Callable[[Any], Any], body: Callable[[Any], Any], state:
     with scope.entered():
         again = _condition(goes_on(own_copies(tree.rebuild(following))))
     start = _condition(goes_on(own_copies(tree.rebuild(first))))
-    results = [x.value for x in (again, *following)]
+    results = [x._value for x in (again, *following)]
     values = current_scope().apply(
-        "Loop", [None, *(x.value for x in (start, *first))], len(first), {}, {"body": (scope, results)}
+        "Loop", [None, *(x._value for x in (start, *first))], len(first), {}, {"body": (scope, results)}
     )
-    return tree.rebuild([Array(value, weak=x.weak) for value, x in zip(values, first, strict=True)])
+    return tree.rebuild([Array(value, weak=x._weak) for value, x in zip(values, first, strict=True)])
 
 
 def scan(
@@ -103,7 +103,7 @@ def scan(
 
     def trace_body(scope: Scope, carried: Callable[[], Any]) -> tuple[Any, Any]:
         before = carried()
-        items = [Array(scope.input("x", x.dtype, x.value.extents[1:])) for x in sequences]
+        items = [Array(scope.input("x", x.dtype, x._value.extents[1:])) for x in sequences]
         result = step(before, xs_tree.rebuild(items))
         if not (isinstance(result, tuple) and len(result) == 2):
             raise InputError("the step of scan must return a pair: the state, and what to stack")
@@ -114,12 +114,12 @@ def scan(
     if reverse:
         attributes["scan_input_directions"] = [1] * len(sequences)
         attributes |= {"scan_output_directions": [1] * len(ys)} if ys else {}
-    results = [x.value for x in following + ys]
-    inputs = [x.value for x in first + sequences]
+    results = [x._value for x in following + ys]
+    inputs = [x._value for x in first + sequences]
     values = (
         current_scope().apply("Scan", inputs, len(results), attributes, {"body": (scope, results)}) if results else []
     )
-    last = [Array(value, weak=x.weak) for value, x in zip(values, first, strict=False)]
+    last = [Array(value, weak=x._weak) for value, x in zip(values, first, strict=False)]
     return tree.rebuild(last), ys_tree.rebuild(list(map(Array, values[len(first) :])))
 
 
@@ -151,15 +151,19 @@ def _settle(
         with Scope("body", current_scope()).entered() as scope:
 
             def carried(scope: Scope = scope, first: Sequence[Array] = first) -> Any:
-                return tree.rebuild([Array(scope.input("state", x.dtype, [None] * x.ndim), weak=x.weak) for x in first])
+                return tree.rebuild(
+                    [Array(scope.input("state", x.dtype, [None] * x.ndim), weak=x._weak) for x in first]
+                )
 
             result, extra = trace_body(scope, carried)
             following, next_tree = flatten_results(result)
             common = _common_types(f"the body of {name} takes and gives", first, tree, following, next_tree)
-            if common == [(x.dtype, x.weak) for x in first]:
-                following = [Array(cast(y, x.dtype).value, weak=x.weak) for x, y in zip(first, following, strict=True)]
+            if common == [(x.dtype, x._weak) for x in first]:
+                following = [
+                    Array(cast(y, x.dtype)._value, weak=x._weak) for x, y in zip(first, following, strict=True)
+                ]
                 return scope, first, following, tree, extra
-        first = [Array(cast(x, dtype).value, weak=weak) for x, (dtype, weak) in zip(first, common, strict=True)]
+        first = [Array(cast(x, dtype)._value, weak=weak) for x, (dtype, weak) in zip(first, common, strict=True)]
 
 
 def _common_types(
@@ -172,9 +176,9 @@ def _common_types(
     common = []
     for pair in zip(first, second, strict=True):
         dtype = np.result_type(*map(stand_in, pair))
-        if pair[0].ndim != pair[1].ndim or any(not x.weak and x.dtype != dtype for x in pair):
+        if pair[0].ndim != pair[1].ndim or any(not x._weak and x.dtype != dtype for x in pair):
             raise mismatch
-        common.append((dtype, all(x.weak for x in pair)))
+        common.append((dtype, all(x._weak for x in pair)))
     return common
 
 

@@ -60,7 +60,7 @@ def full(shape: Any, fill_value: Any, *, dtype: Any = None, device: str | None =
     sizes, fill = as_shape(shape), traced(fill_value, dtype)
     if any(size < 0 for size in sizes if not isinstance(size, Array)):
         raise ValueError(NEGATIVE_SIZE)
-    return node("Expand", fill, sizes) if fill.is_scalar else xp.broadcast_to(fill, sizes).copy()
+    return node("Expand", fill, sizes) if fill._is_scalar else xp.broadcast_to(fill, sizes).copy()
 
 
 @traceable
@@ -127,7 +127,7 @@ def arange(start: Any, /, stop: Any = None, step: Any = 1, *, dtype: Any = None,
         raise TypeError("arange cannot count in bools")
     if natural == np.int64 and dtype.kind != "f":
         return cast(node("Range", *(traced(bound, np.int64) for bound in bounds)), dtype)
-    start, stop, step = (Array(traced(bound).value, weak=is_weak(bound)) for bound in bounds)
+    start, stop, step = (Array(traced(bound)._value, weak=is_weak(bound)) for bound in bounds)
     return _progression(start, stop, step, dtype)
 
 
@@ -179,7 +179,7 @@ def eye(n_rows: Any, n_cols: Any = None, /, *, k: Any = 0, dtype: Any = None, de
 
 def _diagonals_of(x: Array) -> Any:
     """As in numpy, a vector stands for a square matrix with it in each row."""
-    if x.is_scalar:
+    if x._is_scalar:
         raise TypeError("an array without axes has no triangle")
     places = [node("Range", np.int64(0), traced(size, np.int64), np.int64(1)) for size in x.shape[-2:]]
     return _diagonals(places[0], places[-1])

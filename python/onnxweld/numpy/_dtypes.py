@@ -45,7 +45,7 @@ def astype(x: Any, dtype: Any, /, *, copy: builtins.bool = True, device: str | N
     """Convert to a dtype. Without `copy`, an array that has it already is given back."""
     check_device(device)
     dtype = np.dtype(dtype)
-    if not copy and isinstance(x, Array | np.ndarray) and x.dtype == dtype and not getattr(x, "weak", False):
+    if not copy and isinstance(x, Array | np.ndarray) and x.dtype == dtype and not getattr(x, "_weak", False):
         return x
     return _converted(x, dtype)
 

@@ -149,7 +149,7 @@ def _integer_power(base: Array, exponent: Array, known: int | None) -> Array:
 
 def _product(x: Array, count: int) -> Array:
     if count == 1:
-        return Array(x.value)
+        return Array(x._value)
     even = square(_product(x, count // 2))
     return node("Mul", even, x) if count % 2 else even
 
@@ -239,11 +239,11 @@ def clip(x: Any, /, min: Any = None, max: Any = None) -> Any:
         ends = np.iinfo(x.dtype)
         if _is_weak_int(min):
             min = select(min < ends.min, ends.min, min) if isinstance(min, Array) else builtins.max(min, ends.min)
-            min = Array(min.value, weak=True) if isinstance(min, Array) else min
+            min = Array(min._value, weak=True) if isinstance(min, Array) else min
         if _is_weak_int(max) and not isinstance(max, Array):
             max = builtins.min(max, ends.max)
         elif _is_weak_int(max) and x.dtype.itemsize < 8:
-            max = Array(select(max > ends.max, ends.max, max).value, weak=True)
+            max = Array(select(max > ends.max, ends.max, max)._value, weak=True)
     steps = [(function, bound) for function, bound in ((maximum, min), (minimum, max)) if bound is not None]
     x, *bounds = promoted(x, *(bound for _, bound in steps))
     for (function, _), bound in zip(steps, bounds, strict=True):
@@ -311,4 +311,4 @@ def conj(x: Any, /) -> Any:
 @traceable
 def stop_gradient(x: Any, /) -> Any:
     """Give a copy through which no gradient flows."""
-    return Array(node("ai.onnxweld:StopGradient", traced(x)).value, weak=is_weak(x))
+    return Array(node("ai.onnxweld:StopGradient", traced(x))._value, weak=is_weak(x))

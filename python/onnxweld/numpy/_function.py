@@ -71,7 +71,7 @@ class TracedFunction(_core.Dispatcher):
         opset: int | None = None,
         ir_version: int | None = None,
         threads: int | None = None,
-        eager: bool = False,
+        _eager: bool = False,
     ) -> None:
         if not callable(function):
             raise InputError(f"jit takes a function, not {full_name_of(function)}")
@@ -82,7 +82,7 @@ class TracedFunction(_core.Dispatcher):
         takes_any = any(given.kind == given.VAR_KEYWORD for given in self._parameters.values())
         if (unknown := names - set(self._parameters)) and not takes_any:
             raise InputError(f"static_argnames has {min(unknown)!r}, which is no parameter of the function")
-        super().__init__(CURRENT, [place for place, name in enumerate(by_position) if name in names], names, eager)
+        super().__init__(CURRENT, [place for place, name in enumerate(by_position) if name in names], names, _eager)
         functools.update_wrapper(self, function, updated=())
         self._function, self._by_position = function, by_position
         self._options: dict[str, Any] = {
@@ -173,7 +173,7 @@ class TracedFunction(_core.Dispatcher):
                 arguments.append(tree.rebuild(leaves))
             result = self._function(*arguments[: len(args)], **dict(zip(kwargs, arguments[len(args) :], strict=True)))
             results, tree = flatten_results(result)
-            numbers = [scope.number_of(x.value) for x in results]
+            numbers = [scope.number_of(x._value) for x in results]
         return Trace(scope, feeds, list(zip(leaf_names("", tree, len(numbers), feeds), numbers, strict=True)), tree)
 
     def _check_statics(self, name: str, tree: _core.Tree) -> None:
@@ -213,7 +213,7 @@ class TracedFunction(_core.Dispatcher):
 
 def _own_copy(leaf: Any) -> Any:
     if isinstance(leaf, Array):
-        return Array(leaf.value, weak=leaf.weak)
+        return Array(leaf._value, weak=leaf._weak)
     return leaf if type(leaf) in (bool, int, float) else Array(current_scope().constant(as_argument(leaf)))
 
 
@@ -284,7 +284,7 @@ def jit(
 
 def traceable(function: Callable[_Parameters, _Result]) -> Callable[_Parameters, Any]:
     """Make a function of the namespace: in a trace it adds nodes, and outside one it computes at once on the engine."""
-    eager = functools.cache(lambda: TracedFunction(function, eager=True))
+    eager = functools.cache(lambda: TracedFunction(function, _eager=True))
 
     @functools.wraps(function)
     def either(*args: _Parameters.args, **kwargs: _Parameters.kwargs) -> Any:

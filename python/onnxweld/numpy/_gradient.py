@@ -29,14 +29,14 @@ def differentiated(
                 raise InputError(f"only floats have gradients, and argnums chooses {leaf!r}")
         outer = current_scope()
         with Scope("gradient", outer).entered() as inner:
-            inputs = [Array(inner.input("x", x.dtype, x.value.extents), weak=x.weak) for x in leaves]
+            inputs = [Array(inner.input("x", x.dtype, x._value.extents), weak=x._weak) for x in leaves]
             replaced = dict(zip(chosen, tree.rebuild(inputs), strict=True))
             arguments = [replaced.get(place, given) for place, given in enumerate(args)]
             result = function(*map(own_copies, arguments), **own_copies(kwargs))
             _check_result(result, has_aux)
             results, results_tree = flatten_results(result)
-            numbers = [inner.number_of(x.value) for x in results]
-        given = [outer.number_of(x.value) for x in leaves]
+            numbers = [inner.number_of(x._value) for x in results]
+        given = [outer.number_of(x._value) for x in leaves]
         found = outer.graph.differentiate(inner.graph, numbers, given)
         arrays = [Array(outer.value(number, "a gradient")) for number in found]
         value, gradients = results_tree.rebuild(arrays[: len(results)]), tree.rebuild(arrays[len(results) :])

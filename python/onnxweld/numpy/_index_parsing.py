@@ -83,7 +83,7 @@ def parse(index: Any, x: Array) -> Index:
     """Read an index of an array, and raise what numpy would for all that is wrong with it at any sizes."""
     given = index if isinstance(index, tuple) else (index,)
     entries = list(map(_entry, given))
-    extents = x.value.extents
+    extents = x._value.extents
     spare = _spare_axes(entries, x.ndim)
     spans, integers, new_axes, pickers = [], [], [], []
     advanced: list[tuple[int, int]] = []  # Where in the index, and where in the basic part's result.
@@ -162,7 +162,7 @@ def _entry(given: Any) -> Any:
 
 def _integer(given: Any) -> Integer:
     size = as_size(given)
-    return size.value if isinstance(size, Array) else int(size)
+    return size._value if isinstance(size, Array) else int(size)
 
 
 def _span(given: slice) -> Span:
@@ -194,7 +194,7 @@ def _spare_axes(entries: list[Any], ndim: int) -> int:
 def _picker(array: Any, target: int, source: int, extents: tuple[int | None, ...]) -> Picker:
     if array.dtype.kind == "b":
         mask = array if isinstance(array, Array) else constant(array)
-        for axis, own in enumerate(mask.value.extents, source):
+        for axis, own in enumerate(mask._value.extents, source):
             if None not in (own, extents[axis]) and own != extents[axis]:
                 raise IndexError(
                     f"boolean index did not match indexed array along axis {axis}; "

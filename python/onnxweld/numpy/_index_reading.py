@@ -94,7 +94,7 @@ def without_masks(x: Array, pickers: Sequence[Picker]) -> tuple[Array, list[int]
 
 def as_tuples(positions: Sequence[Array]) -> Array:
     """Broadcast arrays of positions together, and stack them on a last axis."""
-    known = [tuple(1 if n is None else n for n in array.value.extents) for array in positions]
+    known = [tuple(1 if n is None else n for n in array._value.extents) for array in positions]
     try:
         np.broadcast_shapes(*known)
     except ValueError:

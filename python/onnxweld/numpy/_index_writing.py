@@ -19,7 +19,7 @@ from onnxweld.numpy._searching import where
 def fitted(new: Array, shape: Sequence[Any]) -> Array:
     """Broadcast a value to the shape that it is assigned to. As in numpy, it may have more axes in front, of 1."""
     extra = max(new.ndim - len(shape), 0)
-    for own, wanted in zip(new.value.extents[::-1], [*shape[::-1], *[1] * extra], strict=False):
+    for own, wanted in zip(new._value.extents[::-1], [*shape[::-1], *[1] * extra], strict=False):
         if own not in (None, 1) and not isinstance(wanted, Array) and own != wanted:
             sizes = ", ".join("?" if isinstance(size, Array) else str(size) for size in shape)
             raise ValueError(f"could not broadcast {new!r} into shape [{sizes}]")
@@ -37,7 +37,7 @@ def write_basic(x: Array, basic: Basic, new: Array) -> Array:
         new = node("Squeeze", new, basic.new_axes)
     for whole, (axis, step) in reversed(list(zip(wholes, steps, strict=False))):
         new = _write_span(whole, axis, step, new) if isinstance(step, Span) else _write_one(whole, axis, step, new)
-    return Array(new.value)
+    return Array(new._value)
 
 
 def write_picked(x: Array, index: Index, new: Array, *, is_number: bool) -> Array:

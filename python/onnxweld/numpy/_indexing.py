@@ -38,15 +38,15 @@ def read(x: Array, index: Any) -> Array:
     part = _Part(parsed.basic)
     if parsed.is_view:
         return view_of(x, part, part.write)
-    return Array((read_picked(part(x), parsed) if parsed.pickers else part(x)).value)
+    return Array((read_picked(part(x), parsed) if parsed.pickers else part(x))._value)
 
 
 def written(x: Array, index: Any, new: Any) -> Array:
     """Give what `x` is after `x[index] = new`."""
     parsed = parse(index, x)
     part = _Part(parsed.basic)
-    if parsed.is_view and isinstance(new, Array) and new.is_view_of(x, part):
-        return Array(x.value)  # `x[index] += y` has written through the view already.
+    if parsed.is_view and isinstance(new, Array) and new._is_view_of(x, part):
+        return Array(x._value)  # `x[index] += y` has written through the view already.
     values = traced(new, x.dtype)
     if parsed.is_element and values.ndim > 0:
         raise ValueError(f"setting an array element with a sequence, {values!r}")
@@ -67,7 +67,7 @@ def take(x: Any, indices: Any, /, *, axis: int | None = None) -> Array:
     if axis is None or array.ndim == 0:
         array = merged(array, 0, array.ndim)
     axis = axis_of(axis or 0, array.ndim)
-    check_bounds(indices, axis, array.value.extents[axis])
+    check_bounds(indices, axis, array._value.extents[axis])
     return node("Gather", array, as_positions(indices), axis=axis)
 
 

@@ -43,7 +43,7 @@ def _matmul(a: Array, b: Array) -> Array:
 def matmul(x1: Any, x2: Any, /) -> Array:
     """Multiply matrices, or stacks of them. A vector counts as a row on the left and as a column on the right."""
     a, b = _operands(x1, x2)
-    if a.is_scalar or b.is_scalar:
+    if a._is_scalar or b._is_scalar:
         raise ValueError(f"matmul needs at least one axis in each operand, and has {a!r} and {b!r}")
     return widened(_matmul, a, b)
 
@@ -92,7 +92,7 @@ def _as_matrix(x: Array, rows: Sequence[int], columns: Sequence[int]) -> Array:
 def vecdot(x1: Any, x2: Any, /, *, axis: int = -1) -> Array:
     """Sum products along an axis. The other axes broadcast."""
     a, b = _operands(x1, x2)
-    if a.is_scalar or b.is_scalar:
+    if a._is_scalar or b._is_scalar:
         raise ValueError(f"vecdot needs at least one axis in each operand, and has {a!r} and {b!r}")
     return widened(_dot_last, moveaxis(a, axis_of(axis, a.ndim), -1), moveaxis(b, axis_of(axis, b.ndim), -1))
 

@@ -53,7 +53,7 @@ def _is_contiguous(x: Array) -> bool:
 
 
 def _in_order_view(x: Array, derive: Callable[[Array], Array], *, certain: bool = True) -> Array:
-    if x.is_scalar:
+    if x._is_scalar:
         return derive(x)
     return view_of(x, _InOrder(derive), lambda old, new: reshaped(new, old.shape), certain=certain)
 
@@ -96,7 +96,7 @@ def expand_dims(x: Any, /, axis: int | Sequence[int] = 0) -> Array:
 
 def _known_extents(x: Any) -> tuple[int | None, ...]:
     """Outside a trace all are known, though the graph that the call then runs is for any sizes."""
-    return np.shape(x) if CURRENT.get() is None else traced(x).value.extents
+    return np.shape(x) if CURRENT.get() is None else traced(x)._value.extents
 
 
 def squeeze(x: Any, /, axis: int | Sequence[int] | None = None) -> Any:
@@ -113,7 +113,7 @@ def squeeze(x: Any, /, axis: int | Sequence[int] | None = None) -> Any:
 def _squeeze(x: Any, axis: int | Sequence[int]) -> Array:
     x = traced(x)
     axes = axes_of(axis, x.ndim)
-    if any(x.value.extents[each] not in (None, 1) for each in axes):
+    if any(x._value.extents[each] not in (None, 1) for each in axes):
         raise ValueError("cannot select an axis to squeeze out which has size not equal to one")
     return _in_order_view(x, lambda base: node("Squeeze", base, axes)) if axes else x
 
@@ -164,10 +164,10 @@ def broadcast_to(x: Any, /, shape: Any) -> Array:
     """Stretch an array to a shape. The result cannot be written to."""
     x = traced(x)
     sizes = [size if isinstance(size, Array) else not_negative(size, NEGATIVE_SIZE) for size in as_shape(shape)]
-    pairs = zip(reversed(x.value.extents), reversed(sizes), strict=False)
+    pairs = zip(reversed(x._value.extents), reversed(sizes), strict=False)
     if x.ndim > len(sizes) or any(isinstance(size, int) and own not in (None, 1, size) for own, size in pairs):
         raise ValueError(f"{x!r} cannot be broadcast to the shape {tuple(sizes)}")
-    return read_only_view(x.copy() if x.is_scalar else x, lambda base: stretched(base, sizes))
+    return read_only_view(x.copy() if x._is_scalar else x, lambda base: stretched(base, sizes))
 
 
 @traceable
@@ -195,7 +195,7 @@ def _joined(parts: Sequence[Array], axis: int) -> Array:
     if len({part.ndim for part in parts}) > 1:
         raise ValueError(f"all the arrays must have the same number of dimensions, and they are {list(parts)}")
     axis = axis_of(axis, parts[0].ndim)
-    for other, extents in enumerate(zip(*(part.value.extents for part in parts), strict=True)):
+    for other, extents in enumerate(zip(*(part._value.extents for part in parts), strict=True)):
         if other != axis and len(set(extents) - {None}) > 1:
             raise ValueError(f"all the arrays' sizes must match, except where they are joined: {list(parts)}")
     return node("Concat", *parts, axis=axis)
@@ -204,12 +204,12 @@ def _joined(parts: Sequence[Array], axis: int) -> Array:
 @traceable
 def concat(arrays: Any, /, *, axis: int | None = 0) -> Array:
     """Join arrays along an axis, or flattened if that is None."""
-    if isinstance(arrays, Array) and not arrays.is_scalar:
+    if isinstance(arrays, Array) and not arrays._is_scalar:
         return _concat_rows(arrays, axis)
     parts = promoted(*_parts(arrays, "concatenate"))
     if axis is None:
         return _joined(list(map(flattened, parts)), 0)
-    if parts[0].is_scalar:
+    if parts[0]._is_scalar:
         raise ValueError("zero-dimensional arrays cannot be concatenated")
     return _joined(parts, axis)
 
@@ -226,8 +226,8 @@ def _concat_rows(x: Array, axis: int | None) -> Array:
 @traceable
 def stack(arrays: Any, /, *, axis: int = 0) -> Array:
     """Join arrays of one shape along a new axis."""
-    if isinstance(arrays, Array) and not arrays.is_scalar:
-        return Array(moveaxis(arrays, 0, axis).value)
+    if isinstance(arrays, Array) and not arrays._is_scalar:
+        return Array(moveaxis(arrays, 0, axis)._value)
     parts = promoted(*map(traced, _parts(arrays, "stack")))
     if len({part.ndim for part in parts}) > 1:
         raise ValueError(f"all the arrays to stack must have the same shape, and they are {parts}")
@@ -275,7 +275,7 @@ def tile(x: Any, repetitions: Any, /) -> Array:
 def repeat(x: Any, repeats: Any, /, *, axis: int | None = None) -> Array:
     """Repeat each element along an axis, or flattened: all as often, or each by its own count."""
     x = traced(x)
-    if axis is None or x.is_scalar:
+    if axis is None or x._is_scalar:
         x = flattened(x)
     axis = axis_of(axis or 0, x.ndim)
     counts = _counts(repeats)

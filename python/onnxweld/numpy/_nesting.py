@@ -27,7 +27,7 @@ def flatten_results(nested: Any) -> tuple[list[Array], _core.Tree]:
                 f"only arrays and numbers, in tuples, lists and dicts, can be traced: not {full_name_of(leaf)}"
             )
     return [
-        Array((constant(x) if type(x) in (bool, int, float) else traced(x)).value, weak=is_weak(x)) for x in leaves
+        Array((constant(x) if type(x) in (bool, int, float) else traced(x))._value, weak=is_weak(x)) for x in leaves
     ], tree
 
 
@@ -37,7 +37,7 @@ def own_copies(nested: Any) -> Any:
     def own(leaf: Any) -> Any:
         if isinstance(leaf, np.ndarray):
             return leaf.copy() if CURRENT.get() is None else traced(leaf)
-        return Array(leaf.value, weak=leaf.weak) if isinstance(leaf, Array) else leaf
+        return Array(leaf._value, weak=leaf._weak) if isinstance(leaf, Array) else leaf
 
     leaves, tree = _core.flatten(nested)
     return tree.rebuild(list(map(own, leaves)))

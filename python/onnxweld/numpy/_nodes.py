@@ -39,10 +39,10 @@ def nodes(op_type: str, outputs: int, *inputs: Any, remark: str = "", **attribut
 
     def value_of(x: Any) -> Value | None:
         if x is None or isinstance(x, Array):
-            return x if x is None else x.value
+            return x if x is None else x._value
         if isinstance(x, list | tuple):
-            return size_vector(x).value
-        return constant(x, None if isinstance(x, np.ndarray | np.generic) else like).value
+            return size_vector(x)._value
+        return constant(x, None if isinstance(x, np.ndarray | np.generic) else like)._value
 
     values = current_scope().apply(op_type, list(map(value_of, inputs)), outputs, attributes, {}, remark)
     return list(map(Array, values))
@@ -55,17 +55,17 @@ def node(op_type: str, *inputs: Any, **attributes: Any) -> Array:
 
 def cast(x: Array, dtype: Any) -> Array:
     """Give a new array of the same elements, in a dtype."""
-    return Array(x.value) if x.dtype == dtype else node("Cast", x, to=code_of(np.dtype(dtype)))
+    return Array(x._value) if x.dtype == dtype else node("Cast", x, to=code_of(np.dtype(dtype)))
 
 
 def size_of(x: Array, axis: int) -> Any:
     """Give an extent: an int if it is the same in every call, and otherwise a traced one."""
-    value = x.value
+    value = x._value
     if (extent := value.extents[axis]) is not None:
         return extent
     known, key = current_scope().sizes, (value, axis % x.ndim)
     if key not in known:
-        known[key] = node("Gather", node("Shape", x), np.int64(axis % x.ndim)).value
+        known[key] = node("Gather", node("Shape", x), np.int64(axis % x.ndim))._value
     return Array(known[key], weak=True)
 
 
@@ -75,7 +75,7 @@ def as_size(size: Any) -> Any:
         return operator.index(size)
     if size.dtype.kind not in "iu" or size.ndim > 0:
         raise TypeError(f"{size!r} cannot be interpreted as an integer")
-    return Array(cast(size, np.int64).value, weak=True)
+    return Array(cast(size, np.int64)._value, weak=True)
 
 
 def as_shape(shape: Any) -> tuple[Any, ...]:
@@ -132,5 +132,5 @@ def view_of(
         flat = [node("Reshape", x, [x.size], allowzero=1) for x in (old, sources, new)]
         return node("Reshape", node("ScatterElements", *flat), old.shape, allowzero=1)
 
-    seen = base.value
-    return Array(derive(Array(seen)).value, view=View(base, derive, (write or scatter) if certain else None, seen))
+    seen = base._value
+    return Array(derive(Array(seen))._value, view=View(base, derive, (write or scatter) if certain else None, seen))

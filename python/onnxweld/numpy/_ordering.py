@@ -40,7 +40,7 @@ def reduced_axes(x: Array, axis: Axes) -> tuple[int, ...]:
 
 def reduce(op_type: str, x: Array, axes: tuple[int, ...], keepdims: bool) -> Array:
     """Add one of ONNX's reductions, to which no axes would mean all."""
-    return node(op_type, x, axes, keepdims=int(keepdims)) if axes else Array(x.value)
+    return node(op_type, x, axes, keepdims=int(keepdims)) if axes else Array(x._value)
 
 
 def with_axes(x: Array, axes: tuple[int, ...], keepdims: bool) -> Array:

@@ -16,7 +16,7 @@ _COUNTS_BOOLS = frozenset({"add", "subtract", "multiply", "floor_divide", "remai
 
 def is_weak(x: Any) -> bool:
     """Tell whether something is a Python number, or stands for one."""
-    return x.weak if isinstance(x, Array) else type(x) in (bool, int, float)
+    return x._weak if isinstance(x, Array) else type(x) in (bool, int, float)
 
 
 def holds_traced(x: Any) -> bool:
@@ -27,10 +27,12 @@ def holds_traced(x: Any) -> bool:
 def traced(x: Any, dtype: Any = None) -> Array:
     """Give whatever `numpy.asarray` takes as a traced array: itself, if it is one of that dtype and is not weak."""
     if isinstance(x, Array):
-        if x.weak and x.dtype.kind == "i" and dtype is not None and np.dtype(dtype).kind in "iu" and x.dtype != dtype:
+        if x._weak and x.dtype.kind == "i" and dtype is not None and np.dtype(dtype).kind in "iu" and x.dtype != dtype:
             fits = x >= 0 if np.dtype(dtype) == np.uint64 else cast(cast(x, dtype), x.dtype) == x
             x = required(x, fits, f"a Python integer is out of bounds for {np.dtype(dtype)}")
-        return x if not x.weak and (dtype is None or x.dtype == dtype) else cast(x, x.dtype if dtype is None else dtype)
+        return (
+            x if not x._weak and (dtype is None or x.dtype == dtype) else cast(x, x.dtype if dtype is None else dtype)
+        )
     if not holds_traced(x):
         return constant(x, dtype)
     items = [traced(item, dtype) for item in x]
@@ -40,7 +42,7 @@ def traced(x: Any, dtype: Any = None) -> Array:
 def stand_in(x: Any) -> Any:
     """Give what numpy's rules need to know of an operand: a dtype, or a Python number of the right kind."""
     if isinstance(x, Array):
-        return x.dtype.type(0).item() if x.weak else x.dtype
+        return x.dtype.type(0).item() if x._weak else x.dtype
     if is_weak(x) or isinstance(x, np.dtype):
         return x
     return traced(x).dtype if holds_traced(x) else np.asarray(x).dtype
@@ -61,7 +63,7 @@ def as_operator(name: str, *operands: Any) -> Array:
         operands = tuple(traced(x, np.int64) if isinstance(stand_in(x), bool) else x for x in operands)
     if name == "pow" and not isinstance(operands[1], Array) and operands[1] < 0:
         operands = operands[0], float(operands[1])
-    return Array(function(*operands).value, weak=True)
+    return Array(function(*operands)._value, weak=True)
 
 
 def write_result(out: Array, result: Array, name: str) -> Array:

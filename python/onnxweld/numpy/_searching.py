@@ -99,7 +99,7 @@ def _precedes(a: Array, b: Array) -> Array:
 def _place_of_extreme(op_type: str, x: Array, axis: int | None, keepdims: bool) -> Array:
     keys = keys_of(flattened(x) if axis is None or x.ndim == 0 else x)
     along = 0 if axis is None else axis_of(axis, keys.ndim)
-    if keys.value.extents[along] == 0:
+    if keys._value.extents[along] == 0:
         raise ValueError(f"attempt to get {op_type.lower()} of an empty sequence")
     place = node(op_type, keys, axis=along, keepdims=0)
     if may_lose_nan(x):

@@ -65,7 +65,7 @@ def top_k(x: Any, k: Any, /, *, axis: int = -1, largest: bool = True) -> TopKRes
     """Give the first `k` values and indices of a sort, which descends if `largest`. NaN comes last."""
     x, k = traced(x), as_size(k)
     axis = axis_of(axis, x.ndim)
-    extent = x.value.extents[axis]
+    extent = x._value.extents[axis]
     if isinstance(k, int) and (k < 0 or (extent is not None and k > extent)):
         raise ValueError(f"k is {k}, and must be from 0 to the size of axis {axis} of {x!r}")
     return _first(x, k, axis, largest)

@@ -264,8 +264,8 @@ def _reduce_with_nan(op_type: str, x: Array, axes: tuple[int, ...], keepdims: bo
 def _extreme(op_type: str, x: Array, axis: Axes, keepdims: bool) -> Array:
     axes, keys = reduced_axes(x, axis), keys_of(x)
     if not axes:
-        return Array(x.value)
-    sizes = [x.value.extents[each] for each in axes]
+        return Array(x._value)
+    sizes = [x._value.extents[each] for each in axes]
     complaint = f"zero-size array to {op_type.removeprefix('Reduce').lower()}, which has no value for an empty axis"
     if 0 in sizes:
         raise ValueError(complaint)

@@ -43,7 +43,7 @@ def _matrices(x: Any) -> Array:
 
 def _squares(x: Any) -> Array:
     matrices = _matrices(x)
-    if len(set(matrices.value.extents[-2:]) - {None}) > 1:
+    if len(set(matrices._value.extents[-2:]) - {None}) > 1:
         raise np.linalg.LinAlgError(f"the last two axes of {matrices!r} must be square")
     return matrices
 
