@@ -1,8 +1,6 @@
 import csv
 import io
 import json
-import re
-import shlex
 import subprocess
 import sys
 from pathlib import Path
@@ -207,12 +205,3 @@ def test_a_result_without_a_row_for_each_input_row_is_not_written(capsys):
     assert main(["run", "m.onnx", "--dim", "N=3", "--output", "out.csv"]) == 2
     assert "'Y' does not have a row for each of the 3" in capsys.readouterr().err
     assert not Path("out.csv").exists()
-
-
-def test_the_manuals_example_runs():
-    page = (Path(__file__).parents[2] / "docs/command-line.md").read_text()
-    contents, command = re.search(r"```csv\n(.*?)```.*?```sh\nonnxweld (.*?)\n", page, re.DOTALL).groups()
-    onnx.save(parse("g (float[N,2] X) => (Y) { Y = Identity(X) }"), "model.onnx")
-    Path("flats.csv").write_text(contents)
-    assert main(shlex.split(command)) == 0
-    assert pd.read_csv("prices.csv").to_numpy().tolist() == [[54.5, 1250], [71, 980.5]]

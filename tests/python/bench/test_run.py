@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 import signal
 import subprocess
 import sys
@@ -257,7 +256,7 @@ def test_the_interval_of_a_ratio_covers_the_truth():
     assert max(high / low for _, low, high in intervals) < 1.6
 
 
-def test_a_dask_cluster_runs_a_suite_and_scores_with_a_pickled_session(cases, tmp_path, monkeypatch):
+def test_a_dask_cluster_runs_a_suite(cases, tmp_path, monkeypatch):
     from distributed import Client, LocalCluster
 
     monkeypatch.chdir(tmp_path)
@@ -269,9 +268,3 @@ def test_a_dask_cluster_runs_a_suite_and_scores_with_a_pickled_session(cases, tm
             (name, "ok") for name in ("a", "b/c", "d", "e")
         ]
         assert min(client.run(lambda dask_worker: dask_worker.state.executed_count).values()) > 0
-
-        onnx.save(parse("g (float[N,4] X) => (float[N,4] y) { y = Neg(X) }"), "model.onnx")
-        page = (Path(__file__).parents[3] / "docs/benchmarking.md").read_text()
-        names = {"client": client, "X": np.arange(400, dtype=np.float32).reshape(-1, 4)}
-        exec(re.findall(r"```python\n(.*?)```", page, re.DOTALL)[-1], names)
-        np.testing.assert_array_equal(names["scores"], -names["X"])

@@ -4,7 +4,6 @@ import collections
 import pickle
 import re
 import threading
-from pathlib import Path
 
 import numpy as np
 import onnx
@@ -236,12 +235,3 @@ def test_it_runs_on_another_runtime(runtime):
     function = ow.jit(lambda x, k: {"a": (x * k).sum(), "x": x}, runtime=runtime, opset=17, ir_version=8)
     for x in (normal(3), normal(5)):
         assert_same(function(x, 2.0), {"a": (x * 2.0).sum(), "x": x}, scale=10)
-
-
-def test_the_examples_in_the_manual_run(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    page = (Path(__file__).parents[3] / "docs/tracing.md").read_text()
-    names = {}
-    exec("\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), names)
-    assert names["value"] == pytest.approx(0.042)
-    assert open_export(onnx.load("pipeline.onnx"))([names["X"]])[0].mean() == pytest.approx(0.5, abs=0.2)

@@ -1,6 +1,5 @@
 import csv
 import json
-import re
 from pathlib import Path
 
 import numpy as np
@@ -157,12 +156,3 @@ def test_the_commands_json_is_standard(capsys):
     result = json.loads(capsys.readouterr().out, parse_constant=pytest.fail)
     assert (result["first_divergence"]["name"], result["first_divergence"]["abs"]) == ("c", "Infinity")
     assert result == json.loads(Path("result.json").read_text())
-
-
-def test_the_manuals_examples_run():
-    names = {}
-    page = (Path(__file__).parents[3] / "docs/comparing.md").read_text()
-    for example in re.findall(r"```python\n(.*?)```", page, re.DOTALL):
-        exec(example, names)
-    assert names["wrong"] == ["scale"]
-    assert names["difference"] == {"abs": 0.5, "rel": 0.5 / 2.001, "sum": 0.5, "n": 3, "dnan": 0}

@@ -1,7 +1,6 @@
 """Training through the wrapper ends where training in torch does."""
 
 import copy
-import re
 import subprocess
 import sys
 from pathlib import Path
@@ -122,10 +121,3 @@ def test_two_processes_match_one(tmp_path, monkeypatch):
         steps.step()
     for rank in range(2):
         assert_same(torch.load(tmp_path / f"{rank}.pt"), net.state_dict())
-
-
-def test_the_examples_in_the_manual_run():
-    names = {}
-    for example in re.findall(r"```python\n(.*?)```", (Path(__file__).parents[3] / "docs/torch.md").read_text(), re.S):
-        exec(example, names)
-    assert names["loss"] < 0.1

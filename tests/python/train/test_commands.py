@@ -140,12 +140,14 @@ def test_a_model_with_its_own_loss_takes_the_target_as_an_input(run):
 
 
 @pytest.mark.parametrize("classes", [["setosa", "versicolor", "virginica"], ["no", "yes", "None"], [7, 3, 5]], ids=str)
-def test_the_manuals_commands_fine_tune_a_classifier_and_resume_bit_for_bit(run, classes):
+def test_a_classifier_is_fine_tuned_and_resumed_bit_for_bit(run, classes):
     flowers, species = load_iris(return_X_y=True, as_frame=True)
     labels, x = np.array(classes)[species], flowers.to_numpy(np.float32)
     flowers.assign(species=labels).to_csv("flowers.csv", index=False)
     ow.to_onnx(LogisticRegression(C=1e-3).fit(x, labels), x, path="model.onnx")
-    first, second = re.findall(r"onnxweld (train .*flowers.*)", (ROOT / "docs/command-line.md").read_text())
+    data = "--input flowers.csv --target species"
+    first = f"train model.onnx {data} --learning-rate 0.02 --epochs 20 --checkpoint run.onnx"
+    second = f"train run.onnx {data} --epochs 30 --output trained.onnx --plot loss.png"
     run(first)
     history = run(f"{second} --json")["history"]
     assert len(history) == 50

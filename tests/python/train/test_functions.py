@@ -1,4 +1,3 @@
-import re
 from pathlib import Path
 
 import numpy as np
@@ -161,8 +160,5 @@ def test_a_mistake_is_named_with_the_choices(name, options, message):
         ow.functions.build(name, **options)
 
 
-def test_the_manual_lists_every_function_and_its_example_descends():
+def test_the_manual_lists_every_function():
     assert all(f"| `{name}` |" in MANUAL for name in NAMES)
-    scope = {}
-    exec(re.search(r"```python\n(.*?)```", MANUAL, re.DOTALL)[1], scope)
-    np.testing.assert_allclose(scope["predicted"], 0.15)

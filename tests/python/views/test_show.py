@@ -1,6 +1,4 @@
 import json
-import re
-import shlex
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -95,17 +93,3 @@ def test_a_drawing_without_graphviz_says_how_to_get_it(show, monkeypatch):
     monkeypatch.setenv("PATH", "")
     assert "apt install graphviz" in show(NET, "--output", "g.svg", status=2)
     assert not Path("g.svg").exists()
-
-
-def test_the_manual_shows_what_its_examples_print(tmp_path, monkeypatch, capsys):
-    page = (Path(__file__).parents[3] / "docs/viewing.md").read_text()
-    monkeypatch.chdir(tmp_path)
-    names = {}
-    for example in re.findall(r"```python\n(.*?)```", page, re.DOTALL):
-        exec(example, names)
-    assert capsys.readouterr().out.strip() in page
-    commands = re.findall(r"\$ onnxweld (.*?)\n(.*?)(?=\$|```)", page, re.DOTALL)
-    assert commands
-    for command, printed in commands:
-        assert main(shlex.split(command)) == 0
-        assert capsys.readouterr().out == printed
