@@ -19,7 +19,7 @@ from onnxweld._model import ModelLike, load_model
 from onnxweld._runtimes import NAMES
 from onnxweld._sample_inputs import sample_inputs
 from onnxweld._sweep import Sweep
-from onnxweld._text import plain
+from onnxweld._text import counted, plain
 from onnxweld._timing import Timing
 
 ATOL, RTOL = 1e-5, 1e-4
@@ -63,7 +63,7 @@ def verdict(result: Comparison) -> str:
     if row is None:
         count = len({row["name"] for row in result.rows})
         largest = max((row["abs"] for row in result.rows), default=0)
-        return f"{count:,} value{'' if count == 1 else 's'} within tolerance; the largest difference is {largest:.3g}"
+        return f"{counted(count, 'value')} within tolerance; the largest difference is {largest:.3g}"
     how = row["mismatch"] or (f"{row['dnan']:,} NaN on one side only" if row["dnan"] else f"off by {row['abs']:.3g}")
     where = f"node '{row['node']}' ({row['op_type']}), value '{row['name']}'"
     if row["fused"]:

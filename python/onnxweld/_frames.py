@@ -21,13 +21,12 @@ from numpy.typing import NDArray
 from onnxweld._core import NodeArg
 from onnxweld._errors import InputError, ModelError
 from onnxweld._feeds import numpy_dtype
+from onnxweld._text import listed
 
 #: The key of a model's metadata that holds, as JSON, the names of the columns of each input.
 COLUMNS_KEY = "onnxweld.columns"
 #: ONNX has no missing string. This is the name that skl2onnx gives to the category NaN.
 MISSING_TEXT = "nan"
-
-_MOST_NAMES_SHOWN = 10
 
 
 def is_frame(value: object) -> bool:
@@ -109,12 +108,6 @@ def _column_at(frame: Any, position: int) -> Any:
     if hasattr(type(frame), "_get_column_array"):
         return frame._get_column_array(position)
     return frame.iloc[:, position].array
-
-
-def listed(names: Sequence[str]) -> str:
-    """Quote some names for a message."""
-    shown = ", ".join(map(repr, names[:_MOST_NAMES_SHOWN]))
-    return f"{shown} and {len(names) - _MOST_NAMES_SHOWN} more" if len(names) > _MOST_NAMES_SHOWN else shown or "none"
 
 
 def _find(wanted: Sequence[str], labels: Sequence[str], source: str, *, as_inputs: bool) -> list[int]:

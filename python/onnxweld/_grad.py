@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, overload
 
@@ -12,15 +12,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from onnxweld import _core
+from onnxweld._arguments import Names, names_or_none
 from onnxweld._errors import InputError
 from onnxweld._feeds import Feeds
-from onnxweld._model import ModelLike, as_names, deliver, load_model
+from onnxweld._model import ModelLike, deliver, load_model
 from onnxweld._session import InferenceSession
 
 if TYPE_CHECKING:
     import onnx
-
-Names = str | Iterable[str] | None
 
 
 def parameters(model: ModelLike) -> list[str]:
@@ -30,11 +29,6 @@ def parameters(model: ModelLike) -> list[str]:
     and `<node>.intercepts` of linear `ai.onnx.ml` nodes.
     """
     return _core.parameters(load_model(model))
-
-
-def names_or_none(names: Names, what: str) -> list[str] | None:
-    """Check an argument that is one name, several, or None for the default."""
-    return None if names is None else as_names(names, what)
 
 
 @overload

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
@@ -55,15 +54,6 @@ def deliver(model: _core.Model, path: str | os.PathLike[str] | None) -> onnx.Mod
     import onnx
 
     return onnx.load_model_from_string(model.to_bytes())
-
-
-def as_names(given: str | Iterable[str], role: str) -> list[str]:
-    """Check an argument that is one name, or several."""
-    names = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
-    for name in names:
-        if not isinstance(name, str):
-            raise InputError(f"{role} must be names of values, not {type(name).__name__}")
-    return names
 
 
 def pack_model(model: _core.Model) -> dict[str, bytes]:

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import enum
-import operator
 import os
 from collections.abc import Mapping, Sequence
-from typing import Any, NoReturn
+from typing import NoReturn
 
+from onnxweld._arguments import as_count, full_name_of
 from onnxweld._errors import InputError, UnsupportedError
 
 _FORMAT_ENTRIES = ("session.load_model_format", "session.save_model_format")
@@ -153,18 +153,6 @@ def check_may_run(options: object) -> None:
         raise InputError(f"run_options must be an onnxweld.RunOptions, not {full_name_of(options)}")
     if options.terminate:
         raise InputError("the run is cancelled, since run_options.terminate is set")
-
-
-def full_name_of(value: object) -> str:
-    """Name a value's type with its package, which tells onnxruntime's classes from those of the same name here."""
-    return f"{type(value).__module__.partition('.')[0]}.{type(value).__name__}".removeprefix("builtins.")
-
-
-def as_count(value: Any, what: str) -> int:
-    """Take an integer of any library that is 0 or more, and fits in 32 bits."""
-    if not hasattr(value, "__index__") or not 0 <= operator.index(value) < 2**31:
-        raise InputError(f"{what} must be an integer, 0 or more, not {value!r}")
-    return operator.index(value)
 
 
 def refuse_ort_format() -> NoReturn:

@@ -12,9 +12,9 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from onnxweld import _core
+from onnxweld._arguments import full_name_of
 from onnxweld._errors import InputError
 from onnxweld._feeds import foreign_array, numpy_dtype
-from onnxweld._options import full_name_of
 from onnxweld._providers import check_device
 
 

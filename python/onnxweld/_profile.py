@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from onnxweld import _core
+from onnxweld._arguments import positive
 from onnxweld._batches import batch_axes, batch_size_of, fit_feeds, named_feeds, resized
 from onnxweld._cuts import measure_cuts
 from onnxweld._errors import Error
@@ -20,7 +21,7 @@ from onnxweld._runtimes import open_runtime
 from onnxweld._runtimes.base import Measured, Runtime
 from onnxweld._sample_inputs import batch_name, sample_inputs
 from onnxweld._sweep import Sweep
-from onnxweld._timing import Rounds, positive
+from onnxweld._timing import Rounds
 
 
 def profile(

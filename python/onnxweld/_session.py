@@ -13,20 +13,13 @@ from typing import Any
 from numpy.typing import NDArray
 
 from onnxweld import _core
+from onnxweld._arguments import as_count, full_name_of
 from onnxweld._errors import InputError
 from onnxweld._feeds import Feeds, as_dict
 from onnxweld._frames import FrameReader, is_frame
 from onnxweld._io_binding import IOBinding
 from onnxweld._model import ModelLike, ModelMetadata, load_model, pack_model, unpack_model
-from onnxweld._options import (
-    GraphOptimizationLevel,
-    RunOptions,
-    SessionOptions,
-    as_count,
-    check_may_run,
-    full_name_of,
-    refuse_ort_format,
-)
+from onnxweld._options import GraphOptimizationLevel, RunOptions, SessionOptions, check_may_run, refuse_ort_format
 from onnxweld._ort_value import OrtValue, contents_of
 from onnxweld._providers import CPU_PROVIDER, ProviderOptions, Providers, check_providers
 from onnxweld._trace import TraceFile

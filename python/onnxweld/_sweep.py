@@ -8,6 +8,7 @@ import time
 import warnings
 from collections.abc import Iterable, Iterator
 
+from onnxweld._arguments import check_time_limit
 from onnxweld._errors import InputError
 from onnxweld._text import amount, duration
 
@@ -29,8 +30,8 @@ class Sweep:
     """
 
     def __init__(self, sizes: Iterable[int] | None, time_limit: float | None) -> None:
-        if time_limit is not None and not (isinstance(time_limit, numbers.Real) and time_limit > 0):
-            raise InputError(f"time_limit must be a positive number of seconds, not {time_limit!r}")
+        if time_limit is not None:
+            check_time_limit(time_limit)
         self.skipped: dict[int, str] = {}
         self.repeat = MOST_REPEATS
         self._sizes = DEFAULT_SIZES if sizes is None else _checked(sizes)

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 _TIME_UNITS = (("s", 1.0), ("ms", 1e-3), ("µs", 1e-6), ("ns", 1e-9))
 _PREFIXES = (("T", 1e12), ("G", 1e9), ("M", 1e6), ("k", 1e3), ("", 1.0))
+_MOST_NAMES_SHOWN = 10
 
 
 def plain(text: str) -> str:
@@ -31,6 +32,12 @@ def ratio(times: float) -> str:
 def counted(count: int, noun: str) -> str:
     """Put a count before a noun with a regular plural, such as "1 step" or "1,000 steps"."""
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def listed(names: Sequence[str]) -> str:
+    """Quote some names for a message."""
+    shown = ", ".join(map(repr, names[:_MOST_NAMES_SHOWN]))
+    return f"{shown} and {len(names) - _MOST_NAMES_SHOWN} more" if len(names) > _MOST_NAMES_SHOWN else shown or "none"
 
 
 def _in_units(value: float, units: Sequence[tuple[str, float]]) -> str:

@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from onnxweld import _core
+from onnxweld._arguments import positive
 from onnxweld._batches import take_rows
 from onnxweld._errors import InputError
-from onnxweld._options import as_count
 from onnxweld._sweep import Sweep
 
 #: `median`, `mean`, `std`, `min` and `max` in seconds a call; `repeat`, `number` and `total`.
@@ -21,13 +21,6 @@ class Rounds(NamedTuple):
 
     repeat: int
     number: int
-
-
-def positive(value: int, name: str) -> int:
-    """Check an argument that counts rounds or calls."""
-    if as_count(value, name) < 1:
-        raise InputError(f"{name} must be at least 1, not {value}")
-    return int(value)
 
 
 def summarise(seconds: Sequence[float], number: int) -> Timing:

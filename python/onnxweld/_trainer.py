@@ -13,15 +13,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from onnxweld import _core
+from onnxweld._arguments import Names, as_count, names_or_none
 from onnxweld._batches import fit_feeds, named_feeds
 from onnxweld._errors import InputError
 from onnxweld._extras import import_extra
 from onnxweld._feeds import foreign_array
 from onnxweld._frames import is_frame
-from onnxweld._grad import Names, names_or_none
 from onnxweld._model import ModelLike, deliver, load_model
 from onnxweld._optimizers import SGD, Optimizer, Penalty, as_penalty, member_of
-from onnxweld._options import as_count
 from onnxweld._profile import profile
 from onnxweld._profile_result import Profile
 

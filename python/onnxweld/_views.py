@@ -10,7 +10,8 @@ from functools import cached_property
 from typing import TYPE_CHECKING, overload
 
 from onnxweld import _core
-from onnxweld._model import ModelLike, as_names, deliver, load_model
+from onnxweld._arguments import as_names, names_or_none
+from onnxweld._model import ModelLike, deliver, load_model
 
 if TYPE_CHECKING:
     import onnx
@@ -48,9 +49,7 @@ def extract(
     Raises:
         InputError: A name is unknown, or `inputs` leave out one that is needed.
     """
-    part = load_model(model).extract(
-        as_names(outputs, "outputs"), None if inputs is None else as_names(inputs, "inputs")
-    )
+    part = load_model(model).extract(as_names(outputs, "outputs"), names_or_none(inputs, "inputs"))
     return deliver(part, path)
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import fnmatch
 import inspect
 import itertools
 import re
@@ -18,7 +17,7 @@ from onnxweld.bench._contenders import FROM_EXPORTS
 from onnxweld.bench._report.merging import merged
 from onnxweld.bench._results import Row
 from onnxweld.bench._run import DEFAULT_RUNTIMES, run
-from onnxweld.bench._selection import BUILT_IN, Suite, find_suite
+from onnxweld.bench._selection import BUILT_IN, Suite, find_suite, matches
 from onnxweld.bench._settings import DEVICES, DTYPES, EXPORTERS, GRAPH_OPTIMISERS, STAGES
 
 #: The options of `run` that have a flag here. One that is not given is left to `run`'s default.
@@ -109,8 +108,8 @@ def _shared_out(patterns: list[str] | None, suites: dict[str, Suite]) -> dict[st
     if patterns is None:
         return {}
 
-    def matches(pattern: str, suite: Suite) -> bool:
-        return any(case.name == pattern or fnmatch.fnmatchcase(case.name, pattern) for case in suite.cases)
+    def is_in(pattern: str, suite: Suite) -> bool:
+        return any(matches(case.name, pattern) for case in suite.cases)
 
-    homes = {pattern: [name for name in suites if matches(pattern, suites[name])] for pattern in patterns}
+    homes = {pattern: [name for name in suites if is_in(pattern, suites[name])] for pattern in patterns}
     return {name: [pattern for pattern in patterns if name in (homes[pattern] or suites)] for name in suites}

@@ -17,9 +17,9 @@ from onnxweld._batches import fit_feeds
 from onnxweld._cli.inputs import ARRAY_SUFFIXES, Arrays, print_notes, read_arrays, read_inputs
 from onnxweld._core import Model, NodeArg
 from onnxweld._feeds import numpy_dtype
-from onnxweld._frames import cast_column, listed
+from onnxweld._frames import cast_column
 from onnxweld._tables import SUFFIXES, Aside, read_table
-from onnxweld._text import plain
+from onnxweld._text import listed, plain
 
 #: In a file of text alone, only a known name tells a header from a row.
 _LABEL_HEADERS = ("target", "label", "class", "y")

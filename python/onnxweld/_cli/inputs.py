@@ -14,10 +14,9 @@ from numpy.typing import NDArray
 
 from onnxweld import InferenceSession, InputError
 from onnxweld._core import Model, NodeArg
-from onnxweld._frames import listed
 from onnxweld._sample_inputs import sample_inputs
 from onnxweld._tables import SUFFIXES, Aside, read_feeds
-from onnxweld._text import plain
+from onnxweld._text import listed, plain
 
 Arrays = dict[str, NDArray[Any]]
 

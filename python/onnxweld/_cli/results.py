@@ -16,10 +16,9 @@ from onnxweld._extras import import_extra
 from onnxweld._text import counted, plain
 from onnxweld.bench._report import SUFFIXES, check_path, marked, save
 from onnxweld.bench._report.baseline import compare
-from onnxweld.bench._report.cells import has_failed
 from onnxweld.bench._report.merging import merged
 from onnxweld.bench._report.text import print_report
-from onnxweld.bench._results import Row
+from onnxweld.bench._results import Row, has_failed
 
 #: Takes `output`, `executor`, `on_error` and `progress` by keyword, as `bench.run` does, and gives the rows.
 Start = Callable[..., Iterable[Row]]

@@ -16,6 +16,7 @@ from onnx import helper, numpy_helper
 from onnxweld import _core
 from onnxweld._errors import UnsupportedError
 from onnxweld._frames import COLUMNS_KEY, MISSING_TEXT, is_missing
+from onnxweld._protos import element_type, nested_nodes
 
 OPSET = 21
 IR_VERSION = 10
@@ -42,11 +43,6 @@ class Value:
 
 #: Matrices side by side. They are joined only when a step needs that, as some may be text and others numbers.
 Table = list[Value]
-
-
-def element_type(dtype: DTypeLike) -> int:
-    """Give ONNX's code for a dtype."""
-    return helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
 
 
 def describe(value: Value) -> onnx.ValueInfoProto:
@@ -238,16 +234,3 @@ class Graph:
         everything = [*nodes, *(node for function in self.functions for node in function.node)]
         domains = {""} | {node.domain for node in nested_nodes(everything)}
         return [helper.make_opsetid(domain, versions.get(domain, 1)) for domain in sorted(domains)]
-
-
-def subgraphs_of(node: onnx.NodeProto) -> list[onnx.GraphProto]:
-    """Give the branches or the body of a node."""
-    return [attribute.g for attribute in node.attribute if attribute.type == onnx.AttributeProto.GRAPH]
-
-
-def nested_nodes(nodes: Sequence[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
-    """Give each node, and those of its subgraphs."""
-    for node in nodes:
-        yield node
-        for graph in subgraphs_of(node):
-            yield from nested_nodes(graph.node)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import onnx
 
-from onnxweld._convert.graph import nested_nodes
+from onnxweld._protos import nested_nodes
 
 #: Thresholds have been rounded to float32.
 _THRESHOLD_TOLERANCE = 1e-6

@@ -14,8 +14,9 @@ import onnx
 from onnx import helper
 
 from onnxweld._convert.agreement import quietly
-from onnxweld._convert.graph import ML, OLD_TREES_OPSET, OPSET, TEXT, Graph, Table, Value, nested_nodes, subgraphs_of
+from onnxweld._convert.graph import ML, OLD_TREES_OPSET, OPSET, TEXT, Graph, Table, Value
 from onnxweld._convert.missing_values import route_missing_values
+from onnxweld._protos import nested_nodes, subgraphs_of
 
 if TYPE_CHECKING:
     from onnxweld._convert.steps import Converter
@@ -222,11 +223,10 @@ def _as_value(name: str, info: onnx.ValueInfoProto) -> Value:
 
 def _parts_of(holder: Any) -> Iterator[Any]:
     """Give the estimators inside an ensemble, at any depth."""
+    is_estimator = hasattr(holder, "get_params") and not isinstance(holder, type)
     if isinstance(holder, list | tuple) or (isinstance(holder, np.ndarray) and holder.dtype == object):
         inside = list(holder.flat if isinstance(holder, np.ndarray) else holder)
-    elif (hasattr(holder, "get_params") and not isinstance(holder, type)) or type(
-        holder
-    ).__name__ == "_CalibratedClassifier":
+    elif is_estimator or type(holder).__name__ == "_CalibratedClassifier":
         yield holder
         inside = list(vars(holder).values())
     else:

@@ -18,6 +18,8 @@ _ADAPTERS = {
     "openvino": ("open_vino", "OpenVino"),
 }
 NAMES = tuple(_ADAPTERS)
+#: Without the one that differs only in how it is profiled.
+DISTINCT_NAMES = tuple(name for name in NAMES if name != "onnxruntime-nodes")
 
 
 def check_name(name: str) -> None:

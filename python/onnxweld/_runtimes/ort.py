@@ -13,10 +13,11 @@ import onnx
 from onnxweld import _core
 from onnxweld._errors import UnsupportedError
 from onnxweld._extras import import_extra
+from onnxweld._protos import nested_nodes, subgraphs_of
 from onnxweld._runtimes.base import Call, Loading
 from onnxweld._runtimes.ort_trace import Event, steps_of
 from onnxweld._runtimes.peer import Peer, Step, bytes_of, make_step
-from onnxweld._runtimes.source import constant_sizes, names_within, nested, subgraphs_of
+from onnxweld._runtimes.source import constant_sizes, names_within
 from onnxweld._timing import Rounds, time_rounds
 
 onnxruntime = import_extra("onnxruntime", "this runtime")
@@ -81,7 +82,7 @@ class OnnxRuntime(Peer):
         repeat = min(rounds.repeat, calls - warm_up)
         number = min(number, (calls - warm_up) // repeat)
         events, optimised = self._trace(feeds, warm_up + repeat * number)
-        return steps_of(events, list(nested(nodes)), optimised, warm_up, Rounds(repeat, number))
+        return steps_of(events, list(nested_nodes(nodes)), optimised, warm_up, Rounds(repeat, number))
 
     def _trace(self, feeds: dict[str, Any], calls: int) -> tuple[list[Event], onnx.GraphProto]:
         """Profile a new session, and give its events and the graph that it ran."""

@@ -13,7 +13,8 @@ from collections.abc import Sequence
 
 import onnx
 
-from onnxweld._runtimes.source import constant_sizes, nested
+from onnxweld._protos import nested_nodes
+from onnxweld._runtimes.source import constant_sizes
 
 #: A rewrite puts these around a step. They hand on its results, and do none of its work.
 _ADAPTORS = {"ReorderInput", "ReorderOutput", "Reshape", "Transpose", "Squeeze", "Unsqueeze", "Cast"}
@@ -38,7 +39,7 @@ def trace_origins(written: Sequence[onnx.NodeProto], optimised: onnx.GraphProto)
 
 class _Tracer:
     def __init__(self, written: Sequence[onnx.NodeProto], optimised: onnx.GraphProto) -> None:
-        self.steps = list(nested(optimised.node))
+        self.steps = list(nested_nodes(optimised.node))
         #: For a node's name, the index of its step.
         self.owners: dict[str, int] = {}
         self._nodes = {node.name: node for node in written}

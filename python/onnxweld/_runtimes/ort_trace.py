@@ -15,9 +15,10 @@ from typing import Any, TypeAlias
 import onnx
 
 from onnxweld._errors import Error
+from onnxweld._protos import nested_nodes
 from onnxweld._runtimes.ort_origins import trace_origins
 from onnxweld._runtimes.peer import Step, make_step
-from onnxweld._runtimes.source import constant_sizes, nested
+from onnxweld._runtimes.source import constant_sizes
 from onnxweld._timing import Rounds, summarise
 
 Event: TypeAlias = dict[str, Any]
@@ -78,7 +79,7 @@ def steps_of(
     origins = trace_origins(written, optimised)
     # The events leave out the weights that a kernel has packed.
     sizes = constant_sizes(optimised)
-    weights = {node.name: sum(sizes.get(name, 0) for name in node.input) for node in nested(optimised.node)}
+    weights = {node.name: sum(sizes.get(name, 0) for name in node.input) for node in nested_nodes(optimised.node)}
     return [
         make_step(
             op_type,

@@ -18,29 +18,17 @@ from onnx import helper
 
 from onnxweld import _core
 from onnxweld._errors import InputError, UnsupportedError
-
-
-def subgraphs_of(node: onnx.NodeProto) -> list[onnx.GraphProto]:
-    """List a node's bodies and branches."""
-    return [attribute.g for attribute in node.attribute if attribute.type == onnx.AttributeProto.GRAPH]
-
-
-def nested(nodes: Sequence[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
-    """Give each node, and after it those inside it."""
-    for node in nodes:
-        yield node
-        for graph in subgraphs_of(node):
-            yield from nested(graph.node)
+from onnxweld._protos import element_type, nested_nodes, subgraphs_of
 
 
 def names_within(node: onnx.NodeProto) -> list[str]:
     """Name a node and all those inside it."""
-    return [each.name for each in nested([node])]
+    return [each.name for each in nested_nodes([node])]
 
 
 def constant_sizes(graph: onnx.GraphProto) -> dict[str, int]:
     """Give the bytes of each initializer and tensor Constant, in subgraphs too."""
-    nodes = list(nested(graph.node))
+    nodes = list(nested_nodes(graph.node))
     graphs = [graph, *(inner for node in nodes for inner in subgraphs_of(node))]
     tensors = {tensor.name: tensor for each in graphs for tensor in each.initializer}
     tensors |= {
@@ -76,7 +64,7 @@ class Source:
         self.nodes: list[onnx.NodeProto] = list(graph.node)
         self.outputs: list[str] = [port.name for port in graph.output]
         #: Of subgraphs too. It is an ordered set.
-        self.node_names = dict.fromkeys(node.name for node in nested(self.nodes))
+        self.node_names = dict.fromkeys(node.name for node in nested_nodes(self.nodes))
         #: The node that makes each value of the main graph.
         self.makers = {name: node for node in self.nodes for name in node.output if name}
         self._initializers = {tensor.name: tensor for tensor in graph.initializer}
@@ -118,7 +106,7 @@ class Source:
         made.functions.extend(self.proto.functions)
         made.graph.name = node.name
         feeds = {}
-        for name in dict.fromkeys(name for each in nested([node]) for name in each.input):
+        for name in dict.fromkeys(name for each in nested_nodes([node]) for name in each.input):
             if name in self.makers and self.makers[name].op_type == "Constant":
                 made.graph.node.append(self.makers[name])
             elif name in values:
@@ -133,11 +121,11 @@ class Source:
     def _declare(self, name: str, value: Any, reader: onnx.NodeProto) -> onnx.ValueInfoProto:
         # A value does not show that it is an optional, nor an empty sequence what it would hold.
         if isinstance(value, np.ndarray) and not reader.op_type.startswith("Optional"):
-            return helper.make_tensor_value_info(name, _element_type(value), value.shape)
+            return helper.make_tensor_value_info(name, element_type(value.dtype), value.shape)
         if name in self._inferred:
             return self._inferred[name]
         if isinstance(value, list) and value and isinstance(value[0], np.ndarray):
-            return helper.make_tensor_sequence_value_info(name, _element_type(value[0]), None)
+            return helper.make_tensor_sequence_value_info(name, element_type(value[0].dtype), None)
         raise UnsupportedError(f"cannot run node '{reader.name}' alone: the type of its input '{name}' is not known")
 
     @functools.cached_property
@@ -145,7 +133,3 @@ class Source:
         graph = onnx.shape_inference.infer_shapes(self.proto).graph
         ports = (*graph.input, *graph.value_info, *graph.output)
         return {port.name: port for port in ports if port.type.WhichOneof("value")}
-
-
-def _element_type(array: np.ndarray[Any, Any]) -> int:
-    return onnx.TensorProto.STRING if array.dtype.kind in "OSUT" else helper.np_dtype_to_tensor_dtype(array.dtype)

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from onnxweld._frames import listed
 from onnxweld._tables.layout import name_key
 from onnxweld._tables.numbers import is_missing
 from onnxweld._tables.records import refusal
 from onnxweld._tables.table import Table, shown
+from onnxweld._text import listed
 
 
 @dataclass

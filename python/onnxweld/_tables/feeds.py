@@ -16,13 +16,14 @@ from numpy.typing import NDArray
 from onnxweld._core import Model, NodeArg
 from onnxweld._errors import InputError
 from onnxweld._feeds import numpy_dtype
-from onnxweld._frames import MISSING_TEXT, FrameReader, cast_column, listed, stored_columns
+from onnxweld._frames import MISSING_TEXT, FrameReader, cast_column, stored_columns
 from onnxweld._sample_inputs.needs import Needs, needs_of
 from onnxweld._tables.aside import Aside
 from onnxweld._tables.layout import name_key, read_table
 from onnxweld._tables.numbers import is_missing
 from onnxweld._tables.records import refusal
 from onnxweld._tables.table import Table, shown
+from onnxweld._text import counted, listed
 
 _NOT_A_FEATURE = re.compile(r"index|id|row|target|label|class|y|outcome", re.IGNORECASE)
 
@@ -103,7 +104,7 @@ def _features(table: Table, width: int | None, ports: Sequence[NodeArg]) -> list
     fix = "; delete those that it does not take" if len(positions) > width else ""
     aside = " and ".join(map(table.label, sorted(table.set_aside)))
     has = f"{len(positions)} besides column {aside}" if aside else len(positions)
-    raise InputError(f"{takes} {width} column{'s' * (width != 1)}, but the file has {has}{found}{fix}")
+    raise InputError(f"{takes} {counted(width, 'column')}, but the file has {has}{found}{fix}")
 
 
 def _in_order(table: Table, ports: list[NodeArg]) -> list[tuple[NodeArg, list[int]]]:

@@ -14,6 +14,7 @@ from onnxweld._frames import as_identifier
 from onnxweld._tables.numbers import is_missing, is_number, marks_of, parse
 from onnxweld._tables.records import Record, read_records, refusal
 from onnxweld._tables.table import Table, holds_numbers, shown
+from onnxweld._text import counted
 
 _RECORDS_SAMPLED = 200
 _TOTAL = re.compile(r"(grand |sub-? ?)?(totals?|totaal|totale|sum|summe|gesamt(summe)?|suma|somme) ?:?", re.IGNORECASE)
@@ -122,7 +123,7 @@ class _Layout:
             elif len(cells) < width or any(cells[width:]):
                 count = len(cells) if len(cells) < width else _length(cells)
                 others = f"the header on line {header.line} has" if header else "the other rows have"
-                raise refusal(self._path, line, f"it has {count} cell{'s' * (count != 1)}, but {others} {width}")
+                raise refusal(self._path, line, f"it has {counted(count, 'cell')}, but {others} {width}")
             else:
                 rows.append(record)
         return rows

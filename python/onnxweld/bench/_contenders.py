@@ -29,7 +29,7 @@ from onnxweld.bench._subjects import subject_for
 
 #: Ways to call onnxweld with bound buffers: binding the inputs for each call, or only once.
 REBOUND, BOUND = "onnxweld-rebound", "onnxweld-bound"
-FROM_EXPORTS = (*(name for name in _runtimes.NAMES if name != "onnxruntime-nodes"), REBOUND, BOUND)
+FROM_EXPORTS = (*_runtimes.DISTINCT_NAMES, REBOUND, BOUND)
 FROM_SOURCES = ("torch.compile", "onnxweld-torch")
 
 

@@ -38,9 +38,9 @@ def export(subject: Subject, given: Any, inputs: Inputs, bundle: Bundle) -> dict
         fields["exported_nodes"] = len(load_model(path).nodes())
         _optimise(options.optimize_graph, path, bundle.model)
     if options.infer_shapes:
-        import_extra("onnx.shape_inference", "infer_shapes").infer_shapes_path(
-            bundle.model, check_type=True, strict_mode=True
-        )
+        import onnx
+
+        onnx.shape_inference.infer_shapes_path(bundle.model, check_type=True, strict_mode=True)
     files = bundle.folder.glob(f"{bundle.model.name}*")  # Weights may lie beside it.
     return fields | {
         "nodes": len(load_model(bundle.model).nodes()),

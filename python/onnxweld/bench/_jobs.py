@@ -12,9 +12,9 @@ from typing import Any, Protocol
 
 import cloudpickle
 
+from onnxweld._arguments import check_choice
 from onnxweld._errors import Error, InputError
-from onnxweld.bench._results import FORMAT, ResultFile, Row, as_stored
-from onnxweld.bench._settings import check_choice
+from onnxweld.bench._results import FORMAT, ResultFile, Row, as_stored, has_failed
 
 #: Is told how many jobs are done, how many there are, and the label of the one at hand.
 Progress = Callable[[int, int, str], object]
@@ -66,7 +66,7 @@ def stream(
             if file is not None:
                 file.add(made)
             for row in made:
-                if on_error == "raise" and row["status"] not in ("ok", "skipped"):
+                if on_error == "raise" and has_failed(row):
                     raise Error(
                         f"{row['model']} on {row['runtime']}: {row['status']} at {row['stage']}: {row['error']}"
                     )

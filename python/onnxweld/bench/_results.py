@@ -25,6 +25,11 @@ _RESAMPLES = 2000
 _CONFIDENCE = 0.95
 
 
+def has_failed(row: Row) -> bool:
+    """Say whether a row is wrong, or gave no result though it could have."""
+    return row["status"] not in ("ok", "skipped")
+
+
 def versions_in_use() -> dict[str, str]:
     """Give the version of each library of note that this process has imported."""
     found = {name: getattr(sys.modules.get(name), "__version__", None) for name in _LIBRARIES.split()}

@@ -9,8 +9,8 @@ from concurrent.futures import Executor
 from pathlib import Path
 from urllib.parse import quote
 
+from onnxweld._arguments import as_names, check_choice, check_time_limit
 from onnxweld._errors import InputError
-from onnxweld._model import as_names
 from onnxweld.bench._bundle import Bundle
 from onnxweld.bench._case import Case
 from onnxweld.bench._contenders import FROM_EXPORTS, FROM_SOURCES
@@ -18,7 +18,7 @@ from onnxweld.bench._jobs import Progress, stream
 from onnxweld.bench._race import Race
 from onnxweld.bench._results import Row
 from onnxweld.bench._selection import Patterns, SuiteLike, find_suite, name_of, select
-from onnxweld.bench._settings import STAGES, Exporting, Running, check_choice
+from onnxweld.bench._settings import STAGES, Exporting, Running
 
 DEFAULT_RUNTIMES = ("onnxweld", "onnxruntime")
 
@@ -95,8 +95,7 @@ def run(
         progress: Is told how many models are done, how many there are, and the name of the one at hand.
     """
     check_choice("stage", stage, STAGES)
-    if not time_limit > 0:
-        raise InputError(f"time_limit must be a positive number of seconds, not {time_limit}")
+    check_time_limit(time_limit)
     if stage == "export" and folder is None:
         raise InputError("the export stage needs a folder to write to")
     names = () if stage == "export" else tuple(dict.fromkeys(as_names(runtimes, "runtimes")))

@@ -15,8 +15,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeAlias
 
+from onnxweld._arguments import as_names
 from onnxweld._errors import InputError
-from onnxweld._model import as_names, load_model
+from onnxweld._model import load_model
 from onnxweld._sample_inputs import sample_inputs
 from onnxweld.bench._case import Case
 
@@ -124,13 +125,18 @@ def _place(names: Sequence[str], given: int | str | None) -> int | None:
     return names.index(given)
 
 
+def matches(name: str, pattern: str) -> bool:
+    """Tell whether a model is meant. A name may hold what a pattern would take for a wildcard."""
+    return name == pattern or fnmatch.fnmatchcase(name, pattern)
+
+
 def _matching(names: Sequence[str], patterns: Iterable[str], *, must_match: bool) -> set[str]:
     found: set[str] = set()
     for pattern in patterns:
-        matches = [name for name in names if name == pattern or fnmatch.fnmatchcase(name, pattern)]
-        if must_match and not matches:
+        own = [name for name in names if matches(name, pattern)]
+        if must_match and not own:
             raise _no_such(pattern, names)
-        found.update(matches)
+        found.update(own)
     return found
 
 

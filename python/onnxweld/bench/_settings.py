@@ -3,23 +3,15 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
 
+from onnxweld._arguments import as_count, check_choice, positive
 from onnxweld._errors import InputError
-from onnxweld._options import as_count
-from onnxweld._timing import positive
 
 EXPORTERS = ("dynamo", "torchscript", "skl2onnx", "jit")
 DTYPES = ("float16", "float32", "float64")
 GRAPH_OPTIMISERS = ("onnxweld", "onnxscript")
 DEVICES = ("cpu", "cuda")
 STAGES = ("all", "export", "run")
-
-
-def check_choice(name: str, value: Any, choices: tuple[Any, ...]) -> None:
-    """Raise InputError unless an option is one of its choices."""
-    if value not in choices:
-        raise InputError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}")
 
 
 @dataclass(frozen=True)

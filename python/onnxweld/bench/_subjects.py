@@ -14,11 +14,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from onnxweld import _core, _runtimes
+from onnxweld._arguments import full_name_of
 from onnxweld._batches import fit_feeds, named_feeds
 from onnxweld._errors import InputError
 from onnxweld._extras import import_extra
 from onnxweld._model import load_model
-from onnxweld._options import full_name_of
 from onnxweld._runtimes.base import Loading
 from onnxweld.bench._agreement import arrays_in
 from onnxweld.bench._case import Case, Peer

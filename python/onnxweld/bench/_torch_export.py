@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import onnx
 import torch
 from torch import nn
 from torch._subclasses import FakeTensorMode
@@ -25,7 +26,6 @@ from onnxweld.bench._torch_calls import loss_of, tensors_in, trained_parameters
 #: What the exporters put before a parameter's name, since `_Flat` holds the module.
 PARAMETER_PREFIX = "module."
 
-_USER = "exporting a torch module"
 _LOSS = "loss"
 
 
@@ -52,7 +52,6 @@ def named_inputs(inputs: Inputs) -> dict[str, torch.Tensor]:
 
 def write_forward(module: nn.Module, inputs: Inputs, exporter: str, options: Exporting, axis: int, path: Path) -> None:
     """Export a module. In training it gives only the loss, and no parameter is folded or merged with an equal one."""
-    onnx = import_extra("onnx", _USER)
     named, extent = named_inputs(inputs), inputs.extent(axis)
     varying = [name for name, x in named.items() if options.dynamic and x.ndim > axis and x.shape[axis] == extent]
     tensors = tuple(named.values())
@@ -97,12 +96,11 @@ def write_gradients(
 
     The parameters are inputs. They change at each step of real training, so no runtime may fold or pack them ahead.
     """
-    onnx = import_extra("onnx", _USER)
     with tempfile.TemporaryDirectory(prefix="onnxweld-") as folder, _flat_at_zero(module):
         forward = Path(folder) / "forward.onnx"
         write_forward(module, inputs, exporter, options, axis, forward)
         model = onnx.load(forward)
-    grad(model, wrt=_feed_parameters(onnx, model.graph, module), loss_output=_LOSS, path=path)
+    grad(model, wrt=_feed_parameters(model.graph, module), loss_output=_LOSS, path=path)
     if options.opset is not None:
         load_model(path).exported(options.opset).save(path)
 
@@ -117,7 +115,7 @@ def _flat_at_zero(module: nn.Module) -> Iterator[None]:
         yield
 
 
-def _feed_parameters(onnx: Any, graph: Any, module: nn.Module) -> list[str]:
+def _feed_parameters(graph: onnx.GraphProto, module: nn.Module) -> list[str]:
     """Make each trained parameter one input, though it may be unused or have several names, and give those inputs."""
     names = defaultdict(list)
     for name, weight in module.named_parameters(remove_duplicate=False):

@@ -12,7 +12,7 @@ from onnxweld._errors import InputError, TraceError
 from onnxweld.numpy._array import Array
 from onnxweld.numpy._function import jit
 from onnxweld.numpy._nesting import flatten_results, own_copies
-from onnxweld.numpy._nodes import as_size, cast, node
+from onnxweld.numpy._nodes import as_size, cast, counting
 from onnxweld.numpy._promotion import stand_in, traced
 from onnxweld.numpy._scope import CURRENT, Scope, current_scope
 
@@ -99,7 +99,7 @@ def scan(
     if any(x.ndim == 0 for x in sequences):
         raise InputError("each of scan's xs must have an axis to go along")
     if length is not None:
-        sequences = [node("Range", np.int64(0), traced(as_size(length)), np.int64(1))]
+        sequences = [counting(as_size(length))]
 
     def trace_body(scope: Scope, carried: Callable[[], Any]) -> tuple[Any, Any]:
         before = carried()

@@ -12,7 +12,7 @@ from onnxweld.numpy._checks import NEGATIVE_SIZE, not_negative, required
 from onnxweld.numpy._dtypes import check_device
 from onnxweld.numpy._function import traceable
 from onnxweld.numpy._layout import reshaped
-from onnxweld.numpy._nodes import as_shape, as_size, cast, node, plain_array
+from onnxweld.numpy._nodes import as_shape, as_size, cast, counting, node, plain_array
 from onnxweld.numpy._operands import select
 from onnxweld.numpy._promotion import holds_traced, is_weak, stand_in, traced
 from onnxweld.numpy._scope import CURRENT
@@ -107,9 +107,8 @@ def empty_like(x: Any, /, *, dtype: Any = None, device: str | None = None) -> An
 
 
 def _places(count: Any) -> Array:
-    """Count from 0, in int64."""
-    count = not_negative(as_size(count), NEGATIVE_SIZE)
-    return node("Range", np.int64(0), traced(count, np.int64), np.int64(1))
+    """Count from 0, as far as a caller asks."""
+    return counting(not_negative(as_size(count), NEGATIVE_SIZE))
 
 
 @traceable
@@ -137,7 +136,7 @@ def _progression(start: Array, stop: Array, step: Array, dtype: np.dtype[Any]) -
     count = xp.ceil(cast(span / step, np.float64))
     count = required(count, xp.isfinite(count), "arange cannot compute a length")
     has_first = ((span > 0) & (step > 0)) | ((span < 0) & (step < 0))
-    places = node("Range", np.int64(0), cast(xp.maximum(count, has_first), np.int64), np.int64(1))
+    places = counting(cast(xp.maximum(count, has_first), np.int64))
     wide = np.float32 if dtype == np.float16 else dtype
     first, second = cast(cast(start, dtype), wide), cast(cast(start + step, dtype), wide)
     return cast(first + select(places == 0, 0, cast(places, wide) * (second - first)), dtype)
@@ -181,7 +180,7 @@ def _diagonals_of(x: Array) -> Any:
     """As in numpy, a vector stands for a square matrix with it in each row."""
     if x._is_scalar:
         raise TypeError("an array without axes has no triangle")
-    places = [node("Range", np.int64(0), traced(size, np.int64), np.int64(1)) for size in x.shape[-2:]]
+    places = [counting(size) for size in x.shape[-2:]]
     return _diagonals(places[0], places[-1])
 
 

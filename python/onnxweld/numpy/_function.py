@@ -15,9 +15,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from onnxweld import _core, _runtimes
+from onnxweld._arguments import as_count, full_name_of
 from onnxweld._errors import InputError, TraceError, UnsupportedError
 from onnxweld._model import deliver
-from onnxweld._options import as_count, full_name_of
 from onnxweld.numpy._array import Array
 from onnxweld.numpy._gradient import differentiated
 from onnxweld.numpy._nesting import flatten_results, leaf_names

@@ -11,7 +11,7 @@ from onnxweld.numpy._array import Array
 from onnxweld.numpy._index_parsing import FAR, Basic, Index, Integer, Picker, Span, operand
 from onnxweld.numpy._index_reading import as_tuples, matched, order_with, read_basic, sliced, without_masks
 from onnxweld.numpy._layout import expanded, extent, merged, reshaped, stretched, transposed, unsqueezed
-from onnxweld.numpy._nodes import cast, node
+from onnxweld.numpy._nodes import cast, counting, node
 from onnxweld.numpy._promotion import traced
 from onnxweld.numpy._searching import where
 
@@ -63,7 +63,7 @@ def write_picked(x: Array, index: Index, new: Array, *, is_number: bool) -> Arra
         result = node("ScatterND", arranged, tuples, fitted(new, [*tuples.shape[:-1], *arranged.shape[len(axes) :]]))
     else:
         lines = merged(arranged, place, len(axes))
-        numbers = reshaped(_count(extent(lines, place)), arranged.shape[place : place + len(axes)])
+        numbers = reshaped(counting(extent(lines, place)), arranged.shape[place : place + len(axes)])
         picked = node("GatherND", numbers, as_tuples(positions))
         result = reshaped(_write_lines(lines, place, picked, new, in_any_order=False), arranged.shape)
     result = transposed(result, np.argsort(order).tolist())
@@ -86,7 +86,7 @@ def _write_masked(x: Array, picker: Picker, new: Array) -> Array:
 
 
 def _write_one(x: Array, axis: int, integer: Integer, new: Array) -> Array:
-    positions = _count(extent(x, axis))
+    positions = counting(extent(x, axis))
     # Gather counts a negative index from the end, and refuses one that is out of range.
     is_picked = node("Equal", positions, node("Gather", positions, operand(integer)))
     return traced(where(unsqueezed(is_picked, range(1, x.ndim - axis)), unsqueezed(new, [axis]), x))
@@ -96,7 +96,7 @@ def _write_span(x: Array, axis: int, span: Span, new: Array) -> Array:
     if span == Span(step=-1):
         return sliced(new, [(axis, span)])
     if span.step != 1:
-        return _scatter(x, axis, sliced(_count(extent(x, axis)), [(0, span)]), new)
+        return _scatter(x, axis, sliced(counting(extent(x, axis)), [(0, span)]), new)
     parts = [new] if span.start is None else [sliced(x, [(axis, Span(stop=span.start))]), new]
     if span.stop is not None:
         # A stop that lies before the start takes nothing, and the rest then goes on from the start.
@@ -121,12 +121,8 @@ def _scatter_last(x: Array, axis: int, positions: Array, new: Array) -> Array:
     """Replace lines, some of them several times."""
     if x.dtype.kind == "f":
         # A scatter alone would give a gradient also to a line that a later one replaces.
-        turns = _count(extent(positions, 0))
-        last_turns = node("ScatterElements", _count(extent(x, axis)), positions, turns)
+        turns = counting(extent(positions, 0))
+        last_turns = node("ScatterElements", counting(extent(x, axis)), positions, turns)
         is_last = node("Equal", node("Gather", last_turns, positions), turns)
         new = node("Where", unsqueezed(is_last, range(1, x.ndim - axis)), new, 0)
     return _scatter_in_order(x, axis, positions, new)
-
-
-def _count(length: Any) -> Array:
-    return node("Range", np.int64(0), length, np.int64(1))

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from onnxweld import _core
+from onnxweld._arguments import full_name_of
 from onnxweld._errors import TraceError
-from onnxweld._options import full_name_of
 from onnxweld.numpy._array import Array
 from onnxweld.numpy._nodes import constant
 from onnxweld.numpy._promotion import is_weak, traced

@@ -92,6 +92,11 @@ def size_vector(sizes: Sequence[Any]) -> Array:
     return node("Concat", *(node("Unsqueeze", n, [0]) if isinstance(n, Array) else [n] for n in sizes), axis=0)
 
 
+def counting(length: Any) -> Array:
+    """Give 0, 1, ... in int64, up to just before a length that may be traced."""
+    return node("Range", np.int64(0), length if isinstance(length, Array) else np.int64(length), np.int64(1))
+
+
 def axis_of(axis: Any, ndim: int) -> int:
     """Count an axis from the front."""
     index = operator.index(axis)
@@ -127,7 +132,7 @@ def view_of(
     """
 
     def scatter(old: Array, new: Array) -> Array:
-        places = node("Range", np.int64(0), node("Size", old), np.int64(1))
+        places = counting(node("Size", old))
         sources = derive(node("Reshape", places, old.shape, allowzero=1))
         flat = [node("Reshape", x, [x.size], allowzero=1) for x in (old, sources, new)]
         return node("Reshape", node("ScatterElements", *flat), old.shape, allowzero=1)

@@ -9,7 +9,7 @@ import numpy as np
 from onnxweld.numpy._array import Array
 from onnxweld.numpy._function import traceable
 from onnxweld.numpy._layout import flattened, reshaped
-from onnxweld.numpy._nodes import as_size, axis_of, cast, node, nodes, size_of
+from onnxweld.numpy._nodes import as_size, axis_of, cast, counting, node, nodes, size_of
 from onnxweld.numpy._ordering import from_keys, keys_of
 from onnxweld.numpy._promotion import traced
 
@@ -115,7 +115,7 @@ def _unique(x: Array) -> UniqueAllResult:
     """Cut the sorted elements into runs of equal ones. ONNX's Unique does not keep NaNs apart."""
     keys, order = _sorted(keys_of(flattened(x)), 0, False)
     size = size_of(keys, 0)
-    places = node("Range", np.int64(0), traced(size), np.int64(1))
+    places = counting(size)
     differs = node("Not", node("Equal", keys, node("Gather", keys, node("Sub", places, 1))))
     starts_run = node("Or", differs, node("Equal", places, 0))
     starts = node("Squeeze", node("NonZero", starts_run), [0])

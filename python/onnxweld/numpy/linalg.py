@@ -15,7 +15,7 @@ from onnxweld.numpy._function import traceable
 from onnxweld.numpy._layout import reshaped, unsqueezed
 from onnxweld.numpy._linear_algebra import matmul, matrix_transpose, root_of_squares, tensordot, vecdot
 from onnxweld.numpy._manipulation import moveaxis, read_only_view
-from onnxweld.numpy._nodes import as_size, axes_of, cast, constant, node, size_of
+from onnxweld.numpy._nodes import as_size, axes_of, cast, constant, counting, node, size_of
 from onnxweld.numpy._promotion import traced
 
 __all__ = [
@@ -123,7 +123,7 @@ def diagonal(x: Any, /, *, offset: Any = 0) -> Array:
     offset = as_size(offset)
     top, left = _at_least(-offset, 0), _at_least(offset, 0)
     count = _at_least(-_at_least(top - rows, left - columns), 0)
-    steps = node("Range", np.int64(0), traced(count, np.int64), np.int64(1))
+    steps = counting(count)
     places = top * columns + left + steps * (columns + 1)
     return read_only_view(x, lambda base: node("Gather", reshaped(base, [*stack, rows * columns]), places, axis=-1))
 
@@ -172,7 +172,7 @@ def matrix_power(x: Any, n: Any, /) -> Any:
 
 
 def _identities(x: Array) -> Array:
-    places = node("Range", constant(0, np.int64), traced(size_of(x, -1), np.int64), np.int64(1))
+    places = counting(size_of(x, -1))
     return node("Expand", cast(node("Equal", unsqueezed(places, [1]), places), x.dtype), x.shape)
 
 

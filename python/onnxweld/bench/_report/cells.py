@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from onnxweld._report.page import Cell, Flag, Number
 from onnxweld._text import amount, duration
 from onnxweld.bench._report.ratios import Estimate
-from onnxweld.bench._results import Row
+from onnxweld.bench._results import Row, has_failed
 
 OUTCOMES = ("ok", "wrong", "failed", "skipped")
 
@@ -30,11 +30,6 @@ class Table:
     lines: Sequence[Sequence[Cell]]
     keys: int = 1
     is_detail: bool = False
-
-
-def has_failed(row: Row) -> bool:
-    """Say whether a row is wrong, or gave no result though it could have."""
-    return row["status"] not in ("ok", "skipped")
 
 
 def tally(rows: Iterable[Row]) -> list[Cell]:

@@ -10,7 +10,7 @@ from onnxweld._report.page import Cell, Number
 from onnxweld.bench._report import cells
 from onnxweld.bench._report.cells import Table
 from onnxweld.bench._report.merging import case_of, grouped, name_of, runtime_of, runtimes_in, spelt, varying_settings
-from onnxweld.bench._results import Row
+from onnxweld.bench._results import Row, has_failed
 
 #: A browser is slow to sort and filter more lines.
 _MOST_NODES = 5000
@@ -39,7 +39,7 @@ def _right_alone(rows: Sequence[Row]) -> Counter[str]:
 def stages(rows: Sequence[Row]) -> Table:
     """Count where each runtime's cases went wrong."""
     runtimes = runtimes_in(rows)
-    groups = grouped(filter(cells.has_failed, rows), lambda row: (str(row.get("stage") or ""), str(row["status"])))
+    groups = grouped(filter(has_failed, rows), lambda row: (str(row.get("stage") or ""), str(row["status"])))
     lines: list[list[Cell]] = []
     for stage_and_status, same in sorted(groups.items()):
         found = Counter(map(runtime_of, same))

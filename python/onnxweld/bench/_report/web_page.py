@@ -14,7 +14,7 @@ from onnxweld.bench._report import cells, plots, sklearn_tables, suite_tables
 from onnxweld.bench._report.baseline import Verdict
 from onnxweld.bench._report.merging import by_suite, case_of, grouped, is_validation, runtime_of, runtimes_in
 from onnxweld.bench._report.ratios import Standings, speedup_of
-from onnxweld.bench._results import Row
+from onnxweld.bench._results import Row, has_failed
 
 _MOST_LINES_UNFILTERED = 10
 _LONGEST_NAME = 32
@@ -62,7 +62,7 @@ def _unbroken(cell: page.Cell) -> page.Cell:
 
 def _right(runtime: str, rows: Sequence[Row]) -> tuple[str, str, str]:
     tried = [row for row in rows if runtime_of(row) == runtime and row["status"] != "skipped"]
-    failed = sum(map(cells.has_failed, tried))
+    failed = sum(map(has_failed, tried))
     title = "Exported" if runtime == "export" else f"Right on {runtime}"
     return title, f"{len(tried) - failed:,} of {len(tried):,}", f"{failed or 'none'} wrong or failed"
 

@@ -46,7 +46,9 @@ def published_file(repository: str, file: str) -> Path:
     """Fetch an ONNX file, and the weights that lie beside it."""
     if Path(repository).is_dir():
         return Path(repository) / file
-    hub, onnx = import_extra("huggingface_hub", _USER), import_extra("onnx", _USER)
+    import onnx
+
+    hub = import_extra("huggingface_hub", _USER)
     path = Path(hub.hf_hub_download(repository, file))
     tensors = onnx.load(path, format="protobuf", load_external_data=False).graph.initializer
     locations = {entry.value for tensor in tensors for entry in tensor.external_data if entry.key == "location"}

@@ -13,7 +13,6 @@ from numpy.typing import NDArray
 from onnxweld._extras import import_extra
 from onnxweld.bench._case import Case
 
-_USER = "the nets suite"
 _VOCABULARY = 8000
 
 
@@ -29,7 +28,9 @@ def _case(
     name: str, inputs: Callable[[int], NDArray[Any]], sizes: tuple[int, ...], axis: int = 0, **design: int
 ) -> Case:
     def load() -> tuple[Any, ...]:
-        torch, onnx = import_extra("torch", _USER), import_extra("onnx", _USER)
+        torch = import_extra("torch", "the nets suite")
+        import onnx
+
         from onnxweld.bench._suites import _networks
 
         torch.manual_seed(0)

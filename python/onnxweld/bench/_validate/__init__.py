@@ -7,19 +7,17 @@ from collections.abc import Iterable, Iterator
 from concurrent.futures import Executor
 
 from onnxweld import _runtimes
+from onnxweld._arguments import as_names, check_choice, check_time_limit, positive
 from onnxweld._errors import InputError
 from onnxweld._extras import import_extra
-from onnxweld._model import as_names
-from onnxweld._timing import positive
 from onnxweld.bench._jobs import Progress, stream
 from onnxweld.bench._results import Row
 from onnxweld.bench._run import DEFAULT_RUNTIMES
 from onnxweld.bench._selection import Patterns, select
-from onnxweld.bench._settings import check_choice
 from onnxweld.bench._validate.job import Measuring, Validation, Worker
 from onnxweld.bench._validate.problems import DTYPES, PROBLEMS
 
-RUNTIMES = tuple(name for name in _runtimes.NAMES if name != "onnxruntime-nodes")
+RUNTIMES = _runtimes.DISTINCT_NAMES
 BATCH_SIZES = (1, 10, 100, 1000)
 
 
@@ -62,8 +60,7 @@ def validate_sklearn(
         executor: Runs the estimators, in any order.
         progress: Is told how many estimators are done, how many there are, and the name of the one at hand.
     """
-    if not time_limit > 0:
-        raise InputError(f"time_limit must be a positive number of seconds, not {time_limit}")
+    check_time_limit(time_limit)
     problems = _chosen(problems, "problems", PROBLEMS)
     dtypes = _chosen(dtypes, "dtypes", DTYPES)
     runtimes = _chosen(runtimes, "runtimes", RUNTIMES)

@@ -1,0 +1,96 @@
+"""Operators that read or write where a tensor of indices says."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+import torch
+
+from onnxweld._errors import UnsupportedError
+from onnxweld.torch._rules.table import RULES, translates
+from onnxweld.torch._writer import Value, Writer
+
+
+def _from_start(graph: Writer, indices: Value) -> Any:
+    """Put negative indices out of range. ONNX would count them from the end, where torch raises an error."""
+    name = graph.operand(indices, torch.int64)
+    return graph.Where(graph.Less(name, graph.constant(0)), graph.constant(torch.iinfo(torch.int64).min), name)
+
+
+def _corner(graph: Writer, x: Value, shape: list[Any]) -> Any:
+    return graph.Slice(x, graph.constant([0] * x.rank), graph.sizes(shape))
+
+
+@translates("index_select")
+def _index_select(graph: Writer, x: Value, axis: int, indices: Value) -> Any:
+    return graph.Gather(x, graph.reshape(_from_start(graph, indices), [indices.like.numel()]), axis=axis)
+
+
+@translates("gather")
+def _gather(graph: Writer, x: Value, axis: int, indices: Value, sparse_grad: bool = False) -> Any:
+    if sparse_grad:
+        raise UnsupportedError("forward calls gather with sparse_grad=True")
+    return graph.GatherElements(x, _from_start(graph, indices), axis=axis)
+
+
+@translates("scatter")
+def _scatter(graph: Writer, x: Value, axis: int, indices: Value, source: Any, reduce: str = "none") -> Any:
+    if isinstance(source, Value):
+        updates = _corner(graph, source, indices.shape)
+    else:
+        updates = graph.Expand(graph.operand(source), graph.sizes(indices.shape))
+    reduction = {"multiply": "mul"}.get(reduce, reduce)
+    return graph.ScatterElements(x, _from_start(graph, indices), updates, axis=axis, reduction=reduction)
+
+
+RULES["scatter_add"] = functools.partial(_scatter, reduce="add")
+
+
+class _Selection:
+    """An index by tensors, as GatherND and ScatterND take it: with the indexed axes first.
+
+    Attributes:
+        order: The permutation that brings those axes to the front.
+        placing: The permutation from ONNX's result to torch's.
+    """
+
+    def __init__(self, graph: Writer, rank: int, indices: list[Value | None]) -> None:
+        given = {axis: index for axis, index in enumerate(indices) if index is not None}
+        if any(index.like.dtype in (torch.bool, torch.uint8) for index in given.values()):
+            raise UnsupportedError("forward indexes by a mask, which selects a data-dependent number of elements")
+        self.shape = list(torch.broadcast_shapes(*(index.like.shape for index in given.values())))
+        columns = [graph.Expand(graph.operand(index, torch.int64), graph.sizes(self.shape)) for index in given.values()]
+        self.positions = graph.Concat(*(graph.Unsqueeze(column, graph.constant([-1])) for column in columns), axis=-1)
+        self.order = [*given, *(axis for axis in range(rank) if axis not in given)]
+        before = min(given) if max(given) - min(given) < len(given) else 0
+        axes, count = list(range(len(self.shape) + rank - len(given))), len(self.shape)
+        self.placing = axes[count : count + before] + axes[:count] + axes[count + before :]
+        self.indexed = len(given)
+
+
+def _inverse(order: list[int]) -> list[int]:
+    return sorted(range(len(order)), key=order.__getitem__)
+
+
+def _reorder(graph: Writer, x: Any, order: list[int]) -> Any:
+    return x if order == sorted(order) else graph.Transpose(x, perm=order)
+
+
+@translates("index")
+def _index(graph: Writer, x: Value, indices: list[Value | None]) -> Any:
+    selection = _Selection(graph, x.rank, indices)
+    return _reorder(graph, graph.GatherND(_reorder(graph, x, selection.order), selection.positions), selection.placing)
+
+
+@translates("index_put")
+def _index_put(graph: Writer, x: Value, indices: list[Value | None], values: Value, accumulate: bool = False) -> Any:
+    selection = _Selection(graph, x.rank, indices)
+    shape = selection.shape + [x.shape[axis] for axis in selection.order[selection.indexed :]]
+    updates = graph.Expand(graph.operand(values), graph.sizes(shape[axis] for axis in selection.placing))
+    updates = _reorder(
+        graph, graph.reshape(updates, (shape[axis] for axis in selection.placing)), _inverse(selection.placing)
+    )
+    front = _reorder(graph, x, selection.order)
+    written = graph.ScatterND(front, selection.positions, updates, reduction="add" if accumulate else "none")
+    return _reorder(graph, written, _inverse(selection.order))
