@@ -11,7 +11,7 @@ from typing import Any
 import onnx
 
 import onnxweld
-from onnxweld._cli.terminal import print_table
+from onnxweld._report.terminal import print_table
 from onnxweld._text import duration
 from onnxweld.bench._suites import kernels, nets, tabular
 

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, TypeAlias, TypeVar
 
 from onnxweld import _core
 from onnxweld._errors import InputError
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
 
 ModelLike: TypeAlias = "str | os.PathLike[str] | bytes | bytearray | memoryview | onnx.ModelProto | _core.Model"
 
+_Loaded = TypeVar("_Loaded")
 _PACKED_NAME = "model.onnx"
 
 
@@ -61,20 +63,28 @@ def pack_model(model: _core.Model) -> dict[str, bytes]:
     try:
         return {_PACKED_NAME: model.to_bytes()}
     except InputError:
-        import tempfile
-
-        with tempfile.TemporaryDirectory() as folder:
-            model.save(Path(folder, _PACKED_NAME))
-            return {path.name: path.read_bytes() for path in Path(folder).iterdir()}
+        return files_of(model.save)
 
 
 def unpack_model(files: dict[str, bytes]) -> _core.Model:
     """Undo `pack_model`."""
-    if len(files) == 1:
-        return _core.Model.from_bytes(files[_PACKED_NAME])
+    return _core.Model.from_bytes(files[_PACKED_NAME]) if len(files) == 1 else from_files(files, _core.Model.load)
+
+
+def files_of(save: Callable[[Path], object]) -> dict[str, bytes]:
+    """Give the contents of the files that saving a model or a checkpoint makes."""
+    import tempfile
+
+    with tempfile.TemporaryDirectory() as folder:
+        save(Path(folder, _PACKED_NAME))
+        return {path.name: path.read_bytes() for path in Path(folder).iterdir()}
+
+
+def from_files(files: dict[str, bytes], load: Callable[[Path], _Loaded]) -> _Loaded:
+    """Undo `files_of`."""
     import tempfile
 
     with tempfile.TemporaryDirectory() as folder:
         for name, contents in files.items():
             Path(folder, name).write_bytes(contents)
-        return _core.Model.load(Path(folder, _PACKED_NAME))
+        return load(Path(folder, _PACKED_NAME))

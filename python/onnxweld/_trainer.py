@@ -19,7 +19,7 @@ from onnxweld._errors import InputError
 from onnxweld._extras import import_extra
 from onnxweld._feeds import foreign_array
 from onnxweld._frames import is_frame
-from onnxweld._model import ModelLike, deliver, load_model
+from onnxweld._model import ModelLike, deliver, files_of, from_files, load_model
 from onnxweld._optimizers import SGD, Optimizer, Penalty, as_penalty, member_of
 from onnxweld._profile import profile
 from onnxweld._profile_result import Profile
@@ -37,6 +37,7 @@ class Trainer:
     """Trains a model's weights. Forward, loss, backward and update are one fused plan. One thread at a time.
 
     Wherever a method takes `x`, that is an array for a model of one input, and otherwise a dict or a DataFrame.
+    A trainer is pickled or copied as its checkpoint.
 
     Args:
         model: A path, bytes or an `onnx.ModelProto`. It is not changed.
@@ -186,6 +187,13 @@ class Trainer:
         """Time each part of a step, which changes nothing. The options are those of `onnxweld.profile`."""
         model, feeds = self._engine.step_model(self._examples(x, y, sample_weight))
         return profile(model, feeds, **{"threads": self._engine.threads or None, **options})
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_engine": (files_of(self._engine.save), self._engine.threads)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        checkpoint, threads = state["_engine"]
+        vars(self).update(state, _engine=from_files(checkpoint, lambda path: _core.Trainer.load(path, threads)))
 
     def _examples(self, x: Any, y: Any = None, sample_weight: Any = None) -> _Examples:
         engine = self._engine

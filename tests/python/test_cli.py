@@ -1,7 +1,13 @@
+import io
 import json
+import os
+import pickle
 import subprocess
 import sys
+import zipfile
+from pathlib import Path
 
+import ml_dtypes
 import numpy as np
 import onnx
 import pytest
@@ -77,6 +83,10 @@ def test_profile_gives_json_rows(capsys):
         ("run m.onnx --input junk.pb", "not a whole .pb file"),
         ("run m.onnx --input x.npy --input x.npy", "one input too many"),
         ("run m.onnx --output nowhere/out.npz", "cannot write"),
+        ("run m.onnx --output out.txt", "the name must end in .npz, .json, .csv"),
+        ("compare m.onnx --output nowhere/out.csv", "there is no such folder"),
+        ("grad m.onnx --output .", "it is a folder"),
+        pytest.param(f"run m.onnx --input {'x' * 300}.npy", "name too long", id="a long name"),
         ("profile m.onnx --dim M=3", "no input has an axis 'M'; the open axes are: N"),
     ],
 )
@@ -92,3 +102,94 @@ def test_bad_use_from_the_shell_is_status_two():
     )
     assert done.returncode == 2
     assert "expected NAME=SIZE" in done.stderr
+
+
+COMMANDS = ["run", "show", "profile", "compare", "grad", "train --input x.npy --target x.npy --output out.onnx"]
+
+
+class Trap:
+    """Unpickling it makes a folder."""
+
+    def __reduce__(self):
+        return os.mkdir, ("unpickled",)
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+@pytest.mark.parametrize("kind", ["cut", "empty", "pickle", "archive"])
+def test_every_command_refuses_what_is_no_model(capsys, command, kind):
+    whole, archive = Path("m.onnx").read_bytes(), Path("x.npz").read_bytes()
+    Path("m.onnx").write_bytes({"cut": whole[:40], "empty": b"", "pickle": pickle.dumps(Trap())}.get(kind, archive))
+    status, out, err = run(capsys, f"{command} m.onnx")
+    assert (status, out, err.count("\n")) == (2, "", 1)
+    assert not Path("unpickled").exists()
+
+
+def write_damaged_inputs():
+    np.save("objects.npy", np.array([Trap()]))
+    np.savez("objects.npz", X=np.array([Trap()]))
+    Path("pickle.npy").write_bytes(pickle.dumps(Trap()))
+    Path("header.npy").write_bytes(Path("x.npy").read_bytes().replace(b"}", b"("))
+    with zipfile.ZipFile("notes.npz", "w") as archive:
+        archive.writestr("X", "no array")
+    np.savez_compressed("deflated.npz", X=X)
+    deflated = bytearray(Path("deflated.npz").read_bytes())
+    deflated[55:65] = b"\xff" * 10
+    Path("deflated.npz").write_bytes(deflated)
+    onnx.save_tensor(onnx.TensorProto(name="X", data_type=99), "type.pb")
+    outside = onnx.TensorProto(name="X", data_type=onnx.TensorProto.FLOAT, data_location=onnx.TensorProto.EXTERNAL)
+    outside.external_data.add(key="location", value="absent")
+    Path("outside.pb").write_bytes(outside.SerializeToString())
+
+
+@pytest.mark.parametrize(
+    "file",
+    ["objects.npy", "objects.npz", "pickle.npy", "header.npy", "notes.npz", "deflated.npz", "type.pb", "outside.pb"],
+)
+def test_a_damaged_or_pickled_input_is_refused_by_name(capsys, file):
+    write_damaged_inputs()
+    status, _, err = run(capsys, f"run m.onnx --input {file}")
+    assert (status, err.count("\n")) == (2, 1)
+    assert f"cannot read '{file}'" in err
+    assert not Path("unpickled").exists()
+
+
+def test_running_out_of_memory_is_one_line(capsys, monkeypatch):
+    def allocate(*_):
+        raise MemoryError("std::bad_alloc")
+
+    monkeypatch.setattr("onnxweld.InferenceSession.run", allocate)
+    assert run(capsys, "run m.onnx") == (2, "", "onnxweld: out of memory\n")
+
+
+def test_a_warning_is_one_line(capsys):
+    status, _, err = run(capsys, "profile m.onnx --input wide.npy --repeat 1 --number 1")
+    assert (status, err) == (0, "onnxweld: input 'X' is float64, and was cast to the model's float32\n")
+
+
+def test_a_name_is_spelled_out_where_the_output_lacks_its_letters(monkeypatch):
+    model = parse("g (float[2] X) => (Y) { Y = Neg(X) }")
+    model.graph.node[0].output[0] = model.graph.output[0].name = "é"
+    onnx.save(model, "m.onnx")
+    monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(io.BytesIO(), "ascii"))
+    assert main(["run", "m.onnx"]) == 0
+    assert b"\\xe9" in sys.stdout.buffer.getvalue()
+
+
+@pytest.mark.parametrize("dtype", [ml_dtypes.bfloat16, ml_dtypes.float8_e5m2, ml_dtypes.int4, np.complex64])
+def test_results_of_any_dtype_are_written_as_numbers(capsys, dtype):
+    model = parse("g (float X) => (Y) { Y = Identity(W) }", opset=21)
+    model.graph.initializer.append(onnx.numpy_helper.from_array(np.array([1, -2], dtype), "W"))
+    onnx.save(model, "m.onnx")
+    status, out, _ = run(capsys, "run m.onnx --json --output OUT.NPZ")
+    assert status == 0
+    assert list(map(complex, json.loads(out)["Y"])) == np.load("OUT.NPZ")["Y"].tolist() == [1, -2]
+
+
+@pytest.mark.parametrize("unbuffered", ["", "1"])
+def test_a_full_disk_is_one_line(tmp_path, monkeypatch, unbuffered):
+    monkeypatch.setenv("PYTHONUNBUFFERED", unbuffered)
+    limited = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (0, 0)); import onnxweld.__main__"
+    with (tmp_path / "printed").open("w") as printed:
+        command = [sys.executable, "-B", "-c", limited, "show", "m.onnx"]
+        done = subprocess.run(command, stdout=printed, stderr=subprocess.PIPE, text=True)
+    assert (done.returncode, done.stderr) == (2, "onnxweld: [Errno 27] File too large\n")

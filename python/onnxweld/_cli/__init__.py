@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import argparse
+import io
 import os
 import sys
+import warnings
 from collections.abc import Sequence
 
 from onnxweld import Error, __version__
 from onnxweld._cli import bench, compare, grad, profile, run, show, train, validate
-from onnxweld._text import plain
+from onnxweld._cli.terminal import say
 
 _COMMANDS = {
     "run": run,
@@ -33,16 +35,31 @@ def main(arguments: Sequence[str] | None = None) -> int:
     for name, module in _COMMANDS.items():
         module.add_arguments(commands.add_parser(name, help=module.__doc__, description=module.__doc__))
     options = parser.parse_args(arguments)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # Its encoding may lack the letters of a name.
     status = 0
     try:
-        status = _COMMANDS[options.command].execute(options) or 0
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_where, **_more: say(message)
+            status = _COMMANDS[options.command].execute(options) or 0
         sys.stdout.flush()
-    except (Error, ImportError, MemoryError) as error:
-        print(f"onnxweld: {plain(str(error) or 'out of memory')}", file=sys.stderr)
-        return _BAD_USE
     except BrokenPipeError:
-        # The reader has seen enough. Python would complain again when it flushes at exit.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        _drop_unwritten_output()  # The reader has seen enough.
+    except (Error, ImportError, OSError) as error:
+        say(error)
+        _drop_unwritten_output()
+        return _BAD_USE
+    except MemoryError as error:
+        say(f"out of memory: {error}".removesuffix("std::bad_alloc").removesuffix(": "))
+        return _BAD_USE
     except KeyboardInterrupt:
         return _INTERRUPTED
     return status
+
+
+def _drop_unwritten_output() -> None:
+    """Python would complain of it again at exit."""
+    try:
+        sys.stdout.flush()
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

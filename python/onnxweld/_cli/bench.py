@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from onnxweld import InputError
-from onnxweld._cli.inputs import count, names, partition
+from onnxweld._cli.arguments import NAME_LIST, count, partition
 from onnxweld._cli.results import ROWS_SUFFIX, add_result_arguments, finish
 from onnxweld.bench._contenders import FROM_EXPORTS
 from onnxweld.bench._report.merging import merged
@@ -33,16 +33,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help=f"{', '.join(BUILT_IN)}; hf:MODEL,MODEL; an .onnx file or a folder of them; a .py file of cases; "
         f"or {ROWS_SUFFIX} files to merge",
     )
-    listed: dict[str, Any] = {"type": names, "action": "extend", "metavar": "NAME,..."}
     add = parser.add_argument_group("which models", argument_default=argparse.SUPPRESS).add_argument
-    add("--include", **listed, help="names, or patterns with *")
-    add("--exclude", **listed, help="likewise")
+    add("--include", **NAME_LIST, help="names, or patterns with *")
+    add("--exclude", **NAME_LIST, help="likewise")
     add("--start", type=_place, metavar="MODEL", help="the first model, by name or position from 0")
     add("--end", type=_place, metavar="MODEL", help="the model to stop before")
     add("--partition", type=partition, metavar="I/N", help="the I-th of N parts, from 0")
 
     add = parser.add_argument_group("exporting", argument_default=argparse.SUPPRESS).add_argument
-    add("--exporter", **listed, help=f"of {', '.join(EXPORTERS)} (default: what suits each model)")
+    add("--exporter", **NAME_LIST, help=f"of {', '.join(EXPORTERS)} (default: what suits each model)")
     add("--dtype", choices=DTYPES, help="for the model and its inputs")
     add("--opset", type=count, metavar="N", help="to export at")
     add("--no-dynamic", dest="dynamic", action="store_false", help="export for each size, with fixed shapes")
@@ -57,7 +56,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--folder", type=Path, help="keep the graphs, inputs and expected outputs here")
 
     add = parser.add_argument_group("timing", argument_default=argparse.SUPPRESS).add_argument
-    add("--runtimes", **listed, help=f"default: the suite's own, or {','.join(DEFAULT_RUNTIMES)}")
+    add("--runtimes", **NAME_LIST, help=f"default: the suite's own, or {','.join(DEFAULT_RUNTIMES)}")
     add("--warmup", type=int, metavar="N", help="calls before any is timed (default: 10)")
     add("--repeat", type=count, metavar="N", help="timed rounds (default: 30)")
     add("--threads", type=count, metavar="N", help="for the source and every runtime (default: 1)")

@@ -9,12 +9,14 @@ import math
 from pathlib import Path
 from typing import Any
 
-from onnxweld import Comparison, InputError
-from onnxweld._cli.inputs import add_model_arguments, counts, read_model
-from onnxweld._cli.terminal import print_table, progress
+from onnxweld import Comparison
+from onnxweld._cli.arguments import counts
+from onnxweld._cli.inputs import add_model_arguments, read_model
+from onnxweld._cli.terminal import progress
 from onnxweld._compare import ATOL, RTOL, Comparer, verdict
-from onnxweld._files import write_atomically
+from onnxweld._files import check_destination, write_atomically
 from onnxweld._report.tables import csv_of
+from onnxweld._report.terminal import print_table
 from onnxweld._runtimes import NAMES
 from onnxweld._text import duration
 
@@ -39,8 +41,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def execute(options: argparse.Namespace) -> int:
     """Run the command."""
-    if options.output and options.output.suffix not in (".csv", ".json"):
-        raise InputError(f"cannot write '{options.output}': --output must be a .csv or .json file")
+    suffix = check_destination(options.output, (".csv", ".json")) if options.output else None
     model, feeds = read_model(options)
     with progress("Comparing"):
         comparer = Comparer(
@@ -54,7 +55,7 @@ def execute(options: argparse.Namespace) -> int:
         )
         result = comparer.run(feeds, options.batch_sizes, isolate=options.isolate)
     if options.output:
-        text = csv_of(result.rows) if options.output.suffix == ".csv" else _as_json(result)
+        text = csv_of(result.rows) if suffix == ".csv" else _as_json(result)
         write_atomically(options.output, text.encode())
     if options.json:
         print(_as_json(result))

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import sys
-import warnings
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,13 +11,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from onnxweld import InputError
+from onnxweld._array_files import ARRAY_SUFFIXES, Arrays, read_arrays
 from onnxweld._batches import fit_feeds
-from onnxweld._cli.inputs import ARRAY_SUFFIXES, Arrays, print_notes, read_arrays, read_inputs
+from onnxweld._cli.inputs import print_notes, read_inputs
 from onnxweld._core import Model, NodeArg
 from onnxweld._feeds import numpy_dtype
 from onnxweld._frames import cast_column
 from onnxweld._tables import SUFFIXES, Aside, read_table
-from onnxweld._text import listed, plain
+from onnxweld._text import listed
 
 #: In a file of text alone, only a known name tells a header from a row.
 _LABEL_HEADERS = ("target", "label", "class", "y")
@@ -66,7 +65,7 @@ def read_examples(options: argparse.Namespace, model: Model, *, takes_target: bo
     for name in wanted:
         if Path(name).suffix.lower() in (*ARRAY_SUFFIXES, *SUFFIXES):
             _take_file(name, aside)
-    inputs = _fitted(ports, read_inputs(model, options.input, ports=ports, aside=aside))
+    inputs = fit_feeds(ports, read_inputs(model, options.input, ports=ports, aside=aside))
     if aside.missing:
         raise InputError(f"no --input has a column or array '{aside.missing[0]}'; they hold {listed(list(inputs))}")
     target = _side_by_side([aside.found[name] for name in options.target]) if options.target else None
@@ -74,15 +73,6 @@ def read_examples(options: argparse.Namespace, model: Model, *, takes_target: bo
         inputs[target_port.name], target = _as_input(target, target_port), None
     weights = aside.found.get(options.sample_weight)
     return Examples(inputs, target, weights[:, 0] if weights is not None and weights.shape[1:] == (1,) else weights)
-
-
-def _fitted(ports: list[NodeArg], inputs: Arrays) -> Arrays:
-    with warnings.catch_warnings(record=True) as casts:
-        warnings.simplefilter("always")
-        inputs = fit_feeds(ports, inputs)
-    for cast in casts:
-        print(plain(f"onnxweld: {cast.message}"), file=sys.stderr)
-    return inputs
 
 
 def _as_input(target: NDArray[Any], port: NodeArg) -> NDArray[Any]:

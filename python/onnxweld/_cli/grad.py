@@ -4,18 +4,19 @@ from __future__ import annotations
 
 import argparse
 import json
-import sys
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from onnxweld import InferenceSession, _core
-from onnxweld._cli.inputs import Arrays, read_inputs
-from onnxweld._cli.run import print_values
-from onnxweld._cli.terminal import print_table
+from onnxweld._array_files import Arrays
+from onnxweld._cli.inputs import read_inputs
+from onnxweld._cli.terminal import say
+from onnxweld._cli.values import print_values
 from onnxweld._core import Model, NodeArg
-from onnxweld._text import plain
+from onnxweld._files import check_destination
+from onnxweld._report.terminal import print_table
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -32,6 +33,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def execute(options: argparse.Namespace) -> None:
     """Run the command."""
+    if options.output:
+        check_destination(options.output)
     model = Model.load(options.model)
     gradient = _core.grad(model, options.wrt, options.loss_output, options.suffix)
     if options.output:
@@ -42,7 +45,7 @@ def execute(options: argparse.Namespace) -> None:
     else:
         _print_signature(gradient, as_json=options.json)
         if not options.output:
-            print("onnxweld: nothing is saved without --output", file=sys.stderr)
+            say("nothing is saved without --output")
 
 
 def _evaluate(model: Model, gradient: Model, feeds: Arrays, suffix: str) -> dict[str, Any]:
@@ -53,7 +56,7 @@ def _evaluate(model: Model, gradient: Model, feeds: Arrays, suffix: str) -> dict
         forward_feeds = {name: array for name, array in feeds.items() if name not in seeds}
         outputs = InferenceSession(model).run([seed.removesuffix(suffix) for seed in unfed], forward_feeds)
         feeds = feeds | dict(zip(unfed, map(np.ones_like, outputs), strict=True))
-        print(plain(f"onnxweld: taken to be all ones: {', '.join(unfed)}"), file=sys.stderr)
+        say(f"taken to be all ones: {', '.join(unfed)}")
     session = InferenceSession(gradient)
     return dict(zip((port.name for port in session.get_outputs()), session.run(None, feeds), strict=True))
 

@@ -3,60 +3,18 @@
 from __future__ import annotations
 
 import argparse
-import re
-import sys
-import zipfile
 from pathlib import Path
-from typing import Any
-
-import numpy as np
-from numpy.typing import NDArray
 
 from onnxweld import InferenceSession, InputError
+from onnxweld._array_files import ARRAY_SUFFIXES, Arrays, read_arrays
+from onnxweld._cli.arguments import count, dim
+from onnxweld._cli.terminal import say
 from onnxweld._core import Model, NodeArg
 from onnxweld._sample_inputs import sample_inputs
 from onnxweld._tables import SUFFIXES, Aside, read_feeds
-from onnxweld._text import listed, plain
+from onnxweld._text import listed
 
-Arrays = dict[str, NDArray[Any]]
-
-ARRAY_SUFFIXES = (".npz", ".npy", ".pb")
 _MOST_NOTES = 5
-
-
-def count(text: str) -> int:
-    """Parse an argument that must be a whole number from 1 on."""
-    if not text.isdecimal() or not 0 < int(text) < 2**31:
-        raise argparse.ArgumentTypeError(f"expected a whole number from 1 on, got '{text}'")
-    return int(text)
-
-
-def counts(text: str) -> list[int]:
-    """Parse a list of such numbers, with commas between."""
-    return [count(part.strip()) for part in text.split(",")]
-
-
-def names(text: str) -> list[str]:
-    """Parse a list of names, with commas between."""
-    found = [name.strip() for name in text.split(",")]
-    if not all(found):
-        raise argparse.ArgumentTypeError(f"expected names with commas between, got '{text}'")
-    return found
-
-
-def partition(text: str) -> tuple[int, int]:
-    """Parse "I/N"."""
-    found = re.fullmatch("([0-9]+)/([0-9]+)", text)
-    if not found or int(found[1]) >= int(found[2]):
-        raise argparse.ArgumentTypeError(f"expected I/N with I from 0 to N - 1, such as 0/4, got '{text}'")
-    return int(found[1]), int(found[2])
-
-
-def _dim(text: str) -> tuple[str, int]:
-    name, _, size = text.rpartition("=")
-    if not name or not size.isdecimal() or int(size) >= 2**31:
-        raise argparse.ArgumentTypeError(f"expected NAME=SIZE, such as N=1000, got '{text}'")
-    return name, int(size)
 
 
 def add_model_arguments(parser: argparse.ArgumentParser) -> None:
@@ -70,7 +28,7 @@ def add_model_arguments(parser: argparse.ArgumentParser) -> None:
         help="read inputs from an .npz, .npy, .pb or .csv file; without any, they are made up",
     )
     parser.add_argument(
-        "--dim", action="append", default=[], type=_dim, metavar="NAME=SIZE", help="size an axis of made-up inputs"
+        "--dim", action="append", default=[], type=dim, metavar="NAME=SIZE", help="size an axis of made-up inputs"
     )
     parser.add_argument("--threads", type=count, help="the most threads to use (default: every CPU)")
     parser.add_argument("--no-optimize", action="store_true", help="run node by node, as written")
@@ -96,7 +54,10 @@ def read_model(options: argparse.Namespace) -> tuple[Model, Arrays | None]:
 def read_inputs(
     model: Model, arguments: list[str], *, ports: list[NodeArg] | None = None, aside: Aside | None = None
 ) -> Arrays:
-    """Read each --input for `ports`, by default all the model's. What `aside` asks for goes there."""
+    """Read each --input for `ports`, by default all the model's. What `aside` asks for goes there.
+
+    An array that has no name is the first input that is still missing.
+    """
     ports, aside = model.inputs() if ports is None else ports, aside or Aside()
     feeds: Arrays = {}
     for argument in arguments:
@@ -104,9 +65,11 @@ def read_inputs(
         path, missing = Path(file), [port for port in ports if port.name not in feeds]
         if path.suffix.lower() in SUFFIXES:
             arrays = _read_table(path, model, given, missing, aside, is_alone=len(arguments) == 1)
-        else:
+        elif path.suffix.lower() in ARRAY_SUFFIXES:
             arrays = read_arrays(path)
             aside.take_arrays(arrays)
+        else:
+            raise InputError(f"cannot read '{path}': inputs must be .npz, .npy, .pb, .csv, .tsv or .txt files")
         if given and len(arrays) != 1:
             raise InputError(f"'{path}' holds {len(arrays)} arrays, so it cannot be the input '{given}'")
         for stored, array in arrays.items():
@@ -134,33 +97,4 @@ def print_notes(path: Path, notes: list[str]) -> None:
     """Say on standard error what was left out of a file."""
     more = len(notes) - _MOST_NOTES
     for note in notes[:_MOST_NOTES] + [f"and {more} more such notes"] * (more > 0):
-        print(plain(f"onnxweld: '{path}': {note}"), file=sys.stderr)
-
-
-def read_arrays(path: Path) -> Arrays:
-    """Read the arrays of a file. One that has no name is the first input that is still missing."""
-    if path.suffix not in ARRAY_SUFFIXES:
-        raise InputError(f"cannot read '{path}': inputs must be .npz, .npy, .pb, .csv, .tsv or .txt files")
-    try:
-        if path.suffix == ".pb":
-            return _read_tensor_proto(path)
-        loaded = np.load(path, allow_pickle=False)
-        if isinstance(loaded, np.ndarray):
-            return {"": loaded}
-        with loaded:
-            return {"" if loaded.files == ["arr_0"] else name: loaded[name] for name in loaded.files}
-    except OSError as error:
-        raise InputError(f"cannot read '{path}': {error.strerror or error}") from None
-    except (ValueError, TypeError, EOFError, zipfile.BadZipFile) as error:
-        raise InputError(f"cannot read '{path}': it is not a whole {path.suffix} file of plain arrays") from error
-
-
-def _read_tensor_proto(path: Path) -> Arrays:
-    import onnx
-    from google.protobuf.message import DecodeError
-
-    try:
-        tensor = onnx.load_tensor(path)
-    except DecodeError as error:
-        raise ValueError(path) from error
-    return {tensor.name: onnx.numpy_helper.to_array(tensor, str(path.parent))}
+        say(f"'{path}': {note}")

@@ -8,10 +8,13 @@ import json
 from pathlib import Path
 from typing import Any
 
-from onnxweld import InputError, Profile, _report
-from onnxweld._cli.inputs import add_model_arguments, count, counts, read_model
-from onnxweld._cli.terminal import print_table, progress
+from onnxweld import Profile, _report
+from onnxweld._cli.arguments import count, counts
+from onnxweld._cli.inputs import add_model_arguments, read_model
+from onnxweld._cli.terminal import progress
+from onnxweld._files import check_destination
 from onnxweld._profile import Profiler
+from onnxweld._report.terminal import print_table
 from onnxweld._runtimes import NAMES
 from onnxweld._text import amount, duration, plain
 
@@ -41,9 +44,7 @@ def _sizes(text: str) -> list[int] | str:
 def execute(options: argparse.Namespace) -> None:
     """Run the command."""
     if options.output:
-        _report.writer_for(options.output)
-    if options.output and not options.output.parent.is_dir():
-        raise InputError(f"cannot write '{options.output}': there is no such folder")
+        check_destination(options.output, _report.WRITERS)
     feeds = read_model(options)[1]
     first, *others = profiles = [_profile(options, name, feeds) for name in dict.fromkeys(options.runtime or NAMES[:1])]
     if options.json:

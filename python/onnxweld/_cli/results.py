@@ -5,15 +5,15 @@ from __future__ import annotations
 import argparse
 import contextlib
 import json
-import sys
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor
 from pathlib import Path
 
 from onnxweld import Error, InputError
-from onnxweld._cli.terminal import progress
+from onnxweld._cli.terminal import progress, say
 from onnxweld._extras import import_extra
-from onnxweld._text import counted, plain
+from onnxweld._files import check_destination
+from onnxweld._text import counted
 from onnxweld.bench._report import SUFFIXES, check_path, marked, save
 from onnxweld.bench._report.baseline import compare
 from onnxweld.bench._report.merging import merged
@@ -53,33 +53,33 @@ def finish(options: argparse.Namespace, start: Start) -> int:
         rows = _gather(options, start, stream)
     except KeyboardInterrupt:
         if stream:
-            _say(f"interrupted. '{stream}' has the models that finished, and the same command goes on from there.")
+            say(f"interrupted. '{stream}' has the models that finished, and the same command goes on from there.")
         else:
-            _say("interrupted. With --output results.jsonl, the same command goes on from where it stopped.")
+            say("interrupted. With --output results.jsonl, the same command goes on from where it stopped.")
         raise
     except Error as error:
         if type(error) is not Error or options.on_error != "raise":
             raise
-        _say(str(error))
+        say(str(error))
         return _FAILED_CHECK
     verdict = None if baseline is None else compare(rows, baseline)
     try:
         if options.json:
             print(json.dumps(marked(rows, verdict)))
             for remark in verdict.remarks if verdict else []:
-                _say(remark)
+                say(remark)
         else:
             print_report(rows, verdict)
     finally:  # A reader that closes the pipe must not cost the reports.
         for path in sorted(reports, key=lambda path: path.suffix.lower() == ".png"):  # Only a picture can be refused.
             save(rows, verdict, path)
     if options.output:
-        _say(f"wrote {', '.join(map(str, options.output))}")
+        say(f"wrote {', '.join(map(str, options.output))}")
     elif not options.json:
-        _say("nothing was written. --output results.jsonl keeps the rows, and --output report.html makes a page.")
+        say("nothing was written. --output results.jsonl keeps the rows, and --output report.html makes a page.")
     failed = sum(map(has_failed, rows)) if options.strict or options.on_error == "raise" else 0
     if failed:
-        _say(f"{counted(failed, 'row')} of {len(rows):,} wrong or failed")
+        say(f"{counted(failed, 'row')} of {len(rows):,} wrong or failed")
     return _FAILED_CHECK if failed or (verdict and verdict.regressions) else 0
 
 
@@ -92,8 +92,7 @@ def _outputs(options: argparse.Namespace) -> tuple[Path | None, list[Path]]:
     if streams and streams[0].resolve() in [path.resolve() for path in options.baseline or []]:
         raise InputError(f"'{streams[0]}' cannot be both --output and --baseline: it would be compared with itself")
     for path in reports:
-        if path.suffix.lower() not in SUFFIXES:
-            raise InputError(f"cannot write '{path}': --output must end in {', '.join((ROWS_SUFFIX, *SUFFIXES))}")
+        check_destination(path, (ROWS_SUFFIX, *SUFFIXES))
         check_path(path)
     return streams[0] if streams else None, reports
 
@@ -124,8 +123,3 @@ def _executor(address: str | None) -> Iterator[Executor | None]:
         raise InputError(f"cannot reach a Dask scheduler at '{address}': {error}") from None
     with client:
         yield client.get_executor(pure=False)
-
-
-def _say(message: str) -> None:
-    sys.stdout.flush()
-    print(f"onnxweld: {plain(message)}", file=sys.stderr)

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import argparse
 import json
-import sys
 from collections.abc import Callable
 from pathlib import Path
 
 from onnxweld import InferenceSession, InputError
 from onnxweld._cli.inputs import add_model_arguments, open_model
 from onnxweld._core import Listing
-from onnxweld._files import write_atomically
+from onnxweld._files import check_destination, write_atomically
 from onnxweld._model import load_model
 from onnxweld._views import svg_of, why_not_drawn
 
@@ -60,13 +59,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def execute(options: argparse.Namespace) -> None:
     """Run the command."""
-    write = _FORMATS.get(options.output.suffix.lower()) if options.output else None
-    if options.output and write is None:
-        raise InputError(f"cannot write '{options.output}': the name must end in one of {', '.join(_FORMATS)}")
+    write = _FORMATS[check_destination(options.output, _FORMATS)] if options.output else None
     listing = _STAGES[options.stage](options)
     if write is not None:
         write_atomically(options.output, write(listing).encode())
     if options.json or write is None:
-        shown = _as_json(listing) if options.json else listing.to_text()
-        encoding = sys.stdout.encoding or "utf-8"
-        sys.stdout.write(shown.encode(encoding, "backslashreplace").decode(encoding))
+        print(_as_json(listing) if options.json else listing.to_text(), end="")

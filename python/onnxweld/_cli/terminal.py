@@ -1,4 +1,4 @@
-"""Tables and progress for a terminal. A user's names stay text there."""
+"""Messages and progress, on standard error. A user's names stay text there."""
 
 from __future__ import annotations
 
@@ -6,10 +6,14 @@ import contextlib
 import sys
 from collections.abc import Callable, Iterator
 
-from onnxweld._report.terminal import print_table
 from onnxweld._text import plain
 
-__all__ = ["print_table", "progress"]
+
+def say(message: object) -> None:
+    """Put a line on standard error, after all that has been printed."""
+    with contextlib.suppress(OSError):  # That may be the very thing to say.
+        sys.stdout.flush()
+    print(f"onnxweld: {plain(str(message))}", file=sys.stderr)
 
 
 @contextlib.contextmanager

@@ -6,20 +6,19 @@ import argparse
 import contextlib
 import io
 import math
-import os
 import signal
-import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from onnxweld import SGD, Adam, AdamW, InputError, Penalty, Schedule, Trainer, TrainingError, _core
+from onnxweld._cli.arguments import count
 from onnxweld._cli.examples import Examples, add_example_arguments, read_examples
-from onnxweld._cli.inputs import count
-from onnxweld._cli.run import json_of
-from onnxweld._cli.terminal import print_table
+from onnxweld._cli.terminal import say
+from onnxweld._cli.values import json_of
 from onnxweld._extras import import_extra
-from onnxweld._files import write_atomically
+from onnxweld._files import check_destination, write_atomically
+from onnxweld._report.terminal import print_table
 from onnxweld._text import counted, plain
 
 _CHECKPOINT_KEY = "onnxweld.training.version"
@@ -96,7 +95,7 @@ def execute(options: argparse.Namespace) -> int:
         raise
     except TrainingError as error:
         for cause in (str(error), *examples.gaps()):
-            print(f"onnxweld: {plain(cause)}", file=sys.stderr)
+            say(cause)
         _finish(options, trainer, "diverged")
         return _DIVERGED
     _finish(options, trainer, "finished")
@@ -111,13 +110,8 @@ def _check_destinations(options: argparse.Namespace) -> None:
     if len({path.resolve() for path in paths}) < len(paths):
         raise InputError("--output, --checkpoint and --plot must be different files")
     for path in paths:
-        if not path.parent.is_dir():
-            raise InputError(f"cannot write '{path}': there is no such folder")
-        if path.is_dir() or not os.access(path.parent, os.W_OK):
-            raise InputError(f"cannot write '{path}': {'it is a folder' if path.is_dir() else 'permission denied'}")
+        check_destination(path, _PICTURES if path == options.plot else ())
     if options.plot:
-        if options.plot.suffix not in _PICTURES:
-            raise InputError(f"cannot write '{options.plot}': --plot must be a .png, .svg or .pdf file")
         import_extra("matplotlib", "--plot")
 
 

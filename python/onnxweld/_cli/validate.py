@@ -5,9 +5,8 @@ from __future__ import annotations
 import argparse
 import functools
 import inspect
-from typing import Any
 
-from onnxweld._cli.inputs import count, counts, names, partition
+from onnxweld._cli.arguments import NAME_LIST, count, counts, partition
 from onnxweld._cli.results import add_result_arguments, finish
 from onnxweld.bench._run import DEFAULT_RUNTIMES
 from onnxweld.bench._validate import BATCH_SIZES, RUNTIMES, validate_sklearn
@@ -19,18 +18,17 @@ _OPTIONS = inspect.signature(validate_sklearn).parameters.keys() - {"output", "e
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     """Add the command's arguments."""
-    listed: dict[str, Any] = {"type": names, "action": "extend", "metavar": "NAME,..."}
     add = parser.add_argument_group("what to convert", argument_default=argparse.SUPPRESS).add_argument
-    add("--models", **listed, help="estimators, or patterns with * (default: all that skl2onnx converts)")
-    add("--exclude", **listed, help="likewise, to leave out")
-    add("--problems", **listed, help=f"of {', '.join(PROBLEMS)}")
-    add("--dtypes", **listed, help=f"of {', '.join(DTYPES)}")
+    add("--models", **NAME_LIST, help="estimators, or patterns with * (default: all that skl2onnx converts)")
+    add("--exclude", **NAME_LIST, help="likewise, to leave out")
+    add("--problems", **NAME_LIST, help=f"of {', '.join(PROBLEMS)}")
+    add("--dtypes", **NAME_LIST, help=f"of {', '.join(DTYPES)}")
     add("--opsets", type=counts, action="extend", metavar="N,...", help="default: skl2onnx's own")
     add("--partition", type=partition, metavar="I/N", help="the I-th of N parts, from 0")
 
     group = parser.add_argument_group("running", argument_default=argparse.SUPPRESS)
     add = group.add_argument
-    add("--runtimes", **listed, help=f"of {', '.join(RUNTIMES)} (default: {','.join(DEFAULT_RUNTIMES)})")
+    add("--runtimes", **NAME_LIST, help=f"of {', '.join(RUNTIMES)} (default: {','.join(DEFAULT_RUNTIMES)})")
     sizes = group.add_mutually_exclusive_group().add_argument
     sizes("--batch-sizes", type=counts, metavar="N,...", help=f"default: {','.join(map(str, BATCH_SIZES))}")
     sizes("--no-timing", dest="batch_sizes", action="store_const", const=(), help="only compare the results")

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import json
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +15,7 @@ import onnx
 from onnxweld import _core
 from onnxweld._errors import UnsupportedError
 from onnxweld._extras import import_extra
+from onnxweld._files import write_atomically
 from onnxweld._protos import nested_nodes, subgraphs_of
 from onnxweld._runtimes.base import Call, Loading
 from onnxweld._runtimes.ort_trace import Event, steps_of
@@ -39,6 +42,15 @@ def _session_options(threads: int | None, optimize: bool) -> Any:
     return options
 
 
+@contextlib.contextmanager
+def _writing_optimised(options: Any, path: Path) -> Iterator[None]:
+    """Have the graph written to a draft, since onnxruntime would write over the old file."""
+    with tempfile.NamedTemporaryFile(suffix=".onnx", prefix="onnxweld-") as draft:
+        options.optimized_model_filepath = draft.name
+        yield
+        write_atomically(path, draft.read())
+
+
 class OnnxRuntime(Peer):
     """One session on the CPU."""
 
@@ -51,10 +63,9 @@ class OnnxRuntime(Peer):
     def load_file(path: str, how: Loading) -> Call:
         """Load a model only to run it."""
         options = _session_options(how.threads, how.optimize)
-        if how.optimised is not None:
-            options.optimized_model_filepath = str(how.optimised)
         provider = _CUDA if how.device == "cuda" else _CPU
-        session = onnxruntime.InferenceSession(path, options, providers=[provider])
+        with contextlib.nullcontext() if how.optimised is None else _writing_optimised(options, how.optimised):
+            session = onnxruntime.InferenceSession(path, options, providers=[provider])
         if provider not in session.get_providers():
             raise UnsupportedError(f"onnxruntime could not start its {provider}")
         return functools.partial(session.run, None)

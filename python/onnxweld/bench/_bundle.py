@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -11,11 +12,22 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from onnxweld._array_files import npz_of, read_arrays
 from onnxweld._errors import InputError
 from onnxweld._files import write_atomically
 from onnxweld.bench._results import FORMAT
+from onnxweld.bench._settings import Exporting, Running
 
 _DESCRIPTION = "case.json"
+_FIELDS: dict[str, Any] = {
+    **dict.fromkeys(["suite", "model"], str),
+    **dict.fromkeys(["machine", "source_rounds", "fields", "versions"], dict),
+    "sizes": list,
+    "tolerance": int | float | None,
+    "second_size": int | None,
+    "failure": dict | None,
+    "is_estimator": bool,
+}
 
 #: A size, None for a case's only one, or this for the check of dynamic shapes.
 SECOND = "second"
@@ -53,26 +65,23 @@ class Bundle:
     def description(self) -> dict[str, Any]:
         """Read what is known of the case."""
         path = self.folder / _DESCRIPTION
-        try:
+        with contextlib.suppress(OSError, ValueError, KeyError, TypeError, AttributeError, RecursionError):
             described: dict[str, Any] = json.loads(path.read_bytes())
-            version = described.pop("format")
-        except (OSError, ValueError, KeyError, TypeError, AttributeError):
-            raise InputError(f"'{path}' does not describe an exported case") from None
-        if version != FORMAT:
-            raise InputError(f"'{path}' has format {version}, and this onnxweld reads {FORMAT}")
-        return described
+            if described.pop("format") == FORMAT and _is_whole(described):
+                return described
+        raise InputError(f"'{path}' does not describe an exported case in format {FORMAT}")
 
     def save(self, size: Size, batches: Sequence[Mapping[str, NDArray[Any]]], expected: Sequence[NDArray[Any]]) -> None:
         """Write each input's batches stacked, and the first batch's outputs."""
-        stacks = {f"input {name}": _storable(np.stack([batch[name] for batch in batches])) for name in batches[0]}
+        stacks = {f"input {name}": np.stack([batch[name] for batch in batches]) for name in batches[0]}
         outputs = {f"output {place}": array for place, array in enumerate(expected)}
-        np.savez(self._data(size), **stacks, **outputs)  # type: ignore[arg-type]
+        write_atomically(self._data(size), npz_of(stacks | outputs))
 
     def load(self, size: Size) -> tuple[list[dict[str, NDArray[Any]]], list[NDArray[Any]]]:
         """Undo `save`."""
-        with np.load(self._data(size), allow_pickle=False) as arrays:
-            stacks = {key.removeprefix("input "): arrays[key] for key in arrays if key.startswith("input ")}
-            expected = [arrays[key] for key in arrays if key.startswith("output ")]
+        arrays = read_arrays(self._data(size))
+        stacks = {key.removeprefix("input "): arrays[key] for key in arrays if key.startswith("input ")}
+        expected = [arrays[key] for key in arrays if key.startswith("output ")]
         count = min(map(len, stacks.values()), default=1)
         return [{name: _fed(stack[i, ...]) for name, stack in stacks.items()} for i in range(count)], expected
 
@@ -80,8 +89,11 @@ class Bundle:
         return self.folder / ("data.npz" if size is None else f"data.{size}.npz")
 
 
-def _storable(array: NDArray[Any]) -> NDArray[Any]:
-    return array.astype(str) if array.dtype == object else array
+def _is_whole(described: dict[str, Any]) -> bool:
+    """Tell whether each field is of its type. Settings that are wrong raise an error of their own."""
+    Exporting(**described["exporting"])
+    Running(**described["running"])
+    return all(isinstance(described[key], kind) for key, kind in _FIELDS.items())
 
 
 def _fed(array: NDArray[Any]) -> NDArray[Any]:

@@ -20,6 +20,8 @@ import cloudpickle
 from onnxweld._errors import Error
 
 _THREAD_SETTINGS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
+#: Python would look for modules in the working folder first, which may hold anything that came with a model.
+_START = "import sys; sys.path[:] = filter(None, sys.path); from onnxweld.bench._serve import main; main()"
 _LAST_WORDS = 300
 _SECONDS_TO_DIE = 5
 
@@ -63,7 +65,7 @@ class Process:
         self._printed = tempfile.TemporaryFile()  # noqa: SIM115
         environment = os.environ | dict.fromkeys(_THREAD_SETTINGS, str(threads))
         environment["PYTHONPATH"] = os.pathsep.join(entry or str(Path.cwd()) for entry in sys.path)
-        command = [sys.executable, "-m", "onnxweld.bench._serve", str(theirs.fileno()), "" if cpu is None else str(cpu)]
+        command = [sys.executable, "-c", _START, str(theirs.fileno()), "" if cpu is None else str(cpu)]
         with theirs:
             self._child = subprocess.Popen(
                 command,

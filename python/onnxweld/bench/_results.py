@@ -21,6 +21,18 @@ Row: TypeAlias = dict[str, Any]
 FORMAT = 1
 
 _LIBRARIES = "numpy onnx onnxruntime onnxscript openvino torch transformers sklearn skl2onnx lightgbm xgboost numba jax"
+_FIGURES = "median source_median speedup speedup_low speedup_high export_time load_time first_call_time"
+_FIGURES += " abs_error rel_error base_memory peak_memory file_size"
+#: The types of the fields that a report reads.
+_NEEDED: dict[str, Any] = {"suite": str, "model": str, "runtime": str | None, "status": str}
+_NEEDED |= {"job": str, "job_rows_left": int}
+_OPTIONAL: dict[str, Any] = {
+    **dict.fromkeys(_FIGURES.split(), int | float | None),
+    **dict.fromkeys(["size", "nodes", "opset"], int | None),
+    **dict.fromkeys(["stage", "error", "source", "exporter"], str | None),
+    **dict.fromkeys(["rounds", "node_times"], list | None),
+    **dict.fromkeys(["options", "machine", "versions", "speedups"], dict | None),
+}
 _RESAMPLES = 2000
 _CONFIDENCE = 0.95
 
@@ -97,12 +109,15 @@ def _parse(line: bytes, number: int, path: Path) -> Row:
     try:
         row: Row = json.loads(line)
         version = row["format"]
-    except (ValueError, KeyError, TypeError):
+    except (ValueError, KeyError, TypeError, RecursionError):
         version = None
     if isinstance(version, int) and version > FORMAT:
         raise InputError(f"'{path}' has format {version}, and this onnxweld reads up to {FORMAT}")
-    if version != FORMAT or not {"suite", "model", "runtime", "status", "job", "job_rows_left"} <= row.keys():
+    if version != FORMAT or not _NEEDED.keys() <= row.keys():
         raise InputError(f"line {number} of '{path}' is not a row of benchmark results")
+    for key, kind in (_NEEDED | _OPTIONAL).items():
+        if not isinstance(row.get(key), kind):
+            raise InputError(f"line {number} of '{path}' cannot have {row[key]!r:.40} as its '{key}'")
     return row
 
 

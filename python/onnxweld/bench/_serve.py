@@ -41,7 +41,8 @@ def serve(connection: Connection[Any, Any]) -> None:
             connection.send(("skipped" if isinstance(error, Skipped) else "error", message_of(error)))
 
 
-if __name__ == "__main__":
+def main() -> None:
+    """Serve the connection whose descriptor is the first argument, on the CPU that the second names, if any."""
     ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)  # It may be stopped, or hang, when its parent is killed.
     if sys.argv[2]:
         os.sched_setaffinity(0, {int(sys.argv[2])})

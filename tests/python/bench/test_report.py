@@ -239,6 +239,12 @@ def test_bad_input_is_refused(results, path, message, tmp_path, monkeypatch):
     assert list(tmp_path.iterdir()) == []
 
 
+@pytest.mark.parametrize(("key", "value"), [("median", "fast"), ("size", [1]), ("options", "none"), ("model", None)])
+def test_a_field_of_the_wrong_type_is_refused_with_its_line(key, value, tmp_path):
+    with pytest.raises(ow.InputError, match=f"line 2 of .* as its '{key}'"):
+        bench.report(stored(tmp_path / "rows.jsonl", [ROWS[0], ROWS[1] | {key: value}]))
+
+
 def test_the_command_starts_without_the_large_libraries():
     script = "import sys, onnxweld._cli; print(*{'torch', 'sklearn', 'matplotlib', 'distributed'} & sys.modules.keys())"
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "\n"

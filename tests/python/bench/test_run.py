@@ -234,6 +234,25 @@ def test_a_case_is_exported_now_and_timed_later_from_plain_files(tmp_path):
     assert outcomes(bench.run(folder, stage="run", include="iris", **QUICK), "status", "speedup") == [("ok", None)] * 2
 
 
+@pytest.mark.parametrize("damage", [{"sizes": 3}, {"exporting": {"colour": "red"}}, {"running": None}, {"format": 2}])
+def test_a_damaged_description_of_an_export_is_refused(damage, tmp_path):
+    described = {"format": 1, "suite": "mine", "model": "m", "sizes": [None], "is_estimator": False}
+    described |= dict.fromkeys(["tolerance", "second_size", "failure"])
+    described |= {key: {} for key in ("exporting", "running", "machine", "source_rounds", "fields", "versions")}
+    (tmp_path / "case.json").write_text(json.dumps(described))
+    bench.run(tmp_path, stage="run")
+    (tmp_path / "case.json").write_text(json.dumps(described | damage))
+    with pytest.raises(ow.InputError, match="does not describe an exported case in format 1"):
+        bench.run(tmp_path, stage="run")
+
+
+def test_no_module_is_imported_from_the_working_folder(tmp_path, monkeypatch):
+    (tmp_path / "numpy.py").write_text("raise SystemExit('it was imported')")
+    monkeypatch.setattr(sys, "path", [str(Path(entry).absolute()) for entry in sys.path])
+    monkeypatch.chdir(tmp_path)
+    assert outcomes(bench.run([doubling()], **QUICK), "status", "error") == [("ok", None)]
+
+
 def test_a_folder_of_models_is_a_suite_and_cuda_leaves_onnxweld_on_the_cpu(tmp_path):
     onnx.save(parse("g (float[N,3] x) => (float[N,3] y) { y = Relu(x) }"), tmp_path / "relu.onnx")
     (tmp_path / "cut.onnx").write_bytes((tmp_path / "relu.onnx").read_bytes()[:-9])

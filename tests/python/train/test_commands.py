@@ -204,7 +204,7 @@ def test_an_interrupted_run_can_be_resumed(run, monkeypatch, kind):
         (f"{TRAIN} --output absent/out.onnx", "there is no such folder"),
         (f"{TRAIN} --output .", "it is a folder"),
         (f"{TRAIN} --output out.onnx --checkpoint ./out.onnx", "must be different files"),
-        (f"{TRAIN} --output out.onnx --plot loss.gif", "must be a .png, .svg or .pdf"),
+        (f"{TRAIN} --output out.onnx --plot loss.gif", "must end in .png, .svg, .pdf"),
         (f"{TRAIN} --output out.onnx --optimizer adam --momentum 0.5", "are for sgd, not adam"),
         (f"{TRAIN} --output out.onnx --penalty l2=much", "as in l2=0.001"),
         (f"{TRAIN} --output out.onnx --patience 2", "patience needs validation"),

@@ -1,4 +1,5 @@
 import _thread
+import pickle
 import threading
 
 import numpy as np
@@ -137,6 +138,14 @@ def test_a_checkpoint_resumes_bit_for_bit_and_runs_as_a_model(optimizer, tmp_pat
     onnx.checker.check_model(tmp_path / "half.onnx")
     assert on_onnxruntime((tmp_path / "half.onnx").read_bytes(), {"X": X})[0].shape == (101, 1)
     assert not ow.Trainer(tmp_path / "half.onnx").to_onnx().metadata_props
+
+
+def test_a_pickled_trainer_goes_on_as_its_original_does():
+    original = ow.Trainer(DROPPING, optimizer=ow.AdamW(0.03), threads=1, seed=5).fit(X, Y, epochs=2)
+    original.note = "mine"
+    restored = pickle.loads(pickle.dumps(original))
+    assert_identical(restored.fit(X, Y, epochs=2), original.fit(X, Y, epochs=2))
+    assert (len(restored.history), restored.note, restored.profile(X, Y, repeat=1, number=1).threads) == (4, "mine", 1)
 
 
 @pytest.mark.parametrize(

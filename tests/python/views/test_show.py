@@ -86,7 +86,7 @@ def test_the_name_of_the_output_chooses_its_format(show):
     assert Path("g.dot").read_text(encoding="utf-8") == ow.to_dot(parse(NET))
     assert ElementTree.parse("g.svg").getroot().tag.endswith("svg")
     assert len(json.loads(Path("g.json").read_text())["nodes"]) == 5
-    assert "must end in one of .txt" in show(NET, "--output", "g.png", status=2)
+    assert "must end in .txt" in show(NET, "--output", "g.png", status=2)
 
 
 def test_a_drawing_without_graphviz_says_how_to_get_it(show, monkeypatch):

@@ -8,9 +8,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from onnxweld._errors import InputError
 from onnxweld._extras import import_extra
-from onnxweld._files import write_atomically
+from onnxweld._files import check_destination, write_atomically
 from onnxweld._report.tables import csv_of
 from onnxweld.bench._report.baseline import Verdict, compare
 from onnxweld.bench._report.merging import Results, identity, merged
@@ -53,12 +52,7 @@ def report(
 
 def check_path(path: str | os.PathLike[str]) -> None:
     """Refuse a report that could not be written. Call it before measuring."""
-    suffix = Path(path).suffix.lower()
-    if suffix not in SUFFIXES:
-        raise InputError(f"cannot write a report as '{path}': the name must end in {', '.join(SUFFIXES)}")
-    if not Path(path).parent.is_dir():
-        raise InputError(f"cannot write '{path}': there is no such folder")
-    if suffix == ".png":
+    if check_destination(path, SUFFIXES) == ".png":
         import_extra("matplotlib", "a .png report")
 
 
