@@ -20,6 +20,9 @@ if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
   target_compile_options(onnxweld_options INTERFACE -Wno-restrict -Wno-maybe-uninitialized)
 endif()
 
+if(ONNXWELD_SANITIZE MATCHES address)
+  target_compile_definitions(onnxweld_options INTERFACE ONNXWELD_EXACT_BLOCKS)
+endif()
 if(ONNXWELD_SANITIZE)
   target_compile_options(onnxweld_options INTERFACE
     -fsanitize=${ONNXWELD_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)

@@ -18,9 +18,10 @@ struct ModelData;
 /// An ONNX model. It never changes, and its copies share their weights.
 class Model {
   public:
-    /// Both raise ModelError, with the cause, for anything but a well-formed model.
-    static Model load(const std::filesystem::path& path);
-    static Model from_bytes(std::string_view bytes);
+    /// Both raise ModelError, with the cause, for anything but a well-formed model, or if its tensors take more
+    /// than `memory_limit` bytes. 0 means no limit.
+    static Model load(const std::filesystem::path& path, size_t memory_limit = 0);
+    static Model from_bytes(std::string_view bytes, size_t memory_limit = 0);
 
     /// Raises InputError for a model of 2 GB or more, which only `save` can write.
     std::string to_bytes() const;

@@ -17,6 +17,10 @@ struct SessionOptions {
 
     /// Otherwise the graph runs node by node, as written.
     bool optimize = true;
+
+    /// The most bytes of tensors and working memory that making the session, or any one call, may hold at once. More
+    /// is an error. 0 means no limit.
+    size_t memory_limit = 0;
 };
 
 using Feeds = std::map<std::string, Datum>;

@@ -3,7 +3,6 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
-#include "base/thread_pool.h"
 #include "compiler/infer_types.h"
 #include "compiler/list_stages.h"
 #include "compiler/normalise.h"
@@ -39,8 +38,7 @@ Listing sized(const PythonSession& session, nb::handle given) {
     const std::shared_ptr<const Request> request = engine.request({}, feeds);
     std::vector<Datum> inputs = request->arrange(feeds);
     request->check(inputs);
-    const ThreadBudget budget(engine.threads());
-    return list_stage(request->program, std::move(inputs), stage);
+    return engine.within_budgets([&] { return list_stage(request->program, std::move(inputs), stage); });
 }
 
 void mark_nodes(ListedGraph& graph, const Notes& notes, const std::map<std::string, size_t>& groups) {

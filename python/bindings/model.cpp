@@ -140,13 +140,15 @@ void bind_model(nb::module_& module) {
         });
 
     nb::class_<Model>(module, "Model")
-        .def_static("load", &Model::load, unlocked)
-        .def_static("from_bytes",
-                    [](const nb::bytes& bytes) {
-                        const std::string_view view(bytes.c_str(), bytes.size());
-                        const nb::gil_scoped_release released;
-                        return Model::from_bytes(view);
-                    })
+        .def_static("load", &Model::load, "path"_a, "memory_limit"_a = 0, unlocked)
+        .def_static(
+            "from_bytes",
+            [](const nb::bytes& bytes, size_t memory_limit) {
+                const std::string_view view(bytes.c_str(), bytes.size());
+                const nb::gil_scoped_release released;
+                return Model::from_bytes(view, memory_limit);
+            },
+            "data"_a, "memory_limit"_a = 0)
         .def("to_bytes",
              [](const Model& model) {
                  const std::string bytes = model.to_bytes();

@@ -45,6 +45,7 @@ class PythonSession {
                                                    std::span<nb::object> values);
     std::shared_ptr<const Signature> make_signature(nb::handle output_names, nb::handle feeds) const;
     nb::object run(const Request& request, std::span<const Datum> inputs) const;
+    nb::object plan_and_run(const Request& request, std::span<const Datum> inputs) const;
     nb::object run_direct(const Plan& plan, std::span<const Datum> inputs) const;
 
     Session session_;

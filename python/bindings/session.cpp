@@ -6,7 +6,6 @@
 #include <memory_resource>
 
 #include "base/dtypes.h"
-#include "base/thread_pool.h"
 #include "convert.h"
 #include "python_session.h"
 #include "trace.h"
@@ -145,6 +144,10 @@ nb::object PythonSession::run(nb::handle output_names, nb::handle feeds) {
 }
 
 nb::object PythonSession::run(const Request& request, std::span<const Datum> inputs) const {
+    return engine_.within_budgets([&] { return plan_and_run(request, inputs); });
+}
+
+nb::object PythonSession::plan_and_run(const Request& request, std::span<const Datum> inputs) const {
     std::shared_ptr<const Plan> plan = request.program.find_plan(inputs);
     if (!plan) {
         const nb::gil_scoped_release unlocked;
@@ -176,7 +179,6 @@ nb::object PythonSession::run_direct(const Plan& plan, std::span<const Datum> in
             terminals.push_back(converted_later.emplace_back(i, Tensor(dtype, shape)).second.data());
         }
     }
-    const ThreadBudget budget(engine_.threads());
     if (plan.cycles < kLongCallCycles) {
         plan.run(terminals.data());
     } else {
@@ -206,11 +208,11 @@ void bind_session(nb::module_& module) {
     nb::class_<PythonSession>(module, "Session")
         .def(
             "__init__",
-            [](PythonSession* self, const Model& model, int threads, bool optimize) {
+            [](PythonSession* self, const Model& model, int threads, bool optimize, size_t memory_limit) {
                 const nb::gil_scoped_release unlocked;
-                new (self) PythonSession(Session(model, {threads, optimize}));
+                new (self) PythonSession(Session(model, {threads, optimize, memory_limit}));
             },
-            "model"_a, "threads"_a, "optimize"_a)
+            "model"_a, "threads"_a, "optimize"_a, "memory_limit"_a = 0)
         .def("run", &run_with_options, "output_names"_a.none(), "input_feed"_a.none(),
              "run_options"_a.none() = nb::none(),
              "Runs the model, and gives a list of the values named, which may be any in the graph; None means its "

@@ -17,9 +17,9 @@ def full_name_of(value: object) -> str:
     return f"{type(value).__module__.partition('.')[0]}.{type(value).__name__}".removeprefix("builtins.")
 
 
-def as_count(value: Any, what: str) -> int:
-    """Take an integer of any library that is 0 or more, and fits in 32 bits."""
-    if not hasattr(value, "__index__") or not 0 <= operator.index(value) < 2**31:
+def as_count(value: Any, what: str, *, bits: int = 32) -> int:
+    """Take an integer of any library that is 0 or more, and fits in a signed one of `bits`."""
+    if not hasattr(value, "__index__") or not 0 <= operator.index(value) < 2 ** (bits - 1):
         raise InputError(f"{what} must be an integer, 0 or more, not {value!r}")
     return operator.index(value)
 

@@ -35,16 +35,16 @@ class ModelMetadata:
     custom_metadata_map: dict[str, str]
 
 
-def load_model(model: ModelLike) -> _core.Model:
+def load_model(model: ModelLike, memory_limit: int = 0) -> _core.Model:
     """Read a model from a path, from bytes, or from an `onnx.ModelProto`."""
     if isinstance(model, _core.Model):
         return model
     if isinstance(model, str | os.PathLike):
-        return _core.Model.load(model)
+        return _core.Model.load(model, memory_limit)
     if isinstance(model, bytes | bytearray | memoryview):
-        return _core.Model.from_bytes(bytes(model))
+        return _core.Model.from_bytes(bytes(model), memory_limit)
     if type(model).__name__ == "ModelProto":
-        return _core.Model.from_bytes(model.SerializeToString())
+        return _core.Model.from_bytes(model.SerializeToString(), memory_limit)
     raise InputError(f"a model must be a path, bytes or an onnx.ModelProto, not {type(model).__name__}")
 
 

@@ -36,9 +36,11 @@ class InferenceSession(_core.Session):
         threads: The most threads that one call uses. By default `sess_options.intra_op_num_threads`, or else every CPU
             that the process may use.
         optimize: If false, the graph runs node by node, as written.
+        memory_limit: The most bytes of tensors and working memory that reading the model, preparing it, or any one
+            call may hold at once. A call that needs more raises an `InputError`.
 
     Raises:
-        ModelError: The model is unreadable or invalid.
+        ModelError: The model is unreadable, invalid, or over the memory limit.
         UnsupportedError: It has operators that cannot be run. The message names them all.
     """
 
@@ -55,13 +57,15 @@ class InferenceSession(_core.Session):
         *,
         threads: int | None = None,
         optimize: bool = True,
+        memory_limit: int | None = None,
     ) -> None:
         check_providers(providers, provider_options)
         self._options = options = _settle_options(sess_options, threads, optimize)
+        self._memory_limit = _settle_memory_limit(memory_limit)
         trace_file = TraceFile(options.profile_file_prefix) if options.enable_profiling else None
         phase: Callable[[str], Any] = trace_file.phase if trace_file else contextlib.nullcontext
         with phase("model_loading_uri" if isinstance(path_or_bytes, str | os.PathLike) else "model_loading_array"):
-            model = load_model(path_or_bytes)
+            model = load_model(path_or_bytes, self._memory_limit)
         with phase("session_initialization"):
             self._start(model.with_sizes(options._sizes) if options._sizes else model)
         if options.optimized_model_filepath:
@@ -168,7 +172,7 @@ class InferenceSession(_core.Session):
         self._start(unpack_model(files))
 
     def _start(self, model: _core.Model) -> None:
-        _core.Session.__init__(self, model, self._options.intra_op_num_threads, self._optimizes)
+        _core.Session.__init__(self, model, self._options.intra_op_num_threads, self._optimizes, self._memory_limit)
 
     def _as_dict(self, feeds: Feeds) -> dict[str, Any]:
         """Serve the extension, which calls this for any feed that is not a dict."""
@@ -230,6 +234,16 @@ def _settle_options(given: SessionOptions | None, threads: int | None, optimize:
     if os.fspath(options.optimized_model_filepath).lower().endswith(".ort"):
         refuse_ort_format()
     return options
+
+
+def _settle_memory_limit(given: int | None) -> int:
+    """Check the limit, and give it as the extension takes it: 0 for none."""
+    if given is None:
+        return 0
+    limit = as_count(given, "memory_limit", bits=64)
+    if limit == 0:
+        raise InputError("memory_limit must be a number of bytes above 0, or None for no limit")
+    return limit
 
 
 def _uninitialised(kind: type[InferenceSession]) -> InferenceSession:

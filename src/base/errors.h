@@ -3,6 +3,8 @@
 
 #include <fmt/core.h>
 
+#include <new>
+#include <stdexcept>
 #include <string>
 #include <utility>
 
@@ -37,6 +39,18 @@ std::string text(Pattern<Args...> pattern, const Args&... args) {
 template <class Kind, class... Args>
 [[noreturn, gnu::cold]] void fail(Pattern<Args...> pattern, const Args&... args) {
     throw Kind(text<Args...>(pattern, args...));
+}
+
+/// Does `work`, and raises a `Kind` if a container of the standard library finds no memory.
+template <class Kind, class Work>
+decltype(auto) minding_memory(const Work& work) {
+    try {
+        return work();
+    } catch (const std::bad_alloc&) {
+        throw Kind("out of memory");
+    } catch (const std::length_error&) {
+        throw Kind("out of memory");
+    }
 }
 
 /// The items, each shown by `show`, with `separator` between them.

@@ -1,10 +1,14 @@
 #include "base/memory.h"
 
 #include <sys/mman.h>
+#include <sys/sysinfo.h>
 
 #include <algorithm>
+#include <atomic>
 #include <bit>
 #include <cstdlib>
+#include <fstream>
+#include <limits>
 #include <vector>
 
 #include "base/errors.h"
@@ -21,6 +25,27 @@ constexpr size_t kHugePage = size_t{2} << 20;
 // Scratch up to this size stays with its thread; more comes from the pool.
 constexpr size_t kThreadScratchBytes = size_t{1} << 20;
 
+// Under the address sanitizer each block is fresh and exact, so that any stray access is caught.
+#ifdef ONNXWELD_EXACT_BLOCKS
+constexpr bool kExactBlocks = true;
+#else
+constexpr bool kExactBlocks = false;
+#endif
+
+constinit thread_local const MemoryBudget* budget = nullptr;
+
+/// The machine's memory and swap, or less if the cgroup says so. A system that overcommits grants a larger block, and
+/// kills the process that fills it.
+size_t most_memory() {
+    struct sysinfo machine{};
+    if (sysinfo(&machine) != 0) return std::numeric_limits<size_t>::max() / 2;
+    size_t memory = machine.totalram * machine.mem_unit;
+    for (const char* path : {"/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"}) {
+        if (size_t limit = 0; std::ifstream(path) >> limit) memory = std::min(memory, limit);
+    }
+    return memory + machine.totalswap * machine.mem_unit;
+}
+
 struct Free {
     void operator()(void* data) const { std::free(data); }
 };
@@ -33,8 +58,8 @@ struct Block {
 Block fresh_block(size_t bytes) {
     const bool huge = bytes >= kHugePage;
     void* data = nullptr;
-    if (posix_memalign(&data, huge ? kHugePage : kAlignment, std::max(bytes, kAlignment)) != 0) {
-        fail<InputError>("cannot allocate {} bytes", bytes);
+    if (posix_memalign(&data, huge ? kHugePage : kAlignment, std::max<size_t>(bytes, 1)) != 0) {
+        fail<InputError>("out of memory: cannot allocate {} bytes", bytes);
     }
 #ifdef MADV_HUGEPAGE
     if (huge) madvise(data, bytes, MADV_HUGEPAGE);
@@ -93,14 +118,75 @@ size_t size_class(size_t bytes) {
     return round_up(bytes, std::bit_floor(bytes) / 8);
 }
 
-}  // namespace
-
-std::shared_ptr<void> allocate(size_t bytes) {
+std::shared_ptr<void> any_block(size_t bytes) {
+    // Asking the system costs little beside the page faults of a block that is too large for the pool.
+    if (const size_t most = bytes > kPoolBytes ? most_memory() : bytes; bytes > most) {
+        fail<InputError>("out of memory: {} bytes are needed, and the machine has {}", bytes, most);
+    }
+    if (kExactBlocks) return fresh_block(bytes).data;
     if (bytes < kRecycledFrom) return small_block(bytes);
     bytes = size_class(bytes);
     Block block = pool().take(bytes);
     if (!block.data) block = fresh_block(bytes);
     return {block.data.release(), [bytes](void* data) { pool().give({std::unique_ptr<void, Free>(data), bytes}); }};
+}
+
+}  // namespace
+
+struct MemoryBudget::Account {
+    /// Bytes that are drawn, for as long as it lives. That may be long after the budget's scope.
+    class Loan {
+      public:
+        Loan(std::shared_ptr<Account> account, size_t bytes) : account_(std::move(account)), bytes_(bytes) {
+            size_t drawn = account_->drawn;
+            do {
+                if (bytes > account_->limit - drawn) {
+                    fail<InputError>("over the memory limit of {} bytes: {} are in use, and {} more are needed",
+                                     account_->limit, drawn, bytes);
+                }
+            } while (!account_->drawn.compare_exchange_weak(drawn, drawn + bytes));
+        }
+        ~Loan() { account_->drawn -= bytes_; }
+        Loan(const Loan&) = delete;
+        Loan& operator=(const Loan&) = delete;
+
+        std::shared_ptr<void> block;
+
+      private:
+        std::shared_ptr<Account> account_;
+        size_t bytes_;
+    };
+
+    size_t limit = 0;
+    std::atomic<size_t> drawn = 0;
+};
+
+MemoryBudget::MemoryBudget(const MemoryBudget* shared) {
+    if (shared == nullptr) return;
+    account_ = shared->account_;
+    budget = this;
+}
+
+void MemoryBudget::open(size_t bytes) {
+    if (budget != nullptr) return;
+    account_ = std::make_shared<Account>();
+    account_->limit = bytes;
+    budget = this;
+}
+
+void MemoryBudget::close() {
+    budget = nullptr;
+}
+
+const MemoryBudget* MemoryBudget::current() {
+    return budget;
+}
+
+std::shared_ptr<void> allocate(size_t bytes) {
+    if (budget == nullptr) return any_block(bytes);
+    const auto loan = std::make_shared<MemoryBudget::Account::Loan>(budget->account_, bytes);
+    loan->block = any_block(bytes);
+    return {loan, loan->block.get()};
 }
 
 size_t recycled_bytes() {
@@ -119,7 +205,7 @@ struct Scratch::Stack {
 
 Scratch::Scratch(size_t bytes) : stack_(Stack::of_this_thread()) {
     if (stack_.depth == stack_.blocks.size()) stack_.blocks.emplace_back();
-    if (bytes > kThreadScratchBytes) {
+    if (kExactBlocks || bytes > kThreadScratchBytes) {
         large_ = allocate(bytes);
         data_ = large_.get();
     } else {

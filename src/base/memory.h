@@ -13,7 +13,37 @@ constexpr size_t kAlignment = 64;
 /// than most fused loops that fill them.
 constexpr size_t kRecycledFrom = size_t{64} << 10;
 
-/// Aligned, uninitialised memory. Raises InputError if there is not that much.
+/// Limits the bytes that `allocate` has out at once, of those that it gives this thread for the length of a scope.
+class MemoryBudget {
+  public:
+    /// With 0, or inside another budget, it changes nothing.
+    explicit MemoryBudget(size_t bytes) {
+        if (bytes != 0) open(bytes);
+    }
+
+    /// For a thread that helps another: both draw on one budget. It may be null.
+    explicit MemoryBudget(const MemoryBudget* shared);
+
+    ~MemoryBudget() {
+        if (account_) close();
+    }
+    MemoryBudget(const MemoryBudget&) = delete;
+    MemoryBudget& operator=(const MemoryBudget&) = delete;
+
+    /// Null if there is none.
+    static const MemoryBudget* current();
+
+  private:
+    struct Account;
+    friend std::shared_ptr<void> allocate(size_t bytes);
+
+    void open(size_t bytes);
+    static void close();
+
+    std::shared_ptr<Account> account_;
+};
+
+/// Aligned, uninitialised memory. Raises InputError if the budget, the machine or the system has not that much.
 std::shared_ptr<void> allocate(size_t bytes);
 
 /// Bytes that wait in the recycling pool.

@@ -27,11 +27,24 @@ int64_t checked_product(int64_t a, int64_t b) {
     return product;
 }
 
+int64_t checked_sum(int64_t a, int64_t b) {
+    int64_t sum = 0;
+    if (__builtin_add_overflow(a, b, &sum)) fail<InputError>("the size {} + {} is too large", a, b);
+    return sum;
+}
+
 size_t bytes_of(DType dtype, const Shape& shape) {
     // Even an empty tensor must have strides that fit.
     auto bytes = static_cast<int64_t>(size_of(dtype));
     for (const int64_t extent : shape) bytes = checked_product(bytes, std::max<int64_t>(extent, 1));
     return shape.count() == 0 ? 0 : static_cast<size_t>(bytes);
+}
+
+void refuse_terabytes(DType dtype, const Shape& shape) {
+    constexpr size_t kTerabyte = 1'000'000'000'000;
+    const size_t bytes = bytes_of(dtype, shape);
+    if (bytes < kTerabyte) return;
+    fail<InputError>("{}{} is too large: it would take {} TB of memory", dtype, shape, bytes / kTerabyte);
 }
 
 Shape dense_strides(const Shape& shape) {

@@ -11,8 +11,15 @@ namespace onnxweld {
 /// `a * b`. Raises InputError on overflow.
 int64_t checked_product(int64_t a, int64_t b);
 
+/// `a + b`. Raises InputError on overflow.
+int64_t checked_sum(int64_t a, int64_t b);
+
 /// Bytes that a dense tensor takes. Raises InputError on overflow.
 size_t bytes_of(DType dtype, const Shape& shape);
+
+/// Raises InputError if a tensor would take a terabyte or more. That holds even for one that is fused away, and never
+/// stored: no call that asks for it would end.
+void refuse_terabytes(DType dtype, const Shape& shape);
 
 /// Row-major strides, in elements.
 Shape dense_strides(const Shape& shape);
@@ -47,12 +54,17 @@ inline int64_t offset_of(const Shape& index, const Shape& strides) {
 
 template <class T>
 constexpr T divide_up(T a, T b) {
-    return (a + b - 1) / b;
+    return a / b + (a % b > 0 ? 1 : 0);
 }
 
 template <class T>
 constexpr T round_up(T a, T multiple) {
     return divide_up(a, multiple) * multiple;
+}
+
+/// The size of parts that are about equal, and no larger than `most`.
+constexpr int64_t even_part(int64_t whole, int64_t most) {
+    return divide_up(whole, divide_up(whole, most));
 }
 
 }  // namespace onnxweld

@@ -1,5 +1,8 @@
 // The caller publishes one job and works on it too. Workers spin for a moment after each job, since the next step of a
 // plan is usually microseconds away, and then sleep. A caller that finds the pool taken does its own work alone.
+//
+// Each step reads what the one before wrote. Each thread starts on a share of its own, so that it mostly takes the same
+// part in both, and finds that in its cache.
 #include "base/thread_pool.h"
 
 #include <pthread.h>
@@ -12,18 +15,20 @@
 #include <exception>
 #include <fstream>
 #include <limits>
+#include <span>
 #include <string>
 #include <system_error>
 #include <thread>
 #include <utility>
+
+#include "base/memory.h"
 
 namespace onnxweld {
 namespace {
 
 constexpr auto kSpinTime = std::chrono::microseconds(200);
 
-// More ranges than threads, so that a thread that starts late or runs slowly leaves its share to the others.
-constexpr int64_t kRangesPerThread = 4;
+using Body = std::function<void(int64_t, int64_t)>;
 
 thread_local int budget = 1;
 
@@ -35,18 +40,35 @@ void relax() {
 #endif
 }
 
+/// How much of one thread's share is taken. On a cache line of its own.
+struct alignas(64) Progress {
+    std::atomic<int64_t> pieces_taken = 0;
+    std::atomic<int64_t> pieces_taken_by_others = 0;
+};
+
+/// Where a part starts, of `parts` about equal ones.
+int64_t start_of(int64_t part, int64_t parts, int64_t whole) {
+    return whole / parts * part + std::min(part, whole % parts);
+}
+
 class Job {
   public:
-    Job(int64_t count, int threads, const std::function<void(int64_t, int64_t)>& body)
-        : count_(count), ranges_(std::min(count, threads * kRangesPerThread)), body_(body), seats_(threads - 1) {}
+    Job(int64_t count, int64_t pieces, std::span<Progress> shares, const Body& body)
+        : count_(count), pieces_(pieces), shares_(shares), body_(body), memory_(MemoryBudget::current()) {}
 
-    bool take_seat() { return seats_.fetch_sub(1) > 0; }
+    /// The caller has the first share, and the workers the others, as they come.
+    void join() {
+        const int64_t share = next_share_++;
+        if (share >= std::ssize(shares_)) return;
+        const MemoryBudget budget(memory_);
+        work(share);
+    }
 
-    void work() {
+    void work(int64_t own) {
         try {
-            for (int64_t range = next_++; range < ranges_; range = next_++) body_(start_of(range), start_of(range + 1));
+            const int64_t shares = std::ssize(shares_);
+            for (int64_t i = 0; i < shares; ++i) take_from((own + i) % shares, i == 0);
         } catch (...) {
-            next_ = ranges_;
             if (!failed_.exchange(true)) error_ = std::current_exception();
         }
     }
@@ -56,13 +78,25 @@ class Job {
     }
 
   private:
-    int64_t start_of(int64_t range) const { return count_ / ranges_ * range + std::min(range, count_ % ranges_); }
+    /// Its owner takes a share's pieces from the front, and the others take them from the back.
+    void take_from(int64_t share, bool is_own) {
+        const int64_t first = start_of(share, std::ssize(shares_), count_);
+        const int64_t size = start_of(share + 1, std::ssize(shares_), count_) - first;
+        const int64_t pieces = std::min(pieces_, size);
+        Progress& progress = shares_[share];
+        for (int64_t turn = 0; progress.pieces_taken < pieces && !failed_; ++turn) {
+            if (progress.pieces_taken++ >= pieces) return;  // Another thread came between.
+            const int64_t piece = is_own ? turn : pieces - ++progress.pieces_taken_by_others;
+            body_(first + start_of(piece, pieces, size), first + start_of(piece + 1, pieces, size));
+        }
+    }
 
     int64_t count_;
-    int64_t ranges_;
-    const std::function<void(int64_t, int64_t)>& body_;
-    std::atomic<int> seats_;
-    std::atomic<int64_t> next_ = 0;
+    int64_t pieces_;
+    std::span<Progress> shares_;
+    const Body& body_;
+    const MemoryBudget* memory_;
+    std::atomic<int64_t> next_share_ = 1;
     std::atomic<bool> failed_ = false;
     std::exception_ptr error_;
 };
@@ -76,7 +110,7 @@ class Pool {
         job_ = &job;
         ++generation_;
         generation_.notify_all();
-        job.work();
+        job.work(0);
         job_ = nullptr;
         for (int spins = 0; visitors_ != 0; ++spins) {
             constexpr int kSpinsBeforeYielding = 4096;
@@ -104,7 +138,7 @@ class Pool {
             generation_.wait(seen);
             seen = generation_;
             ++visitors_;
-            if (Job* job = job_; job != nullptr && job->take_seat()) job->work();
+            if (Job* job = job_; job != nullptr) job->join();
             --visitors_;
         }
     }
@@ -151,11 +185,13 @@ int ThreadBudget::current() {
     return budget;
 }
 
-void share_among_threads(int64_t count, const std::function<void(int64_t, int64_t)>& body) {
-    const int threads = budget;
+void share_among_threads(int64_t count, int64_t pieces, const Body& body) {
+    const auto threads = static_cast<int>(std::min<int64_t>(budget, count));
     if (threads > 1) {
         const ThreadBudget alone(1);
-        Job job(count, threads, body);
+        const Scratch progress(static_cast<size_t>(threads) * sizeof(Progress));
+        std::uninitialized_default_construct_n(progress.data<Progress>(), threads);
+        Job job(count, pieces, {progress.data<Progress>(), static_cast<size_t>(threads)}, body);
         if (pool->run(job, threads)) return job.raise_any_error();
     }
     body(0, count);

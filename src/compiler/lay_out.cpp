@@ -230,6 +230,7 @@ class Layout {
             operand.shape[axis] = view.dims[axis].value_in(plan_.symbol_values);
             operand.strides[axis] = view.strides[axis].value_in(plan_.symbol_values);
         }
+        refuse_terabytes(operand.dtype, operand.shape);
         const size_t size = size_of(operand.dtype);
         Place& place = plan_.places.emplace_back(homes_[access.buffer]);
         place.offset += static_cast<uintptr_t>(access.view.offset.value_in(plan_.symbol_values)) * size;

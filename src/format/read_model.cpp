@@ -291,7 +291,7 @@ void refuse_foreign(std::string_view bytes) {
 ModelData read_model(std::string_view bytes, ExternalFiles files) {
     refuse_foreign(bytes);
     try {
-        return ModelReader(std::move(files)).read(bytes);
+        return minding_memory<ModelError>([&] { return ModelReader(std::move(files)).read(bytes); });
     } catch (const protozero::end_of_buffer_exception&) {
         fail<ModelError>("it is truncated, or is not an ONNX model: a field runs past the end of its {} bytes",
                          bytes.size());

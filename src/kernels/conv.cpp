@@ -82,7 +82,7 @@ class PatchProduct {
           matmul_(problem_.recipe->matmul),
           depth_(problem_.group_channels * problem_.taps) {
         const int64_t filters = problem_.group_filters;
-        const int64_t even_share = divide_up(filters, divide_up(filters, kMostBlockFilters));
+        const int64_t even_share = even_part(filters, kMostBlockFilters);
         block_filters_ = std::min(filters, round_up(even_share, kFilterMultiple));
         blocks_ = {problem_.batch, problem_.groups, divide_up(problem_.positions, matmul_.panel_width),
                    divide_up(filters, block_filters_)};

@@ -51,10 +51,9 @@ class LongWindow {
           matmul_(problem_.recipe->matmul),
           swapped_(with_roles_swapped(problem_.window)),
           rows_(problem_.batch * problem_.positions),
-          block_rows_(divide_up(rows_, divide_up(rows_, kMostBlockRows))),
+          block_rows_(even_part(rows_, kMostBlockRows)),
           packs_(rows_ >= kRowsWorthPacking && problem_.group_filters >= matmul_.lanes),
-          slab_depth_(round_up(divide_up(problem_.taps, divide_up(problem_.taps, packs_ ? kPackedDepth : kDotDepth)),
-                               matmul_.lanes)),
+          slab_depth_(round_up(even_part(problem_.taps, packs_ ? kPackedDepth : kDotDepth), matmul_.lanes)),
           slabs_(divide_up(problem_.taps, slab_depth_) * problem_.group_channels),
           pieces_{1, problem_.groups, divide_up(rows_, block_rows_)} {
         pieces_[0] = std::min(slabs_, divide_up(kPiecesWanted, pieces_.count()));

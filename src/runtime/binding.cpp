@@ -3,7 +3,6 @@
 
 #include "base/memory.h"
 #include "base/tensors.h"
-#include "base/thread_pool.h"
 #include "runtime/access.h"
 #include "runtime/engine.h"
 
@@ -142,7 +141,7 @@ void Binding::rebind(const Feeds& inputs, const std::map<std::string, Tensor>& o
     State next{state_->engine, inputs, outputs, state_->outputs};
     next.feeds.insert(state_->feeds.begin(), state_->feeds.end());
     next.given_outputs.insert(state_->given_outputs.begin(), state_->given_outputs.end());
-    next.prepare();
+    next.engine->within_budgets([&] { next.prepare(); });
     *state_ = std::move(next);
 }
 
@@ -154,8 +153,7 @@ void Binding::run() {
     for (const auto& [input, copy] : state.copied_first) {
         copy_elements(input.dtype(), copy.data(), input.data(), input.count());
     }
-    const ThreadBudget budget(state.engine->threads());
-    state.plan->run(state.terminals.data(), state.arena.get());
+    state.engine->within_budgets([&] { state.plan->run(state.terminals.data(), state.arena.get()); });
 }
 
 const Feeds& Binding::outputs() const {

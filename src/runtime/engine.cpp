@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "base/tensors.h"
-#include "base/thread_pool.h"
 #include "compiler/normalise.h"
 #include "compiler/rewriter.h"
 #include "runtime/access.h"
@@ -75,7 +74,19 @@ Engine::Engine(Model model, SessionOptions options)
     : model_(std::move(model)),
       options_{.optimize = options.optimize},
       threads_(thread_count(options.threads)),
-      graph_(normalise(ModelAccess::data(model_))) {
+      memory_limit_(options.memory_limit) {
+    try {
+        within_budgets([&] {
+            read_graph();
+            usual_ = make_request({}, {});
+        });
+    } catch (const InputError& error) {
+        throw ModelError(error.what());  // Nothing has been fed yet.
+    }
+}
+
+void Engine::read_graph() {
+    graph_ = normalise(ModelAccess::data(model_));
     graph_.trust_declared_inputs();
     for (const auto& [id, port] : graph_.inputs) {
         (graph_[id].kind == Value::Kind::Parameter ? parameters_ : inputs_).push_back(port);
@@ -88,7 +99,6 @@ Engine::Engine(Model model, SessionOptions options)
         if (!graph_[id].name.empty()) values_.emplace(graph_[id].name, id);
     }
     if (outputs_.empty()) fail<ModelError>("the model has no outputs");
-    usual_ = make_request({}, {});
 }
 
 std::shared_ptr<const Request> Engine::make_request(std::vector<std::string> outputs,
@@ -104,7 +114,6 @@ std::shared_ptr<const Request> Engine::make_request(std::vector<std::string> out
     }
     graph.fix_parameters([&](const Port& port) { return std::ranges::count(fed_parameters, port.name) == 0; });
     graph.prune();
-    const ThreadBudget budget(threads_);
     return std::make_shared<const Request>(std::move(outputs), std::move(fed_parameters),
                                            simplify(graph, options_.optimize), options_);
 }
@@ -129,7 +138,8 @@ std::shared_ptr<const Request> Engine::request(const std::vector<std::string>& o
     std::shared_ptr<const Request> found = requests_.find([&](const Request& request) {
         return request.output_names == outputs && request.fed_parameters == fed_parameters;
     });
-    return found ? found : requests_.insert(make_request(outputs, std::move(fed_parameters)));
+    if (found) return found;
+    return requests_.insert(within_budgets([&] { return make_request(outputs, std::move(fed_parameters)); }));
 }
 
 std::shared_ptr<const Request> Engine::request(const std::vector<std::string>& outputs, const Feeds& feeds) const {
@@ -140,12 +150,13 @@ std::shared_ptr<const Request> Engine::request(const std::vector<std::string>& o
 
 std::vector<Datum> Engine::run(const Request& request, std::vector<Datum> inputs) const {
     request.check(inputs);
-    const ThreadBudget budget(threads_);
     // The caller may have handed over its only hold on an input, which must not then pass for a result's own memory.
     const std::vector<Datum> held = inputs;
-    std::vector<Datum> results = request.program.run(std::move(inputs));
-    for (Datum& result : results) result = owning(result);
-    return results;
+    return within_budgets([&] {
+        std::vector<Datum> results = request.program.run(std::move(inputs));
+        for (Datum& result : results) result = owning(result);
+        return results;
+    });
 }
 
 }  // namespace onnxweld

@@ -5,6 +5,8 @@
 #include <unordered_map>
 #include <vector>
 
+#include "base/memory.h"
+#include "base/thread_pool.h"
 #include "compiler/program.h"
 #include "onnxweld/session.h"
 
@@ -57,18 +59,28 @@ class Engine {
                                            const std::vector<std::string>& fed) const;
     std::shared_ptr<const Request> request(const std::vector<std::string>& outputs, const Feeds& feeds) const;
 
+    /// Does `work` with the session's threads, and within its memory limit.
+    template <class Work>
+    decltype(auto) within_budgets(const Work& work) const {
+        const ThreadBudget threads(threads_);
+        const MemoryBudget memory(memory_limit_);
+        return minding_memory<InputError>(work);
+    }
+
     /// Results that own their memory.
     std::vector<Datum> run(const Request& request, std::vector<Datum> inputs) const;
 
   private:
     static constexpr size_t kMostRequests = 16;
 
+    void read_graph();
     std::shared_ptr<const Request> make_request(std::vector<std::string> outputs,
                                                 std::vector<std::string> fed_parameters) const;
 
     Model model_;
     CompileOptions options_;
     int threads_;
+    size_t memory_limit_;
     Graph graph_;
     std::unordered_map<std::string, ValueId> values_;
     std::vector<Port> inputs_;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/memory.h"
 #include "compiler/export.h"
 #include "compiler/normalise.h"
 #include "format/read_model.h"
@@ -22,11 +23,13 @@ void check_name_is_free(const std::string& name, const Graph& graph) {
 
 }  // namespace
 
-Model Model::load(const std::filesystem::path& path) {
+Model Model::load(const std::filesystem::path& path, size_t memory_limit) {
+    const MemoryBudget budget(memory_limit);
     return ModelAccess::make(read_model_file(path));
 }
 
-Model Model::from_bytes(std::string_view bytes) {
+Model Model::from_bytes(std::string_view bytes, size_t memory_limit) {
+    const MemoryBudget budget(memory_limit);
     return ModelAccess::make(read_model_bytes(bytes));
 }
 

@@ -2,8 +2,8 @@
 // the channels. After an expansion, the lines that it reads are computed shortly before, a band at a time.
 #include <cstring>
 
+#include "base/thread_pool.h"
 #include "kernels/channels_last/problem.h"
-#include "kernels/channels_last/shares.h"
 
 namespace onnxweld::channels_last {
 namespace {
@@ -99,14 +99,15 @@ class SmallDepthwise : public LinePairs {
     using LinePairs::LinePairs;
 
     void operator()(Addresses operands) const {
-        parallel_in_shares(blocks_.count(), block_results() * kCyclesForResult, [&](int64_t first, int64_t last) {
-            Problem::Writer writer(problem_, operands);
-            Shape index = index_at(first, blocks_);
-            for (int64_t block = first; block < last; ++block, advance(index, blocks_)) {
-                const float* const image = problem_.input_at(operands, index[0], 0, 0);
-                convolve({image + channels_of(index).first, 0}, index, writer);
-            }
-        });
+        parallel_for(kLayerSharing, blocks_.count(), block_results() * kCyclesForResult,
+                     [&](int64_t first, int64_t last) {
+                         Problem::Writer writer(problem_, operands);
+                         Shape index = index_at(first, blocks_);
+                         for (int64_t block = first; block < last; ++block, advance(index, blocks_)) {
+                             const float* const image = problem_.input_at(operands, index[0], 0, 0);
+                             convolve({image + channels_of(index).first, 0}, index, writer);
+                         }
+                     });
     }
 };
 
@@ -126,7 +127,8 @@ class ExpandedDepthwise : public LinePairs {
                 run_pairs(operands, index, index[2] + count, band.data<float>(), writer);
             }
         };
-        parallel_in_shares(blocks_.count(), cycles, run, 1);  // Each piece expands the lines at its ends again.
+        // Each piece expands the lines at its ends again.
+        parallel_for({kLayerSharing.least_cycles, 1}, blocks_.count(), cycles, run);
     }
 
   private:

@@ -1,7 +1,7 @@
 // The gradient of a convolution's images, at any stride. Each line of the result's gradient, times the weights of one
 // tap, is added straight to the pixels that the tap read. One thread does all that for some channels of an image.
+#include "base/thread_pool.h"
 #include "kernels/channels_last/problem.h"
-#include "kernels/channels_last/shares.h"
 
 namespace onnxweld::channels_last {
 namespace {
@@ -29,15 +29,16 @@ class ImageGradient {
                               static_cast<const float*>(operands[1]), layout_);
         const int64_t products = window_.positions.count() * block_channels_ * layout_.shape.count(1, 4);
         const double cycles = static_cast<double>(products) / static_cast<double>(matmul_.lanes);
-        parallel_in_shares(divide_up(channels_, block_channels_) * batch_, cycles, [&](int64_t first, int64_t last) {
-            for (int64_t block = first; block < last; ++block) {
-                const int64_t channel = block / batch_ * block_channels_;
-                const int64_t index = block % batch_;
-                run_block(static_cast<float*>(operands[2]) + index * window_.image.count() * channels_ + channel,
-                          static_cast<const float*>(operands[0]) + index * window_.positions.count() * filters_,
-                          weights, {channel, std::min(channel + block_channels_, channels_)});
-            }
-        });
+        parallel_for(
+            kLayerSharing, divide_up(channels_, block_channels_) * batch_, cycles, [&](int64_t first, int64_t last) {
+                for (int64_t block = first; block < last; ++block) {
+                    const int64_t channel = block / batch_ * block_channels_;
+                    const int64_t index = block % batch_;
+                    run_block(static_cast<float*>(operands[2]) + index * window_.image.count() * channels_ + channel,
+                              static_cast<const float*>(operands[0]) + index * window_.positions.count() * filters_,
+                              weights, {channel, std::min(channel + block_channels_, channels_)});
+                }
+            });
     }
 
   private:

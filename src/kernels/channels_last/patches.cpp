@@ -1,7 +1,7 @@
 // A block of pixels, each with all that its window reads as one row, times the weights. A window of one tap reads the
 // image where it lies.
+#include "base/thread_pool.h"
 #include "kernels/channels_last/problem.h"
-#include "kernels/channels_last/shares.h"
 
 namespace onnxweld::channels_last {
 namespace {
@@ -47,7 +47,8 @@ class PatchProduct {
         const int64_t blocks = pixel_blocks_ * divide_up(problem_.filters, block_filters_);
         const auto cycles = static_cast<double>(block_pixels_ * block_filters_ * depth_) /
                             static_cast<double>(2 * problem_.recipe->matmul.lanes);
-        parallel_in_shares(blocks, cycles, [&](int64_t first, int64_t last) { run_blocks(operands, first, last); });
+        parallel_for(kLayerSharing, blocks, cycles,
+                     [&](int64_t first, int64_t last) { run_blocks(operands, first, last); });
     }
 
   private:

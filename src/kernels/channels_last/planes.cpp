@@ -1,8 +1,8 @@
 // A network's first layer has so few channels that patches would be mostly copying. Here the images keep their channels
 // first. For part of a line of the result, the lines that it reads are copied with their padding, and the product finds
 // each tap among them by its offset.
+#include "base/thread_pool.h"
 #include "kernels/channels_last/problem.h"
-#include "kernels/channels_last/shares.h"
 
 namespace onnxweld::channels_last {
 namespace {
@@ -14,7 +14,7 @@ class PlaneProduct {
   public:
     explicit PlaneProduct(Problem problem) : problem_(std::move(problem)) {
         const WindowAxis& columns = problem_.columns;
-        block_pixels_ = divide_up(columns.positions, divide_up(columns.positions, kMostBlockPixels));
+        block_pixels_ = even_part(columns.positions, kMostBlockPixels);
         line_length_ = columns.coordinate(block_pixels_ - 1, columns.taps - 1) - columns.coordinate(0, 0) + 1;
         blocks_ = {problem_.batch, problem_.rows.positions, divide_up(columns.positions, block_pixels_)};
         for (int64_t tap = 0; tap < problem_.rows.taps * columns.taps; ++tap) {
@@ -30,7 +30,7 @@ class PlaneProduct {
 
     void operator()(Addresses operands) const {
         const auto cycles = static_cast<double>(block_pixels_ * problem_.filters * std::ssize(offsets_)) / 16;
-        parallel_in_shares(blocks_.count(), cycles, [&](int64_t first, int64_t last) {
+        parallel_for(kLayerSharing, blocks_.count(), cycles, [&](int64_t first, int64_t last) {
             const Scratch lines(bytes_of(DType::Float32, {problem_.rows.taps, problem_.channels, line_length_}));
             Problem::Writer writer(problem_, operands);
             Shape index = index_at(first, blocks_);

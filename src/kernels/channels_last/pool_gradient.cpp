@@ -1,7 +1,7 @@
 // The gradient of a max pool finds each window's maximum again, so no indices are kept. Windows may overlap, so one
 // thread takes all those of an image, in order.
+#include "base/thread_pool.h"
 #include "kernels/channels_last/problem.h"
-#include "kernels/channels_last/shares.h"
 
 namespace onnxweld::channels_last {
 namespace {
@@ -18,7 +18,7 @@ class MaxPoolGradient {
     void operator()(Addresses operands) const {
         const int64_t image_size = rows_.image * columns_.image * channels_;
         const int64_t line_size = columns_.positions * channels_;
-        parallel_in_shares(batch_, static_cast<double>(image_size) / 2, [&](int64_t first, int64_t last) {
+        parallel_for(kLayerSharing, batch_, static_cast<double>(image_size) / 2, [&](int64_t first, int64_t last) {
             std::vector<Tap> taps;
             for (int64_t index = first; index < last; ++index) {
                 const float* const image = static_cast<const float*>(operands[0]) + index * image_size;

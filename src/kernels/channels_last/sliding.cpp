@@ -1,7 +1,7 @@
 // A window that keeps the channels apart: a depthwise convolution, or a pool. A block is part of one line of the
 // result. Its pixels whose windows are wholly inside the image share one list of taps; each of the others has its own.
+#include "base/thread_pool.h"
 #include "kernels/channels_last/problem.h"
-#include "kernels/channels_last/shares.h"
 
 namespace onnxweld::channels_last {
 namespace {
@@ -23,7 +23,7 @@ class Slider {
                  problem_.columns.positions_inside(problem_.columns.taps - 1).last} {
         const int64_t width = problem_.columns.positions;
         const int64_t most = round_up(divide_up(kBlockElements, block_channels_), 2 * kPixelsAtOnce);
-        block_pixels_ = divide_up(width, divide_up(width, most));
+        block_pixels_ = even_part(width, most);
         blocks_ = {problem_.batch, problem_.rows.positions, divide_up(width, block_pixels_),
                    divide_up(problem_.channels, block_channels_)};
         problem_.cut(block_pixels_, block_channels_);
@@ -33,7 +33,7 @@ class Slider {
 
     void operator()(Addresses operands) const {
         const auto cycles = static_cast<double>(block_pixels_ * block_channels_ * tap_count()) / 16;
-        parallel_in_shares(blocks_.count(), cycles, [&](int64_t first, int64_t last) {
+        parallel_for(kLayerSharing, blocks_.count(), cycles, [&](int64_t first, int64_t last) {
             const Scratch taps(static_cast<size_t>(tap_count()) * sizeof(Tap));
             Problem::Writer writer(problem_, operands);
             Shape index = index_at(first, blocks_);

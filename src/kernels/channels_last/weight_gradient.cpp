@@ -48,7 +48,7 @@ class WeightGradient {
           filters_(is_depthwise ? 1 : operands[1].shape[1]),
           taps_(window_.taps.count()),
           pixels_(operands[1].shape[0] * window_.positions.count()),
-          block_filters_(divide_up(filters_, divide_up(filters_, kMostBlockFilters))) {
+          block_filters_(even_part(filters_, kMostBlockFilters)) {
         const int64_t most = divide_up(kMostBlockColumns, taps_);
         block_channels_ = std::min(channels_, most < kCacheLineElements ? most : most - most % kCacheLineElements);
         blocks_ = {1, divide_up(channels_, block_channels_), divide_up(filters_, block_filters_)};

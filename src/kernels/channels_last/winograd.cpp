@@ -1,8 +1,8 @@
 // Winograd's F(4x4, 3x3), as in Lavin and Gray's "Fast Algorithms for Convolutional Neural Networks". Each tile of 4 x
 // 4 results reads 6 x 6 inputs. Those become 36 frequencies, each of which has a matrix product of its own over the
 // channels. A block is some rows of tiles, so its results are consecutive pixels.
+#include "base/thread_pool.h"
 #include "kernels/channels_last/problem.h"
-#include "kernels/channels_last/shares.h"
 
 namespace onnxweld::channels_last {
 namespace {
@@ -27,7 +27,7 @@ class FrequencyProduct {
         const bool is_resident = kFrequencies * problem_.channels * problem_.filters <= kMostResidentWeights;
         const int64_t rows = problem_.batch * down_;
         const int64_t wanted = divide_up(is_resident ? kFewTiles : kManyTiles, across_);
-        block_rows_ = divide_up(rows, divide_up(rows, wanted));
+        block_rows_ = even_part(rows, wanted);
         problem_.cut(block_rows_ * kTileSide * problem_.columns.positions, block_filters_);
     }
 
@@ -37,7 +37,8 @@ class FrequencyProduct {
         const int64_t blocks =
             divide_up(problem_.batch * down_, block_rows_) * divide_up(problem_.filters, block_filters_);
         const auto cycles = static_cast<double>(block_rows_ * across_ * block_filters_ * problem_.channels);
-        parallel_in_shares(blocks, cycles, [&](int64_t first, int64_t last) { run_blocks(operands, first, last); });
+        parallel_for(kLayerSharing, blocks, cycles,
+                     [&](int64_t first, int64_t last) { run_blocks(operands, first, last); });
     }
 
   private:

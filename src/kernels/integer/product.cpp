@@ -19,11 +19,6 @@ constexpr int64_t kLargeWeights = 64 << 10;
 // The stores of one strip's epilogue are then few enough to drain while the next strip is multiplied.
 constexpr int64_t kStripProducts = kGroupRows * kSlabBytes;
 
-/// The size of parts that are about equal, and no larger than `most`.
-int64_t even_part(int64_t whole, int64_t most) {
-    return divide_up(whole, divide_up(whole, most));
-}
-
 int64_t in_whole_groups(int64_t rows, int64_t all) {
     return std::min(round_up<int64_t>(rows, kGroupRows), all);
 }
