@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
+import threading
 from collections.abc import Collection
 from pathlib import Path
 
@@ -27,7 +29,7 @@ def check_destination(path: str | os.PathLike[str], suffixes: Collection[str] = 
 
 def write_atomically(path: str | os.PathLike[str], data: bytes) -> None:
     """Make `path` hold either all of `data`, or what it held before."""
-    draft = Path(f"{os.fspath(path)}.{os.getpid()}.part")
+    draft = Path(f"{os.fspath(path)}.{os.getpid()}-{threading.get_native_id()}.part")
     try:
         with draft.open("wb") as file:
             file.write(data)
@@ -35,5 +37,7 @@ def write_atomically(path: str | os.PathLike[str], data: bytes) -> None:
             os.fsync(file.fileno())
         draft.replace(path)
     except OSError as error:
-        draft.unlink(missing_ok=True)
         raise InputError(f"cannot write '{os.fspath(path)}': {error.strerror}") from None
+    finally:
+        with contextlib.suppress(OSError):
+            draft.unlink()

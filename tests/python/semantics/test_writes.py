@@ -1,0 +1,163 @@
+"""A write that is killed, or that fails, leaves the old file whole."""
+
+import concurrent.futures
+import contextlib
+import io
+import multiprocessing
+import os
+import re
+import resource
+import signal
+
+import numpy as np
+import pytest
+from sklearn.linear_model import LinearRegression
+
+import onnxweld as ow
+from made_up_rows import stored, timed
+from onnxweld import bench
+from onnxweld._cli import main
+from onnxweld.bench._results import ResultFile, read_rows
+from support import normal, parse
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+
+MODEL = parse("g (float[N,2] X) => (float[N,2] Y) <float[2] W = {1, 2}> { a = Mul(X, W) Y = Tanh(a) }")
+X = normal(50, 2)
+ROWS = [timed("k", name, ms * n, 3 * n, size=n) for n in (1, 10) for name, ms in (("onnxweld", 1), ("peer", 2))]
+
+
+def in_a_child(function, most_bytes, on_excess):
+    """Calls a function in a process whose files cannot pass a size, and gives its exit code.
+
+    The system cuts short the write that reaches the size. At the next one, it kills the process with SIGXFSZ, or if
+    that is ignored, fails the write as a full disk would.
+    """
+
+    def limited():
+        signal.signal(signal.SIGXFSZ, on_excess)
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+        resource.setrlimit(resource.RLIMIT_FSIZE, (most_bytes, most_bytes))
+        function()
+
+    child = multiprocessing.get_context("fork").Process(target=limited)
+    child.start()
+    child.join()
+    return child.exitcode
+
+
+def save_checkpoint(path):
+    ow.Trainer(MODEL, optimizer=ow.Adam()).fit(X, X, epochs=2).save(path)
+
+
+def save_optimized_model(path):
+    options = ow.SessionOptions()
+    options.optimized_model_filepath = str(path)
+    ow.InferenceSession(MODEL, options)
+
+
+def save_profile(path):
+    ow.profile(MODEL, {"X": X}, repeat=1, number=1).save(path)
+
+
+def command(*words):
+    """Writes by a command, whose last word is the file. It prints to memory, which has no limit."""
+
+    def write(path):
+        with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()) as complaint:
+            status = main([*words, str(path)])
+        if status != 0:
+            raise ow.InputError(complaint.getvalue())
+
+    return write
+
+
+WRITERS = {
+    "checkpoint.onnx": save_checkpoint,
+    "trained.onnx": lambda path: ow.Trainer(MODEL).to_onnx(path=path),
+    "gradient.onnx": lambda path: ow.grad(MODEL, path=path),
+    "optimized.onnx": save_optimized_model,
+    "converted.onnx": lambda path: ow.to_onnx(LinearRegression().fit(X, X[:, 0]), X, path=path),
+    "profile.html": save_profile,
+    "profile.csv": save_profile,
+    "profile.json": save_profile,
+    "benchmark.html": lambda path: bench.report(ROWS, path),
+    "benchmark.csv": lambda path: bench.report(ROWS, path),
+    "values.npz": command("run", "model.onnx", "--output"),
+    "listing.txt": command("show", "model.onnx", "--output"),
+}
+
+
+@pytest.fixture(params=WRITERS)
+def written(request, tmp_path, monkeypatch):
+    """A file alone in its folder, and a function that writes it anew."""
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "model.onnx").write_bytes(MODEL.SerializeToString())
+    path = tmp_path / "folder" / request.param
+    path.parent.mkdir()
+    WRITERS[path.name](path)
+    return path, lambda: WRITERS[path.name](path)
+
+
+def test_a_killed_or_failed_write_leaves_the_old_file_whole(written):
+    path, write = written
+    old = path.read_bytes()
+    half = len(old) // 2
+
+    def is_refused():
+        with pytest.raises(ow.InputError, match=f"cannot write '{re.escape(str(path))}'"):
+            write()
+
+    assert in_a_child(is_refused, half, signal.SIG_IGN) == 0
+    assert (path.read_bytes(), list(path.parent.iterdir())) == (old, [path])
+
+    assert in_a_child(write, half, signal.SIG_DFL) == -signal.SIGXFSZ
+    assert path.read_bytes() == old
+    [draft] = set(path.parent.iterdir()) - {path}
+    assert re.fullmatch(rf"{re.escape(path.name)}\.\d+-\d+\.part", draft.name)
+    assert draft.stat().st_size == half
+
+
+def test_training_resumes_from_the_checkpoint_before_a_killed_one(tmp_path):
+    path = tmp_path / "checkpoint.onnx"
+    trainer = ow.Trainer(MODEL, optimizer=ow.Adam()).fit(X, X, epochs=2)
+    trainer.save(path)
+    trainer.fit(X, X, epochs=2)
+    assert in_a_child(lambda: trainer.save(path), path.stat().st_size - 1, signal.SIG_DFL) == -signal.SIGXFSZ
+    resumed = ow.Trainer.load(path).fit(X, X, epochs=2)
+    np.testing.assert_array_equal(resumed.weights["W"], trainer.weights["W"])
+    resumed.save(path)
+    assert len(ow.Trainer.load(path).history) == len(trainer.history)
+
+
+@pytest.mark.parametrize("share", [0.25, 0.75], ids=["in its first row", "in its second"])
+def test_results_keep_their_finished_jobs_when_adding_one_is_killed(tmp_path, share):
+    path = stored(tmp_path / "rows.jsonl", ROWS[:2])
+    old, earlier = path.read_bytes(), read_rows(path)
+    job = [earlier[0] | {"job": "new", "job_rows_left": left} for left in (1, 0)]
+    cut = int(len(old) * (1 + share))
+    assert in_a_child(lambda: ResultFile(path).add(job), cut, signal.SIG_DFL) == -signal.SIGXFSZ
+    assert (path.stat().st_size, read_rows(path)) == (cut, earlier)
+    ResultFile(path).add(job)
+    assert read_rows(path) == earlier + job
+
+
+def test_ctrl_c_during_a_write_leaves_no_draft(tmp_path, monkeypatch):
+    (tmp_path / "report.csv").write_text("old")
+    monkeypatch.setattr(os, "fsync", lambda _: signal.raise_signal(signal.SIGINT))
+    with pytest.raises(KeyboardInterrupt):
+        bench.report(ROWS, tmp_path / "report.csv")
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
+
+
+def test_threads_that_write_one_file_do_not_share_a_draft(tmp_path):
+    profile, path = ow.profile(MODEL, {"X": X}, repeat=1, number=1), tmp_path / "profile.csv"
+    profile.save(path)
+    whole = path.read_bytes()
+
+    def save_and_read(_):
+        profile.save(path)
+        return path.read_bytes()
+
+    with concurrent.futures.ThreadPoolExecutor(8) as pool:
+        assert set(pool.map(save_and_read, range(80))) == {whole}
