@@ -70,11 +70,15 @@ def as_bytes(model):
     return model if isinstance(model, bytes) else model.SerializeToString()
 
 
-def on_onnxruntime(model, feeds):
+def open_in_onnxruntime(model):
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 4
     options.intra_op_num_threads = 1
-    return onnxruntime.InferenceSession(as_bytes(model), options).run(None, feeds)
+    return onnxruntime.InferenceSession(as_bytes(model), options)
+
+
+def on_onnxruntime(model, feeds):
+    return open_in_onnxruntime(model).run(None, feeds)
 
 
 def on_reference(model, feeds):

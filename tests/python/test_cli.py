@@ -161,6 +161,13 @@ def test_running_out_of_memory_is_one_line(capsys, monkeypatch):
     assert run(capsys, "run m.onnx") == (2, "", "onnxweld: out of memory\n")
 
 
+@pytest.mark.parametrize("flag", ["--wrt", "--loss-output", "--suffix"])
+def test_a_name_that_is_not_utf8_is_bad_use(capsys, flag):
+    with pytest.raises(SystemExit, match="2"):
+        main(["grad", "m.onnx", flag, os.fsdecode(b"\xff")])
+    assert "invalid utf8 value" in capsys.readouterr().err
+
+
 def test_a_warning_is_one_line(capsys):
     status, _, err = run(capsys, "profile m.onnx --input wide.npy --repeat 1 --number 1")
     assert (status, err) == (0, "onnxweld: input 'X' is float64, and was cast to the model's float32\n")

@@ -7,7 +7,6 @@ from copy import deepcopy
 import numpy as np
 import onnx
 import onnx.reference
-import onnxruntime
 import pytest
 from hypothesis import HealthCheck, settings
 from onnxruntime.capi.onnxruntime_pybind11_state import NotImplemented as LacksKernel
@@ -15,6 +14,7 @@ from onnxruntime.capi.onnxruntime_pybind11_state import NotImplemented as LacksK
 import onnxweld as ow
 import onnxweld.numpy as xp
 from onnxweld import _core
+from support import open_in_onnxruntime
 
 #: Use as `@seeded` above `@given`. The same examples come in every run.
 seeded = settings(
@@ -49,10 +49,8 @@ def _plain(nested):
 def open_export(model):
     """Gives a function from the leaves of the arguments to those of the results."""
     onnx.checker.check_model(model, full_check=True)
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads, options.log_severity_level = 1, 4
     try:
-        session = onnxruntime.InferenceSession(model.SerializeToString(), options)
+        session = open_in_onnxruntime(model)
     except LacksKernel as error:
         if re.search(r"implementation for (\w+)", str(error))[1] not in ONLY_FLOAT32_IN_ONNXRUNTIME:
             raise

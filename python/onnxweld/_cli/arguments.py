@@ -19,6 +19,11 @@ def counts(text: str) -> list[int]:
     return [count(part.strip()) for part in text.split(",")]
 
 
+def utf8(text: str) -> str:
+    """Refuse bytes that are no text, as no name in a model is. Python keeps them as lone surrogates."""
+    return text.encode().decode()
+
+
 def names(text: str) -> list[str]:
     """Parse a list of names, with commas between."""
     found = [name.strip() for name in text.split(",")]

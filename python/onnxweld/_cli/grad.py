@@ -11,6 +11,7 @@ import numpy as np
 
 from onnxweld import InferenceSession, _core
 from onnxweld._array_files import Arrays
+from onnxweld._cli.arguments import utf8
 from onnxweld._cli.inputs import read_inputs
 from onnxweld._cli.terminal import say
 from onnxweld._cli.values import print_values
@@ -23,9 +24,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     """Add the command's arguments."""
     add = parser.add_argument
     add("model", type=Path, help="an .onnx file")
-    add("--wrt", action="append", metavar="NAME", help="an input or initializer (default: float inputs, and weights)")
-    add("--loss-output", metavar="NAME", help="differentiate this output alone, seeded with ones")
-    add("--suffix", default="_grad", help="what a gradient's name ends in (default: _grad)")
+    add(
+        "--wrt",
+        action="append",
+        type=utf8,
+        metavar="NAME",
+        help="an input or initializer (default: float inputs, and weights)",
+    )
+    add("--loss-output", type=utf8, metavar="NAME", help="differentiate this output alone, seeded with ones")
+    add("--suffix", type=utf8, default="_grad", help="what a gradient's name ends in (default: _grad)")
     add("--input", action="append", metavar="[NAME=]FILE", help="evaluate on an .npz, .npy, .pb or .csv file")
     add("--json", action="store_true", help="print the signature, or with --input the values, as JSON")
     add("--output", type=Path, metavar="FILE", help="save the model")

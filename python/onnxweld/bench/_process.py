@@ -24,6 +24,8 @@ _THREAD_SETTINGS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"
 _START = "import sys; sys.path[:] = filter(None, sys.path); from onnxweld.bench._serve import main; main()"
 _LAST_WORDS = 300
 _SECONDS_TO_DIE = 5
+#: In seconds, about 23 days. The system counts milliseconds in 32 bits.
+_LONGEST_WAIT = 2e6
 
 
 class Failure(Error):
@@ -84,7 +86,7 @@ class Process:
         try:
             self._connection.send((self._making, method, cloudpickle.dumps(arguments)))
             self._making = None
-            if not self._connection.poll(max(self._seconds_left, 0)):
+            if not self._connection.poll(min(max(self._seconds_left, 0), _LONGEST_WAIT)):
                 self._signal(signal.SIGKILL)
                 raise Failure("timeout", stage, f"it was stopped after {self._limit:g} seconds")
             status, result = self._connection.recv()

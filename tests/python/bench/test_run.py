@@ -246,6 +246,10 @@ def test_a_damaged_description_of_an_export_is_refused(damage, tmp_path):
         bench.run(tmp_path, stage="run")
 
 
+def test_a_time_limit_may_be_infinite():
+    assert outcomes(bench.run([doubling()], time_limit=np.inf, **QUICK), "status") == [("ok",)]
+
+
 def test_no_module_is_imported_from_the_working_folder(tmp_path, monkeypatch):
     (tmp_path / "numpy.py").write_text("raise SystemExit('it was imported')")
     monkeypatch.setattr(sys, "path", [str(Path(entry).absolute()) for entry in sys.path])

@@ -16,6 +16,7 @@ from onnxweld.bench._contenders import FromExport, FromSource, Source
 from onnxweld.bench._process import Skipped
 from onnxweld.bench._settings import Exporting, Running
 from onnxweld.bench._suites import training
+from support import normal
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 EXPORTERS = pytest.mark.parametrize("exporter", ["dynamo", "torchscript"])
@@ -26,10 +27,6 @@ def _threads_restored():
     before = torch.get_num_threads()
     yield
     torch.set_num_threads(before)
-
-
-def normal(*shape):
-    return np.random.default_rng(0).standard_normal(shape, dtype=np.float32)
 
 
 def case_of(make, inputs, **options):

@@ -9,6 +9,7 @@ from hypothesis.extra import numpy as hnp
 import onnxweld as ow
 import onnxweld.numpy as xp
 from traced import check, check_raises, seeded
+from traced_samples import one_axis
 
 DTYPES = st.sampled_from(list(map(np.dtype, ["?", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "f4", "f8"])))
 MATRIX = np.arange(6.0).reshape(2, 3)
@@ -26,10 +27,6 @@ def calls(draw, least_rank=0):
     return [(draw(hnp.arrays(dtype, shape, fill=st.nothing())),) for shape in shapes]
 
 
-def axes(rank):
-    return st.integers(-rank, rank - 1)
-
-
 @seeded
 @given(calls(), st.sampled_from([None, True, False]))
 def test_reshape(arrays, copy):
@@ -41,7 +38,7 @@ def test_reshape(arrays, copy):
 @seeded
 @given(calls(), st.data())
 def test_expand_dims_and_squeeze(arrays, data):
-    axis = data.draw(axes(arrays[0][0].ndim + 1))
+    axis = data.draw(one_axis(arrays[0][0].ndim + 1))
 
     def function(xp, x):
         one, two = xp.expand_dims(x, axis=axis), xp.expand_dims(x, axis=(0, -1))
@@ -87,7 +84,7 @@ def test_broadcasting(first, second, data):
 @given(calls(1), DTYPES, st.data())
 def test_concat_and_stack(arrays, other, data):
     rank = arrays[0][0].ndim
-    axis, new_axis = data.draw(axes(rank)), data.draw(axes(rank + 1))
+    axis, new_axis = data.draw(one_axis(rank)), data.draw(one_axis(rank + 1))
 
     def function(xp, x, y):
         longer = xp.concat([x, y], axis=axis)
@@ -121,7 +118,7 @@ def test_tile(arrays, counts):
 @given(calls(), st.integers(0, 3), st.data())
 def test_repeat(arrays, count, data):
     rank = arrays[0][0].ndim
-    axis = data.draw(st.none() | axes(max(rank, 1)))
+    axis = data.draw(st.none() | one_axis(max(rank, 1)))
     dtype = data.draw(st.sampled_from([np.int8, np.uint32, np.int64]))
 
     def arguments(x):
@@ -150,7 +147,7 @@ def test_repeat_by_fixed_counts():
 @seeded
 @given(calls(1), st.integers(-7, 7), st.data())
 def test_roll(arrays, shift, data):
-    first, second = (data.draw(axes(arrays[0][0].ndim)) for _ in range(2))
+    first, second = (data.draw(one_axis(arrays[0][0].ndim)) for _ in range(2))
 
     def function(xp, x, n):
         options = [(shift, None), (n, first), ((shift, n), (first, second)), (n, (first, second)), ((1, n), first)]
@@ -162,7 +159,7 @@ def test_roll(arrays, shift, data):
 @seeded
 @given(calls(), st.data())
 def test_unstack(arrays, data):
-    axis = data.draw(axes(arrays[0][0].ndim + 1))
+    axis = data.draw(one_axis(arrays[0][0].ndim + 1))
     exactly(lambda xp, x: xp.unstack(xp.stack([x, xp.flip(x), x], axis=axis), axis=axis), *arrays)
 
 
