@@ -60,7 +60,7 @@ class Job {
     void join() {
         const int64_t share = next_share_++;
         if (share >= std::ssize(shares_)) return;
-        const MemoryBudget budget(memory_);
+        const MemoryBudget memory(memory_);
         work(share);
     }
 
