@@ -33,6 +33,48 @@ void check_arity(const Node& node) {
     }
 }
 
+/// The model's function that a node calls, or null. A standard operator wins over a function of its name.
+const Function* function_called_by(const Node& node, const ModelData& model) {
+    const auto found = model.functions.find({node.domain, node.op_type});
+    if (found == model.functions.end() || (node.domain.empty() && op_for_file(node) != nullptr)) return nullptr;
+    return &found->second;
+}
+
+void check_nesting(const Node& call, int depth) {
+    if (depth == kMostNesting) fail<ModelError>("the function {} calls itself, or is nested too deep", call.op_type);
+}
+
+/// Counts the nodes that inlining would give, without making any: a few small functions can stand for billions.
+class NodeCounter {
+  public:
+    explicit NodeCounter(const ModelData& model) : model_(model) {}
+
+    /// Raises ModelError if there are too many.
+    size_t count(const Graph& graph, int depth) {
+        size_t total = 0;
+        for (const Node& node : graph.nodes) {
+            total += 1 + count_called(node, depth);
+            for (const auto& [name, attribute] : node.attributes) {
+                if (const auto* subgraph = attribute.as<Subgraph>()) total += count(**subgraph, depth);
+            }
+            if (total > kMostNodes) fail<ModelError>("the model has more than {} nodes", kMostNodes);
+        }
+        return total;
+    }
+
+  private:
+    size_t count_called(const Node& node, int depth) {
+        const Function* function = function_called_by(node, model_);
+        if (function == nullptr) return 0;
+        check_nesting(node, depth);
+        if (!counts_.contains(function)) counts_.emplace(function, count(function->body, depth + 1));
+        return counts_.at(function);
+    }
+
+    const ModelData& model_;
+    std::map<const Function*, size_t> counts_;
+};
+
 class Normaliser {
   public:
     explicit Normaliser(const ModelData& model) : model_(model) {}
@@ -64,12 +106,11 @@ class Normaliser {
             if (source.values[id].kind == Value::Kind::Constant) ids[id] = graph.add_value(source.values[id]);
         }
         for (const Node& written : source.nodes) {
-            if (++node_count_ > kMostNodes) fail<ModelError>("the model has more than {} nodes", kMostNodes);
             Node node = written;
             for (ValueId& input : node.inputs) input = input == kAbsent ? kAbsent : ids[input];
             const std::string name =
                 scope.prefix + (written.origins.empty() ? node.op_type : written.origins.front()->name);
-            node.origins = {std::make_shared<Origin>(Origin{name, node.op_type, node_count_})};
+            node.origins = {std::make_shared<Origin>(Origin{name, node.op_type, ++node_count_})};
             node.attributes = resolve_attributes(written.attributes, scope);
             const std::vector<ValueId> results = add(std::move(node), graph, scope);
             for (size_t i = 0; i < results.size(); ++i) {
@@ -99,9 +140,8 @@ class Normaliser {
 
     std::vector<ValueId> add(Node node, Graph& graph, const Scope& scope) {
         node.op = op_for_file(node);
-        const auto function = model_.functions.find({node.domain, node.op_type});
-        if (function != model_.functions.end() && (node.op == nullptr || !node.domain.empty())) {
-            return inline_call(node, function->second, graph, scope);
+        if (const Function* function = function_called_by(node, model_)) {
+            return inline_call(node, *function, graph, scope);
         }
         for (ValueId& output : node.outputs) output = graph.add_value({});
         if (node.op != nullptr) {
@@ -135,9 +175,7 @@ class Normaliser {
 
     std::vector<ValueId> inline_call(const Node& call, const Function& function, Graph& graph, const Scope& caller) {
         const Graph& body = function.body;
-        if (caller.depth == kMostNesting) {
-            fail<ModelError>("the function {} calls itself, or is nested too deep", call.op_type);
-        }
+        check_nesting(call, caller.depth);
         if (call.inputs.size() > body.inputs.size() || call.outputs.size() > body.outputs.size()) {
             fail<ModelError>("{} has more inputs or outputs than its function", call.origins);
         }
@@ -173,6 +211,7 @@ const Op* op_for_file(const Node& node) {
 }
 
 Graph normalise(const ModelData& model) {
+    NodeCounter(model).count(model.graph, 0);
     Graph graph = Normaliser(model).run();
     mend_float64(graph, model.producer_name);
     return graph;
