@@ -15,10 +15,12 @@ struct Datum::Zipped {
         std::call_once(made, [&] {
             const auto& [keys, values] = table;
             const int64_t row_bytes = keys.count() * static_cast<int64_t>(size_of(values.dtype()));
+            Sequence maps;  // Kept apart until it is whole, since an error or a fork makes this start again.
             for (int64_t row = 0; row < values.shape()[0]; ++row) {
                 void* first = static_cast<std::byte*>(values.data()) + row * row_bytes;
-                rows.emplace_back(Map{keys, Tensor::borrow(values.dtype(), keys.shape(), first, values.owner())});
+                maps.emplace_back(Map{keys, Tensor::borrow(values.dtype(), keys.shape(), first, values.owner())});
             }
+            rows = std::move(maps);
         });
         return rows;
     }

@@ -67,7 +67,7 @@ void MappedFile::release(std::string_view part) const {
 }
 
 void write_atomically(const std::filesystem::path& path, std::span<const std::string_view> pieces) {
-    static std::atomic<unsigned> serial = 0;
+    static constinit std::atomic<unsigned> serial = 0;
     const std::string draft = text("{}.{}-{}.part", path.string(), getpid(), serial++);
     const Descriptor file(open(draft.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666));
     if (file.number() >= 0 && write_all(file.number(), pieces) && fsync(file.number()) == 0 &&

@@ -113,6 +113,9 @@ Pool& pool() {
     return instance;
 }
 
+// A child that is forked while another thread makes a function's static would wait for it for ever.
+[[maybe_unused]] const Pool& kPoolMadeAtLoad = pool();
+
 /// Eight sizes to each doubling, so that near sizes share blocks and waste at most an eighth.
 size_t size_class(size_t bytes) {
     return round_up(bytes, std::bit_floor(bytes) / 8);

@@ -6,6 +6,12 @@
 #include "base/tensors.h"
 
 namespace onnxweld {
+namespace {
+
+template <class T>
+const std::vector<T> kEmptyList;
+
+}  // namespace
 
 bool Attribute::is_same(const Attribute& other) const {
     if (value_ == other.value_) return true;
@@ -52,7 +58,6 @@ const T& Attributes::get(std::string_view name, std::string_view expected) const
 
 template <class T>
 const std::vector<T>& Attributes::list(std::string_view name, std::string_view expected) const {
-    static const std::vector<T> empty;
     // Writers give an empty list whichever type they please.
     const auto is_empty_list = []<class Held>(const Held& held) {
         if constexpr (!requires { held.empty(); } || std::is_same_v<Held, std::string>) {
@@ -61,7 +66,7 @@ const std::vector<T>& Attributes::list(std::string_view name, std::string_view e
             return held.empty();
         }
     };
-    if (!has(name) || std::visit(is_empty_list, at(name).value())) return empty;
+    if (!has(name) || std::visit(is_empty_list, at(name).value())) return kEmptyList<T>;
     return get<std::vector<T>>(name, expected);
 }
 

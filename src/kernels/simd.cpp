@@ -3,9 +3,11 @@
 #include <hwy/targets.h>
 
 #include <array>
+#include <atomic>
 #include <cstdlib>
 
 #include "base/errors.h"
+#include "base/locks.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/simd.cpp"
@@ -34,6 +36,10 @@ struct Target {
 constexpr std::array<Target, 4> kTargets{
     {{"avx512", HWY_AVX3}, {"avx2", HWY_AVX2}, {"neon", HWY_NEON}, {"portable", HWY_EMU128 | HWY_SCALAR}}};
 
+const int64_t kSupported = hwy::SupportedTargets() & HWY_TARGETS;
+
+constinit std::atomic<bool> is_settled = false;
+
 void restrict_to(std::string_view name) {
     const std::vector<std::string> available = simd_targets();
     if (std::ranges::find(available, name) == available.end()) {
@@ -49,10 +55,9 @@ void restrict_to(std::string_view name) {
 }  // namespace
 
 std::vector<std::string> simd_targets() {
-    static const int64_t supported = hwy::SupportedTargets() & HWY_TARGETS;
     std::vector<std::string> names;
     for (const Target& target : kTargets) {
-        if ((target.bits & supported) != 0) names.emplace_back(target.name);
+        if ((target.bits & kSupported) != 0) names.emplace_back(target.name);
     }
     return names;
 }
@@ -69,11 +74,12 @@ void use_simd_target(std::string_view name) {
 }
 
 void settle_simd_target() {
-    [[maybe_unused]] static const bool settled = [] {
-        const char* name = std::getenv("ONNXWELD_SIMD");
-        restrict_to(name != nullptr && *name != '\0' ? name : simd_targets().front());
-        return true;
-    }();
+    if (is_settled) return;
+    const auto lock = lock_object(&is_settled);
+    if (is_settled) return;
+    const char* name = std::getenv("ONNXWELD_SIMD");
+    restrict_to(name != nullptr && *name != '\0' ? name : simd_targets().front());
+    is_settled = true;
 }
 
 }  // namespace onnxweld

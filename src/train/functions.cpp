@@ -190,55 +190,53 @@ struct Recipe {
     Settings defaults;
 };
 
-const std::vector<Recipe>& recipes() {
-    static const Settings::value_type kUnweighted{"sample_weight", false};
-    static const std::vector<Recipe> kRecipes{
-        {"axpy", "Y = alpha * X1 + X2", axpy, {}},
-        {"axpyw", "Z = alpha * X1 + beta * G; Y = Z + X2", [](Draft& draft) { momentum_update(draft, false); }, {}},
-        {"axpyw2",
-         "Z = alpha * X1 + beta * G; Y = alpha * X1 + beta * Z + X2",
-         [](Draft& draft) { momentum_update(draft, true); },
-         {}},
-        {"copy", "Y = X", copy, {}},
-        {"zero", "Y = zeros_like(X)", zero, {}},
-        {"linear_regression", "Y = X @ A + B", linear_regression, {}},
-        {"square_error", "Y = sum((X1 - X2) ** 2)", square_error, {kUnweighted}},
-        {"grad_square_error", "Y_grad = 2 * (X2 - X1)", grad_square_error, {kUnweighted}},
-        {"grad_loss_square_error",
-         "Y = sum((X1 - X2) ** 2); Y_grad = 2 * (X2 - X1)",
-         grad_loss_square_error,
-         {kUnweighted}},
-        {"grad_loss_absolute_error",
-         "Y = sum(abs(X1 - X2)); Y_grad = sign(X2 - X1)",
-         grad_loss_absolute_error,
-         {kUnweighted}},
-        {"grad_loss_elastic_error",
-         "d = X2 - X1; Y = sum(l1 * abs(d) + l2 * d ** 2); Y_grad = l1 * sign(d) + 2 * l2 * d",
-         grad_loss_elastic_error,
-         {{"l1", 0.01}, {"l2", 0.01}, kUnweighted}},
-        {"grad_sigmoid_neg_log_loss_error",
-         "p = clip(sigmoid(X2), eps, 1 - eps); Y = -sum(X1 * log(p) + (1 - X1) * log(1 - p)); Y_grad = p - X1",
-         grad_sigmoid_neg_log_loss_error,
-         {{"eps", 1e-5}, kUnweighted}},
-        {"grad_penalty_elastic_error",
-         "Y = sum(l1 * abs(X) + l2 * X ** 2); Y_grad = l1 * sign(X) + 2 * l2 * X",
-         grad_penalty_elastic_error,
-         {{"l1", 0.01}, {"l2", 0.01}}},
-        {"n_penalty_elastic_error",
-         "Y = loss + sum(l1 * abs(W0) + l2 * W0 ** 2)",
-         n_penalty_elastic_error,
-         {{"l1", 0.01}, {"l2", 0.01}, {"tensors", int64_t{1}}}},
-        {"update_penalty_elastic_error",
-         "Y = X - l1 * sign(X) - 2 * l2 * X",
-         update_penalty_elastic_error,
-         {{"l1", 1e-4}, {"l2", 1e-4}}},
-    };
-    return kRecipes;
-}
+const Settings::value_type kUnweighted{"sample_weight", false};
+
+const std::vector<Recipe> kRecipes{
+    {"axpy", "Y = alpha * X1 + X2", axpy, {}},
+    {"axpyw", "Z = alpha * X1 + beta * G; Y = Z + X2", [](Draft& draft) { momentum_update(draft, false); }, {}},
+    {"axpyw2",
+     "Z = alpha * X1 + beta * G; Y = alpha * X1 + beta * Z + X2",
+     [](Draft& draft) { momentum_update(draft, true); },
+     {}},
+    {"copy", "Y = X", copy, {}},
+    {"zero", "Y = zeros_like(X)", zero, {}},
+    {"linear_regression", "Y = X @ A + B", linear_regression, {}},
+    {"square_error", "Y = sum((X1 - X2) ** 2)", square_error, {kUnweighted}},
+    {"grad_square_error", "Y_grad = 2 * (X2 - X1)", grad_square_error, {kUnweighted}},
+    {"grad_loss_square_error",
+     "Y = sum((X1 - X2) ** 2); Y_grad = 2 * (X2 - X1)",
+     grad_loss_square_error,
+     {kUnweighted}},
+    {"grad_loss_absolute_error",
+     "Y = sum(abs(X1 - X2)); Y_grad = sign(X2 - X1)",
+     grad_loss_absolute_error,
+     {kUnweighted}},
+    {"grad_loss_elastic_error",
+     "d = X2 - X1; Y = sum(l1 * abs(d) + l2 * d ** 2); Y_grad = l1 * sign(d) + 2 * l2 * d",
+     grad_loss_elastic_error,
+     {{"l1", 0.01}, {"l2", 0.01}, kUnweighted}},
+    {"grad_sigmoid_neg_log_loss_error",
+     "p = clip(sigmoid(X2), eps, 1 - eps); Y = -sum(X1 * log(p) + (1 - X1) * log(1 - p)); Y_grad = p - X1",
+     grad_sigmoid_neg_log_loss_error,
+     {{"eps", 1e-5}, kUnweighted}},
+    {"grad_penalty_elastic_error",
+     "Y = sum(l1 * abs(X) + l2 * X ** 2); Y_grad = l1 * sign(X) + 2 * l2 * X",
+     grad_penalty_elastic_error,
+     {{"l1", 0.01}, {"l2", 0.01}}},
+    {"n_penalty_elastic_error",
+     "Y = loss + sum(l1 * abs(W0) + l2 * W0 ** 2)",
+     n_penalty_elastic_error,
+     {{"l1", 0.01}, {"l2", 0.01}, {"tensors", int64_t{1}}}},
+    {"update_penalty_elastic_error",
+     "Y = X - l1 * sign(X) - 2 * l2 * X",
+     update_penalty_elastic_error,
+     {{"l1", 1e-4}, {"l2", 1e-4}}},
+};
 
 const Recipe& recipe_of(std::string_view name) {
-    const auto found = std::ranges::find(recipes(), name, &Recipe::name);
-    if (found != recipes().end()) return *found;
+    const auto found = std::ranges::find(kRecipes, name, &Recipe::name);
+    if (found != kRecipes.end()) return *found;
     fail<InputError>("there is no function '{}'; the functions are {}", name, join(function_names(), ", "));
 }
 
@@ -275,7 +273,7 @@ Settings completed(const Recipe& recipe, const Settings& given) {
 
 std::vector<std::string> function_names() {
     std::vector<std::string> names;
-    for (const Recipe& recipe : recipes()) names.emplace_back(recipe.name);
+    for (const Recipe& recipe : kRecipes) names.emplace_back(recipe.name);
     return names;
 }
 

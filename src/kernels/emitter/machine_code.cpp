@@ -26,14 +26,18 @@ constexpr int kMostInstructions = 512;
 // 16 KB of a stack that may be a small one.
 constexpr int kMostFrameSlots = 256;
 
-std::atomic<bool>& is_on() {
-    static std::atomic<bool> on = [] {
+enum class Setting : uint8_t { Unread, Off, On };
+
+constinit std::atomic<Setting> setting = Setting::Unread;
+
+bool is_on() {
+    if (setting == Setting::Unread) {
         const char* given = std::getenv("ONNXWELD_EMITTER");
-        const std::string_view setting = given != nullptr && *given != '\0' ? given : "1";
-        if (setting != "0" && setting != "1") fail<InputError>("ONNXWELD_EMITTER must be 0 or 1, not '{}'", setting);
-        return setting == "1";
-    }();
-    return on;
+        const std::string_view word = given != nullptr && *given != '\0' ? given : "1";
+        if (word != "0" && word != "1") fail<InputError>("ONNXWELD_EMITTER must be 0 or 1, not '{}'", word);
+        use_emitter(word == "1");
+    }
+    return setting == Setting::On;
 }
 
 /// Null if the system refuses.
@@ -81,10 +85,7 @@ struct Cached {
 };
 
 // Never destroyed: a thread may still be making a plan while the process exits.
-RecentCache<Cached>& cache() {
-    static auto& instance = *new RecentCache<Cached>(MachineCode::kMostCached);
-    return instance;
-}
+RecentCache<Cached>& cache = *new RecentCache<Cached>(MachineCode::kMostCached);
 
 }  // namespace
 
@@ -101,12 +102,12 @@ std::shared_ptr<const MachineCode> MachineCode::emit(const LoopProgram& program,
 std::shared_ptr<const MachineCode> MachineCode::find_or_emit(const LoopProgram& program, const TileLayout& layout) {
     if (program.size() > kMostInstructions) return nullptr;
     std::string key = key_of(program, layout);
-    if (const auto found = cache().find([&](const Cached& cached) { return cached.key == key; })) return found->code;
-    return cache().insert(std::make_shared<const Cached>(Cached{std::move(key), emit(program, layout)}))->code;
+    if (const auto found = cache.find([&](const Cached& cached) { return cached.key == key; })) return found->code;
+    return cache.insert(std::make_shared<const Cached>(Cached{std::move(key), emit(program, layout)}))->code;
 }
 
 size_t MachineCode::cached_count() {
-    return cache().size();
+    return cache.size();
 }
 
 std::optional<InstructionSet> instruction_set() {
@@ -117,7 +118,7 @@ std::optional<InstructionSet> instruction_set() {
 }
 
 void use_emitter(bool on) {
-    is_on() = on;
+    setting = on ? Setting::On : Setting::Off;
 }
 
 }  // namespace onnxweld::emitter

@@ -24,13 +24,14 @@ struct Activation {
     }
 };
 
+const std::vector<Activation> kActivations{
+    {"Sigmoid", 0}, {"Tanh", 0},      {"Relu", 0},       {"Softsign", 0},    {"Softplus", 0},       {"Elu", 1},
+    {"Affine", 2},  {"LeakyRelu", 1}, {"ScaledTanh", 2}, {"HardSigmoid", 2}, {"ThresholdedRelu", 1}};
+
 /// Converters write these names in either case.
 Activation find_activation(std::string_view name) {
-    static const std::vector<Activation> kKnown{
-        {"Sigmoid", 0}, {"Tanh", 0},      {"Relu", 0},       {"Softsign", 0},    {"Softplus", 0},       {"Elu", 1},
-        {"Affine", 2},  {"LeakyRelu", 1}, {"ScaledTanh", 2}, {"HardSigmoid", 2}, {"ThresholdedRelu", 1}};
     const auto lower = [](char letter) { return letter >= 'A' && letter <= 'Z' ? letter - 'A' + 'a' : letter; };
-    for (const Activation& known : kKnown) {
+    for (const Activation& known : kActivations) {
         if (std::ranges::equal(known.name, name, {}, lower, lower)) return known;
     }
     fail<ModelError>("there is no activation '{}'", name);

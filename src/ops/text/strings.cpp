@@ -1,8 +1,6 @@
 // Joining, splitting, cleaning and matching strings.
 #include "ops/text/strings.h"
 
-#include <re2/re2.h>
-
 #include <algorithm>
 #include <unordered_set>
 
@@ -10,6 +8,7 @@
 #include "ops/broadcasting_kernel.h"
 #include "ops/rules.h"
 #include "ops/simple_kernel.h"
+#include "ops/text/regex.h"
 #include "ops/text/unicode.h"
 
 namespace onnxweld {
@@ -157,13 +156,12 @@ const Register kEarlyStringNormalizer(Op{
 constexpr double kCyclesPerMatch = 300;
 
 Kernel make_matcher(const KernelCall& c) {
-    const auto pattern = std::make_shared<const RE2>(c.attributes.string("pattern", ""), RE2::Quiet);
-    if (!pattern->ok()) fail<ModelError>("the pattern is not valid: {}", pattern->error());
+    const auto pattern = std::make_shared<const Regex>(c.attributes.string("pattern", ""), RE2::Quiet);
     return simple_kernel(c, [pattern](const Arrays& a) {
         const std::string* strings = a.in(0).data<std::string>();
         bool* matches = a.out(0).data<bool>();
         parallel_for(a.in(0).shape.count(), kCyclesPerMatch, [&](int64_t first, int64_t last) {
-            for (int64_t i = first; i < last; ++i) matches[i] = RE2::FullMatch(strings[i], *pattern);
+            for (int64_t i = first; i < last; ++i) matches[i] = RE2::FullMatch(strings[i], pattern->get());
         });
     });
 }

@@ -1,7 +1,5 @@
 #include "ops/text/token_pattern.h"
 
-#include "base/errors.h"
-
 namespace onnxweld {
 namespace {
 
@@ -16,7 +14,6 @@ RE2::Options longest_match() {
 }  // namespace
 
 TokenPattern::TokenPattern(const std::string& pattern) : expression_(pattern, longest_match()) {
-    if (!expression_.ok()) fail<ModelError>("the pattern '{}' is not valid: {}", pattern, expression_.error());
     // The longest run of word characters has a boundary at either end anyway.
     const bool is_whole_word = pattern == R"(\b\w+\b)" || pattern == R"(\b\w\w+\b)";
     tabulate(is_whole_word ? std::string_view(pattern).substr(2, pattern.size() - 4) : pattern);
@@ -54,7 +51,7 @@ std::optional<std::string_view> TokenPattern::find(std::string_view string, size
 
 std::optional<std::string_view> TokenPattern::search(std::string_view string, size_t from) const {
     re2::StringPiece match;
-    if (!expression_.Match(string, from, string.size(), RE2::UNANCHORED, &match, 1)) return std::nullopt;
+    if (!expression_.get().Match(string, from, string.size(), RE2::UNANCHORED, &match, 1)) return std::nullopt;
     return std::string_view(match.data(), match.size());
 }
 

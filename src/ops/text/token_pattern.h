@@ -1,11 +1,11 @@
 #pragma once
 
-#include <re2/re2.h>
-
 #include <array>
 #include <optional>
 #include <string>
 #include <string_view>
+
+#include "ops/text/regex.h"
 
 namespace onnxweld {
 
@@ -26,7 +26,7 @@ class TokenPattern {
     void tabulate(std::string_view pattern);
     std::optional<std::string_view> search(std::string_view string, size_t from) const;
 
-    RE2 expression_;
+    Regex expression_;
 
     // If a match is a run of characters of one set: which bytes are in the set, and how long a run may be.
     std::array<Byte, 256> bytes_{};

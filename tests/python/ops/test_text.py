@@ -159,7 +159,7 @@ def test_limits_beyond_the_row_cost_nothing():
         ("StringConcat", [strings("a", "b"), strings("a", "b", "c")], {}, "broadcast"),
         ("StringNormalizer", [strings(["a"], ["b"])], {}, "a vector or one row"),
         ("StringNormalizer", [strings("a")], {"case_change_action": "TITLE"}, "TITLE"),
-        ("RegexFullMatch", [strings("a")], {"pattern": r"(a)\1"}, "pattern is not valid"),
+        ("RegexFullMatch", [strings("a")], {"pattern": r"(a)\1"}, "is not valid"),
         ("TfIdfVectorizer", [strings("a")], COUNTER, "no pool for tokens of string"),
         ("TfIdfVectorizer", [ints(1)], COUNTER | {"ngram_counts": [0, 2]}, "whole 2-grams"),
         ("TfIdfVectorizer", [ints(1)], COUNTER | {"ngram_counts": [-1, 9]}, "whole 1-grams"),
