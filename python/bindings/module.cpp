@@ -1,8 +1,10 @@
 #define ONNXWELD_DEFINE_NUMPY_API
+#include <nanobind/stl/filesystem.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
+#include "base/files.h"
 #include "convert.h"
 #include "interrupt.h"
 #include "kernels/emitter/machine_code.h"
@@ -32,6 +34,12 @@ void translate(const std::exception_ptr& raised, void* /*payload*/) {
     }
 }
 
+void write_file(const std::filesystem::path& path, const nb::bytes& data) {
+    const std::string_view whole(data.c_str(), data.size());
+    const nb::gil_scoped_release unlocked;
+    write_atomically(path, {&whole, 1});
+}
+
 void bind_all(nb::module_& module) {
     if (_import_array() < 0) throw nb::python_error();
     nb::register_exception_translator(translate);
@@ -42,6 +50,7 @@ void bind_all(nb::module_& module) {
     module.def("simd_target", &simd_target);
     module.def("use_simd_target", &use_simd_target);
     module.def("use_emitter", &emitter::use_emitter);
+    module.def("write_atomically", &write_file);
     bind_model(module);
     bind_inputs(module);
     bind_session(module);

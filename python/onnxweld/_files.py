@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
-import threading
 from collections.abc import Collection
 from pathlib import Path
 
+from onnxweld import _core
 from onnxweld._errors import InputError
 
 
@@ -29,15 +28,4 @@ def check_destination(path: str | os.PathLike[str], suffixes: Collection[str] = 
 
 def write_atomically(path: str | os.PathLike[str], data: bytes) -> None:
     """Make `path` hold either all of `data`, or what it held before."""
-    draft = Path(f"{os.fspath(path)}.{os.getpid()}-{threading.get_native_id()}.part")
-    try:
-        with draft.open("wb") as file:
-            file.write(data)
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(path)
-    except OSError as error:
-        raise InputError(f"cannot write '{os.fspath(path)}': {error.strerror}") from None
-    finally:
-        with contextlib.suppress(OSError):
-            draft.unlink()
+    _core.write_atomically(path, data)

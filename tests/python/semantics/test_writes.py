@@ -4,7 +4,6 @@ import concurrent.futures
 import contextlib
 import io
 import multiprocessing
-import os
 import re
 import resource
 import signal
@@ -142,11 +141,14 @@ def test_results_keep_their_finished_jobs_when_adding_one_is_killed(tmp_path, sh
     assert read_rows(path) == earlier + job
 
 
-def test_ctrl_c_during_a_write_leaves_no_draft(tmp_path, monkeypatch):
+def test_ctrl_c_during_a_write_leaves_no_draft(tmp_path):
+    def is_interrupted():
+        # The signal comes from the limit, which also fails the write. Python handles it once the engine has returned.
+        with pytest.raises(KeyboardInterrupt), contextlib.suppress(ow.InputError):
+            bench.report(ROWS, tmp_path / "report.csv")
+
     (tmp_path / "report.csv").write_text("old")
-    monkeypatch.setattr(os, "fsync", lambda _: signal.raise_signal(signal.SIGINT))
-    with pytest.raises(KeyboardInterrupt):
-        bench.report(ROWS, tmp_path / "report.csv")
+    assert in_a_child(is_interrupted, 10, signal.default_int_handler) == 0
     assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
 
 
