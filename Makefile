@@ -9,6 +9,7 @@ BENCH = env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE .venv/bin/onnxweld bench --
 CPP_FILES = $(shell find include src python/bindings tests/cpp benchmarks examples -name '*.cpp' -o -name '*.h')
 
 .PHONY: demo test test-downloads bench bench-fused bench-compilers bench-traced bench-shapes bench-profiles bench-trees bench-training bench-nets bench-language operators picture lint format sanitize build packages clean
+.PHONY: wheel test-packages promises
 .NOTPARALLEL:
 
 demo: build
@@ -23,6 +24,19 @@ test: build .venv/test.installed
 
 test-downloads: build .venv/test.installed .venv/downloads.installed
 	.venv/bin/python -m pytest -q tests/downloads
+
+# The sdist and a self-contained wheel, in dist.
+wheel: packages .venv/build.installed .venv/wheel.installed
+	.venv/bin/python scripts/build_wheel.py
+
+# Installs those two and the last commit, each in a new environment. With the wheel's, that is three whole builds.
+test-packages: wheel
+	@scripts/install-packages git
+	.venv/bin/python -m pytest -q tests/packages
+
+# Adds new public names and flags to the listings that the tests hold the package to.
+promises: build .venv/test.installed
+	cd tests/python && ../../.venv/bin/python -m promises.rewrite
 
 # For example: make bench ARGS="kernels --threads 2"
 bench: build .venv/test.installed
@@ -112,4 +126,4 @@ packages:
 	@chmod +x $@
 
 clean:
-	rm -rf build python/onnxweld/*.so
+	rm -rf build dist python/onnxweld/*.so

@@ -1,3 +1,8 @@
+find_package(Python 3.10 COMPONENTS Interpreter Development.Module)
+if(Python_Interpreter_FOUND AND NOT Python_Development.Module_FOUND)
+  message(FATAL_ERROR "onnxweld needs Python's headers. On Debian or Ubuntu, run "
+                      "scripts/install-packages, or: apt-get install python3-dev")
+endif()
 find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module NumPy)
 execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
   OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)

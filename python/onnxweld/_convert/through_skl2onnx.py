@@ -16,6 +16,7 @@ from onnx import helper
 from onnxweld._convert.agreement import quietly
 from onnxweld._convert.graph import ML, OLD_TREES_OPSET, OPSET, TEXT, Graph, Table, Value
 from onnxweld._convert.missing_values import route_missing_values
+from onnxweld._extras import SKLEARN_PACKAGES
 from onnxweld._protos import nested_nodes, subgraphs_of
 
 if TYPE_CHECKING:
@@ -116,7 +117,7 @@ def _run_skl2onnx(estimator: Any, table: Table, sample: Any, find: FindConverter
     try:
         import skl2onnx
     except ImportError as error:
-        need = f"converting {type(estimator).__name__} needs skl2onnx: pip install 'onnxweld[sklearn]'"
+        need = f"converting {type(estimator).__name__} needs skl2onnx: pip install {SKLEARN_PACKAGES}"
         raise ImportError(f"{need} ({error})") from None
     from skl2onnx.common.data_types import DoubleTensorType, FloatTensorType, StringTensorType
     from skl2onnx.common.exceptions import MissingConverter, MissingShapeCalculator

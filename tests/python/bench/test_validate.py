@@ -162,4 +162,4 @@ def test_without_skl2onnx_the_error_says_what_to_install():
     code = "import sys; sys.modules['skl2onnx'] = None; from onnxweld._cli import main; sys.exit(main(['validate']))"
     result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=False)
     assert result.returncode == 2
-    assert "pip install 'onnxweld[sklearn]'" in result.stderr
+    assert "pip install 'skl2onnx>=" in result.stderr

@@ -235,5 +235,5 @@ def test_an_imputer_that_tells_none_from_nan_is_refused():
 def test_only_the_steps_that_need_skl2onnx_ask_for_it(monkeypatch):
     monkeypatch.setitem(sys.modules, "skl2onnx", None)
     check(lightgbm.LGBMRegressor(n_estimators=2, verbose=-1, n_jobs=1).fit(X, X[:, 0] > 0), X, UNSEEN)
-    with pytest.raises(ImportError, match=r"pip install 'onnxweld\[sklearn\]'"):
+    with pytest.raises(ImportError, match="pip install 'skl2onnx>="):
         ow.to_onnx(PCA().fit(COMPLETE), COMPLETE)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from onnxweld._extras import import_extra
+from onnxweld._extras import SKLEARN_PACKAGES, import_extra
 from onnxweld.bench._case import Case
 
 #: The fitted estimator, its inputs at any size, and its ONNX model.
@@ -35,11 +35,11 @@ def _classification_problem() -> tuple[NDArray[Any], NDArray[Any]]:
 
 
 def _sklearn(module: str) -> Any:
-    return import_extra(f"sklearn.{module}", "the tabular suite", package="'onnxweld[sklearn]'")
+    return import_extra(f"sklearn.{module}", "the tabular suite", package=SKLEARN_PACKAGES)
 
 
 def _converted(fitted: Any, x: NDArray[Any], **options: object) -> Loaded:
-    to_onnx = import_extra("skl2onnx", "the tabular suite", package="'onnxweld[sklearn]'").to_onnx
+    to_onnx = import_extra("skl2onnx", "the tabular suite", package=SKLEARN_PACKAGES).to_onnx
     model = to_onnx(fitted, x[:1], target_opset={"": 17, "ai.onnx.ml": 3}, options=options or None)
     return fitted, functools.partial(rows_like, x), model
 
