@@ -123,3 +123,14 @@ def test_windows_of_2_by_2_side_by_side_take_the_first_of_equals_and_keep_a_nan(
     np.testing.assert_array_equal(got[0], values, strict=True)
     np.testing.assert_array_equal(got[1], indices + np.arange(6).reshape(2, 3, 1, 1) * 9 * width, strict=True)
     np.testing.assert_array_equal(run_node("MaxPool", [x], **window), values, strict=True)
+
+
+@pytest.mark.parametrize("auto_pad", ["SAME_UPPER", "SAME_LOWER"])
+@pytest.mark.parametrize(
+    ("op_type", "pool"), [("AveragePool", torch.nn.functional.avg_pool1d), ("MaxPool", torch.nn.functional.max_pool1d)]
+)
+def test_automatic_pads_are_never_negative(op_type, pool, auto_pad):
+    """Windows that stop short of the end need no padding, so they start at the first element. onnxruntime crops."""
+    x = normal(2, 3, 12)
+    expected = [pool(torch.from_numpy(x), 2, stride=6).numpy()]
+    check_node(op_type, [x], oracle=lambda *_: expected, kernel_shape=[2], strides=[6], auto_pad=auto_pad)
