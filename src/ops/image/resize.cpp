@@ -33,7 +33,9 @@ bool is_given(const Call& c, size_t input) {
 /// The product is taken in float32, as the converters that wrote the scale assume: 10 x 0.7f is 7.
 Dim scaled_extent(Dim extent, double scale) {
     constexpr double kLargestScale = 0x1p40;
-    if (!(scale > 0 && scale <= kLargestScale)) fail<InputError>("a scale must be positive and finite, not {}", scale);
+    if (!(scale > 0 && scale <= kLargestScale)) {
+        fail<InputError>("a scale must be positive and at most 2^40, not {}", scale);
+    }
     // Scales such as 2 and 0.25 give exact products, so the extent need not be fixed.
     constexpr int64_t kDenominator = 256;
     if (scale == std::floor(scale)) return extent * static_cast<int64_t>(scale);
@@ -50,7 +52,6 @@ Dims keep_aspect(const Dims& extents, const Dims& sizes, Aspect aspect) {
     size_t best = 0;
     for (size_t i = 0; i < sizes.size(); ++i) {
         const Dim smaller = sizes[i] * extents[best] < sizes[best] * extents[i];
-        if (smaller.is_unknown()) fail<InputError>("the sizes {} are too large", sizes);
         require(extents[i] > 0, "an empty image has no aspect to keep");
         if (holds(smaller) == (aspect == Aspect::NotLarger)) best = i;
     }

@@ -3,6 +3,7 @@
 #include "base/memory.h"
 #include "base/shapes.h"
 #include "base/thread_pool.h"
+#include "ops/math/square_matrices.h"
 #include "ops/rules.h"
 #include "ops/simple_kernel.h"
 
@@ -71,10 +72,8 @@ const Register kDet(Op{
     .since = 11,
     .infer =
         [](const Call& c) {
-            expect_float(c, 0);
-            expect_rank(c, 0, 2, Shape::kMaxRank);
+            expect_square_matrices(c);
             const Dims& dims = c.dims(0);
-            require(dims[dims.size() - 2] == dims.back(), "the matrices of shape {} are not square", dims);
             return Type{c.dtype(0), Dims(dims.begin(), dims.end() - 2)};
         },
     .gradient = [](const Backward& b) { return unsqueeze(b.grad(), {-2, -1}) * cofactors(b.in(0)); },

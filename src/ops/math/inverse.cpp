@@ -6,6 +6,7 @@
 #include "base/shapes.h"
 #include "base/thread_pool.h"
 #include "ops/gradient_pieces.h"
+#include "ops/math/square_matrices.h"
 #include "ops/rules.h"
 #include "ops/simple_kernel.h"
 
@@ -18,8 +19,9 @@ void invert(double* matrix, int64_t order) {
     std::vector<int64_t> pivots(order);
     for (int64_t column = 0; column < order; ++column) {
         int64_t& best = pivots[column] = column;
-        for (int64_t i = column + 1; i < order; ++i)
-            best = std::abs(row(i)[column]) > std::abs(row(best)[column]) ? i : best;
+        for (int64_t i = column + 1; i < order; ++i) {
+            if (std::abs(row(i)[column]) > std::abs(row(best)[column])) best = i;
+        }
         const std::span top = row(column);
         if (best != column) std::ranges::swap_ranges(top, row(best));
         const double pivot = std::exchange(top[column], 1);
@@ -57,11 +59,8 @@ const Register kInverse(Op{
     .domain = kMicrosoftDomain,
     .infer =
         [](const Call& c) {
-            expect_float(c, 0);
-            expect_rank(c, 0, 2, Shape::kMaxRank);
-            const Dims& dims = c.dims(0);
-            require(dims[dims.size() - 2] == dims.back(), "the matrices of shape {} are not square", dims);
-            return Type{c.dtype(0), dims};
+            expect_square_matrices(c);
+            return same_as_input(c);
         },
     .gradient =
         [](const Backward& b) {

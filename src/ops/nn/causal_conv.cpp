@@ -19,7 +19,6 @@ Types infer_causal(const Call& c) {
     const Dims& signal = c.dims(kSignal);
     const Dim taps = c.dims(kWeights)[2];
     require(taps > 0, "the kernel is empty");
-    require(taps - 1 < std::numeric_limits<int64_t>::max() / dilation_of(c), "the dilated kernel is too large");
     const Dims state{signal[0], signal[1], (taps - 1) * dilation_of(c)};
     expect_shape(c, kWeights, {signal[1], 1, taps});
     expect_shape(c, kBias, {signal[1]});

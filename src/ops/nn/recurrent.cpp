@@ -176,9 +176,6 @@ Types infer_recurrent(const Call& c, const Kind& kind) {
     const Dim hidden =
         c.attributes.has("hidden_size") ? c.attributes.integer("hidden_size") : c.dims(kRecurrentWeights)[2];
     const Dim gates = kind.gate_count * hidden;
-    // The other sizes are multiples of this one, and would pass as unknown if they overflowed.
-    require(hidden <= std::numeric_limits<int32_t>::max(), "a hidden size of {} is too large", hidden);
-
     const Dims state = batch_first ? Dims{batch, directions, hidden} : Dims{directions, batch, hidden};
     expect_shape(c, kInputWeights, {directions, gates, c.dims(kSequence)[2]});
     expect_shape(c, kRecurrentWeights, {directions, gates, hidden});

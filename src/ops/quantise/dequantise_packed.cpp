@@ -30,7 +30,6 @@ Type infer_decoded(const Call& c) {
         fail<ModelError>("shape {} is not made of rows of whole blocks of {}", dims, format.elements);
     }
     const Dim bytes = product(dims) / format.elements * format.bytes;
-    if (bytes.is_unknown()) fail<ModelError>("shape {} is too large", dims);
     require(c.dims(0)[0] == bytes, "shape {} takes {} bytes in {}, not {}", dims, bytes, format.name, c.dims(0)[0]);
     return {result_dtype(c), dims};
 }

@@ -91,7 +91,6 @@ Op linear(std::string_view name, DType (*result_dtype)(const Call&), Formula for
     };
 }
 
-/// An attribute that names a dtype, or is 0 to leave the choice to the inputs.
 bool is_arithmetic_float(DType dtype) {
     return is_float(dtype) && bits_of(dtype) >= 16;
 }

@@ -157,7 +157,6 @@ const Register kUnpack(Op{
             const Dim count = c.sizes(1).front();
             require(count >= 0, "count must not be negative, and is {}", count);
             const Dim needed = packing_of(c.attributes).words_for(count, c.dtype(0));
-            if (needed.is_unknown() && !count.is_unknown()) fail<InputError>("a count of {} is too large", count);
             Type codes{DType::UInt8, c.dims(0)};
             Dim& length = codes.dims[c.axis(-1)];
             require(length == needed, "{} codes take {} words, not {}", count, needed, length);

@@ -6,19 +6,13 @@
 namespace onnxweld {
 namespace {
 
-Shape unravel(int64_t flat, const Shape& shape) {
-    Shape index = shape;
-    for (size_t axis = shape.size(); axis-- > 0; flat /= shape[axis]) index[axis] = flat % shape[axis];
-    return index;
-}
-
 template <class Index>
 Places find_elements(const Array& data, const Array& indices, size_t axis) {
     Shape strides = dense_strides(data.shape);
     const int64_t step = std::exchange(strides[axis], 0);
     const auto locate = [=, extent = data.shape[axis]](int64_t first, std::span<int64_t> offsets) {
         const Index* index = indices.data<Index>() + first;
-        Shape position = unravel(first, indices.shape);
+        Shape position = index_at(first, indices.shape);
         for (auto next = offsets.begin(); next != offsets.end(); advance(position, indices.shape)) {
             const int64_t row_start = offset_of(position, strides);
             const int64_t in_row = std::min<int64_t>(indices.shape.back() - position.back(), offsets.end() - next);
