@@ -56,6 +56,7 @@ Types settled_output_types(const Call& c, const Types& first_inputs, size_t firs
     std::ranges::copy(captured_by(c), std::back_inserter(inputs));
     // Each round but the last forgets an extent.
     while (true) {
+        allow_interrupt();  // Each level of nested loops multiplies the rounds.
         Types outputs = output_types(*c.attributes.subgraph("body"), inputs);
         if (outputs.size() < states) return {};
         bool is_settled = true;

@@ -1,18 +1,22 @@
 #include <cstring>
 #include <ranges>
 
+#include "base/interrupt.h"
 #include "graph/batch.h"
 #include "ops/control/body.h"
 #include "ops/control/pieces.h"
 #include "ops/control/scan_gradient.h"
 #include "ops/control/scan_walks.h"
+#include "ops/room.h"
 
 namespace onnxweld {
 namespace {
 
-/// Zeros or empty strings, shaped like one item of a stack.
-Tensor blank_item(const Tensor& stacked) {
-    Tensor blank(stacked.dtype(), Shape(std::span(stacked.shape().begin() + 1, stacked.shape().end())));
+/// Zeros or empty strings, as `count` more items for a stack.
+Tensor blank_items(const Tensor& stacked, int64_t count) {
+    Shape shape = stacked.shape();
+    shape[0] = count;
+    Tensor blank(stacked.dtype(), shape);
     if (blank.dtype() != DType::String) std::memset(blank.data(), 0, blank.bytes());
     return blank;
 }
@@ -20,7 +24,7 @@ Tensor blank_item(const Tensor& stacked) {
 /// The value of the body that another is merely a name for.
 ValueId source_of(const Graph& body, ValueId id) {
     for (const Node& node : std::views::reverse(body.nodes)) {
-        if (node.op->is_alias && node.outputs.front() == id) id = node.inputs.front();
+        if (node.op->is_alias && !node.inputs.empty() && node.outputs.front() == id) id = node.inputs.front();
     }
     return id;
 }
@@ -115,6 +119,7 @@ class Scan {
     /// `operands` start with the states and the scanned inputs.
     std::vector<Datum> scan(std::span<const Datum> operands, std::span<const Datum> node_inputs, int64_t length) const {
         std::vector<Datum> state(operands.begin(), operands.begin() + static_cast<ptrdiff_t>(states_));
+        expect_room_for<Datum>(checked_product(length, std::ssize(writes_)));
         std::vector<Sequence> scanned(writes_.size());
         for (int64_t step = 0; step < length; ++step) {
             for (size_t i = 0; i < reads_.size(); ++i) {
@@ -153,8 +158,10 @@ class Scan {
             return operand.tensor().shape()[resolve_axis(0, operand.tensor().rank())];
         };
         if (batch_of(operands.back()) == 0) return scan_empty_batch(operands, inputs);
+        expect_room_for<Datum>(checked_product(batch_of(operands.back()), static_cast<int64_t>(body_.output_count())));
         std::vector<Sequence> results(body_.output_count());
         for (int64_t item = 0; item < batch_of(operands.back()); ++item) {
+            allow_interrupt();
             const auto own = [&](const Datum& operand) -> Datum {
                 if (batch_of(operand) != batch_of(operands.back())) fail<InputError>("its inputs differ in batch size");
                 return item_at(operand.tensor(), 0, item);
@@ -170,7 +177,7 @@ class Scan {
             for (size_t i = 0; i < outputs.size(); ++i) {
                 Sequence padded{outputs[i]};
                 if (i >= states_ && length < longest) {
-                    padded.emplace_back(stack(Sequence(longest - length, blank_item(outputs[i].tensor())), 0));
+                    padded.emplace_back(blank_items(outputs[i].tensor(), longest - length));
                 }
                 results[i].emplace_back(padded.size() == 1 ? outputs[i] : concatenate(padded, 0));
             }

@@ -5,6 +5,7 @@
 #include "base/tensors.h"
 #include "ops/control/body.h"
 #include "ops/control/pieces.h"
+#include "ops/room.h"
 #include "ops/rules.h"
 
 namespace onnxweld {
@@ -67,6 +68,7 @@ std::vector<int64_t> part_lengths(const Tensor& split, int64_t extent) {
     std::vector<int64_t> lengths = to_integers(split);
     if (split.rank() == 0 && lengths.front() > 0) {
         const int64_t length = lengths.front();
+        expect_room_for<Datum>(extent / length);
         lengths.assign(static_cast<size_t>(extent / length), length);
         if (extent % length != 0) lengths.push_back(extent % length);
     }
@@ -113,7 +115,8 @@ const Register kOperations{
     operation("OptionalGetElement", 15, {1}, unwrap),
 };
 
-/// The body is given an item of each input that is a sequence, and the whole of each that is not.
+/// The body is given an item of each input that is a sequence, and the whole of each that is not. It must give tensors,
+/// or a loop could nest sequences deeper than the stack can unwind.
 Procedure map_items(const KernelCall& c) {
     return [body = Body(c, "body", c.input_count(), c.output_count()), count = c.input_count()](Inputs inputs) {
         const size_t length = inputs[0].sequence().size();
@@ -127,7 +130,7 @@ Procedure map_items(const KernelCall& c) {
                 arguments.push_back(input.is_sequence() ? input.sequence()[item] : input);
             }
             std::vector<Datum> outputs = body.run(std::move(arguments), inputs);
-            for (size_t i = 0; i < results.size(); ++i) results[i].push_back(std::move(outputs[i]));
+            for (size_t i = 0; i < results.size(); ++i) results[i].emplace_back(outputs[i].tensor());
         }
         return std::vector<Datum>(results.begin(), results.end());
     };

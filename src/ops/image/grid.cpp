@@ -15,6 +15,9 @@ constexpr double kCubicSlope = -0.75;
 
 // Points whose sources are found together, and then read from each channel in turn.
 constexpr int64_t kBlockPoints = 256;
+// Each axis multiplies the elements that a point is made from, by 2 or by 4. This keeps them to 4096.
+constexpr size_t kMostLinearAxes = 12;
+constexpr size_t kMostCubicAxes = 6;
 
 Interpolation interpolation_of(const Call& c) {
     using enum Interpolation;
@@ -154,6 +157,11 @@ Type infer_sampled(const Call& c) {
     const size_t rank = spatial_rank(c);
     expect_rank(c, 1, rank + 2);
     expect_float(c, 1);
+    if (bits_of(c.dtype(1)) < 16) fail<ModelError>("the grid must be a float of 16 bits or more, not {}", c.dtype(1));
+    const size_t most = interpolation_of(c) == Interpolation::Cubic ? kMostCubicAxes : kMostLinearAxes;
+    if (interpolation_of(c) != Interpolation::Nearest && rank > most) {
+        fail<UnsupportedError>("this mode interpolates along at most {} axes, not {}", most, rank);
+    }
     const Dims& x = c.dims(0);
     const Dims& grid = c.dims(1);
     require(grid.front() == x[0] && grid.back() == rank, "a grid of shape {} does not fit images of shape {}", grid, x);

@@ -3,6 +3,7 @@
 
 #include "base/thread_pool.h"
 #include "kernels/window.h"
+#include "ops/room.h"
 #include "ops/rules.h"
 #include "ops/simple_kernel.h"
 
@@ -28,6 +29,11 @@ template <class T>
 T finite(T coordinate) {
     if (!std::isfinite(coordinate)) fail<InputError>("a region has the coordinate or size {}", coordinate);
     return coordinate;
+}
+
+/// An empty image has nothing to read along either axis, however long the other is.
+int64_t readable_extent(const Arrays& a, size_t axis) {
+    return a.in(0).shape.count() == 0 ? 0 : a.in(0).shape[axis];
 }
 
 /// Fills the result with `pool(channel, width, rows[i], columns[j])`, where `describe(region)` gives the region's
@@ -75,19 +81,23 @@ class RoiAlign {
     }
 
     void operator()(const Arrays& a) const {
+        const int64_t bin_count = a.out(0).shape[2] + a.out(0).shape[3];
+        expect_room_for<Share>(checked_product(bin_count, 2 * std::max<int64_t>(ratio_, 1)));
         const auto describe = [&](int64_t region) {
             const T* box = a.in(1).data<T>() + 4 * region;
-            return std::tuple(a.in(2).integer(region), bins(box[1], box[3], a.out(0).shape[2], a.in(0).shape[2]),
-                              bins(box[0], box[2], a.out(0).shape[3], a.in(0).shape[3]));
+            return std::tuple(a.in(2).integer(region), bins(box[1], box[3], a.out(0).shape[2], readable_extent(a, 2)),
+                              bins(box[0], box[2], a.out(0).shape[3], readable_extent(a, 3)));
         };
         pool_regions<T>(a, describe, takes_max_ ? &maximum : &mean);
     }
 
   private:
+    using Share = std::pair<int64_t, T>;
+
     /// Along one axis.
     struct Bin {
         double sample_count;
-        std::vector<std::pair<int64_t, T>> shares;  ///< Two elements and their weights for each sample in the image.
+        std::vector<Share> shares;  ///< Two elements and their weights for each sample in the image.
 
         bool overhangs() const { return 2 * sample_count > static_cast<double>(shares.size()); }
     };
@@ -193,8 +203,8 @@ void max_roi_pool(const Arrays& a, T scale) {
     const auto describe = [&](int64_t region) {
         const T* box = a.in(1).data<T>() + 5 * region;
         return std::tuple(static_cast<double>(box[0]),
-                          whole_bins(box[2] * scale, box[4] * scale, a.out(0).shape[2], a.in(0).shape[2]),
-                          whole_bins(box[1] * scale, box[3] * scale, a.out(0).shape[3], a.in(0).shape[3]));
+                          whole_bins(box[2] * scale, box[4] * scale, a.out(0).shape[2], readable_extent(a, 2)),
+                          whole_bins(box[1] * scale, box[3] * scale, a.out(0).shape[3], readable_extent(a, 3)));
     };
     pool_regions<T>(a, describe, [](const T* channel, int64_t width, Interval rows, Interval columns) {
         T best = rows.size() > 0 && columns.size() > 0 ? -std::numeric_limits<T>::infinity() : 0;

@@ -65,7 +65,7 @@ Kernel make_kernel(const KernelCall& c, Pairing pairing) {
         const size_t rows = shape.size() - 2;
         const auto offset =
             static_cast<const std::byte*>(weights->data) - static_cast<const std::byte*>(weights->buffer.data());
-        if (shape.count(0, rows) == 1 && is_worth_packing(weights->layout)) {
+        if (shape.count() > 0 && shape.count(0, rows) == 1 && is_worth_packing(weights->layout)) {
             packed = c.shared<PackedMatrix>(weights->buffer, text("matmul {} {} {}", offset, shape, strides), [&] {
                 return PackedMatrix(dtype, weights->data, shape[rows], shape.back(), {strides[rows], strides.back()});
             });

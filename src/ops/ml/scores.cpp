@@ -51,7 +51,9 @@ Expr post_transform(Expr scores, PostTransform transform) {
 
 Tensor class_labels(const Attributes& attributes, std::string_view integers_name) {
     const std::vector<std::string>& strings = attributes.strings("classlabels_strings");
-    return strings.empty() ? Tensor::vector(attributes.integers(integers_name)) : Tensor::vector(strings);
+    Tensor labels = strings.empty() ? Tensor::vector(attributes.integers(integers_name)) : Tensor::vector(strings);
+    if (labels.count() == 0) fail<ModelError>("it has no class labels");
+    return labels;
 }
 
 }  // namespace onnxweld

@@ -18,7 +18,8 @@ PostTransform post_transform_of(const Attributes& attributes);
 /// Applied to each row of `scores`.
 Expr post_transform(Expr scores, PostTransform transform);
 
-/// The strings of the attribute "classlabels_strings", or else the integers of the attribute named.
+/// The strings of the attribute "classlabels_strings", or else the integers of the attribute named. Raises ModelError
+/// if there are none.
 Tensor class_labels(const Attributes& attributes, std::string_view integers_name);
 
 }  // namespace onnxweld

@@ -184,7 +184,6 @@ Exprs classify_linearly(const Call& c, const Tensor& labels) {
 
 Exprs classify(const Call& c) {
     const Tensor labels = class_labels(c.attributes, "classlabels_ints");
-    if (labels.count() == 0) fail<ModelError>("it has no class labels");
     const bool has_vectors =
         std::ranges::any_of(c.attributes.integers("vectors_per_class"), [](int64_t count) { return count != 0; });
     return has_vectors ? classify_by_pairs(c, labels) : classify_linearly(c, labels);

@@ -153,6 +153,13 @@ uint32_t root_of(std::span<const uint32_t> nodes, const std::vector<bool>& is_ch
     return root;
 }
 
+Forest empty_forest(const Attributes& attributes, std::string_view ids_name) {
+    // Not in braces: if an initialiser raises, GCC 12 frees the default lists of the members before it twice.
+    Forest forest;
+    forest.targets = static_cast<uint32_t>(target_count(attributes, ids_name));
+    return forest;
+}
+
 Ragged<Vote> first_votes(const Ragged<Vote>& leaves) {
     Ragged<Vote> firsts;
     firsts.items.reserve(leaves.size());
@@ -229,7 +236,7 @@ Forest read_forest_by_ids(const Attributes& attributes) {
     const BranchColumns columns(nodes, nodes.checked("nodes_values", reals_or_tensor(attributes, "nodes_values")));
     const NodeIndex index(tree_ids, nodes.integers("nodes_nodeids"));
 
-    Forest forest{.targets = static_cast<uint32_t>(target_count(attributes, "target_ids"))};
+    Forest forest = empty_forest(attributes, "target_ids");
     forest.branches.reserve(nodes.size() / 2);
     std::vector<Link> links(nodes.size());
     std::vector<bool> is_child(nodes.size());
@@ -260,8 +267,8 @@ Forest read_forest_by_ids(const Attributes& attributes) {
 }
 
 Forest read_forest_by_positions(const Attributes& attributes) {
-    Forest forest{.sets = read_sets(attributes),
-                  .targets = static_cast<uint32_t>(target_count(attributes, "leaf_targetids"))};
+    Forest forest = empty_forest(attributes, "leaf_targetids");
+    forest.sets = read_sets(attributes);
     const Columns leaves(attributes, "leaf_targetids");
     const auto target_ids = leaves.integers("leaf_targetids");
     const auto weights = leaves.checked("leaf_weights", to_doubles(attributes.tensor("leaf_weights")));

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/tensors.h"
+#include "kernels/forest_splits.h"
 #include "ops/ml/scores.h"
 #include "ops/ml/tree_attributes.h"
 
@@ -43,6 +44,17 @@ Kernel forest_kernel(const KernelCall& c, Forest (*read)(const Attributes&), Agg
     return [scorer](std::span<const Operand> operands) { return (*scorer)->lay_out(operands[0], operands[1]); };
 }
 
+/// For `upgrade`, which is the one rule that runs just once, when the model is loaded. Reading a forest has checked all
+/// but its cycles, and there is none if every link leads on down the list, as converters write them.
+void check_forest(const Forest& forest) {
+    for (Link at = 0; at < std::ssize(forest.branches); ++at) {
+        const auto leads_back = [at](Link link) { return !is_leaf(link) && link <= at; };
+        if (leads_back(forest.branches[at].if_true) || leads_back(forest.branches[at].if_false)) {
+            return static_cast<void>(split_forest<float>(forest));
+        }
+    }
+}
+
 // TreeEnsembleRegressor and TreeEnsembleClassifier.
 
 /// The attribute is set in a model that takes scores to be float64, against the standard.
@@ -58,9 +70,9 @@ Expr tree_rows(const Call& c) {
 }
 
 /// The attributes of a bare regressor with the node's trees, whose votes are in attributes that start with `prefix`.
-Attributes bare_trees(const Call& c, std::string_view prefix, int64_t targets) {
+Attributes bare_trees(const Attributes& attributes, std::string_view prefix, int64_t targets) {
     Attributes bare{{"n_targets", targets}};
-    for (const auto& [name, attribute] : c.attributes) {
+    for (const auto& [name, attribute] : attributes) {
         if (name.starts_with("nodes_") || name == "_float64_scores") bare.set(name, attribute);
         if (name.starts_with(prefix)) bare.set("target_" + name.substr(prefix.size()), attribute);
     }
@@ -103,7 +115,7 @@ Exprs regress(const Call& c) {
         return {};
     }
     const int64_t targets = target_count(c.attributes, "target_ids");
-    Attributes bare = bare_trees(c, "target_", targets);
+    Attributes bare = bare_trees(c.attributes, "target_", targets);
     if (aggregate_for(function) != Aggregate::Sum)
         bare.set("aggregate_function", c.attributes.at("aggregate_function"));
     Expr scores = apply(kRegressorType, {tree_rows(c)}, std::move(bare));
@@ -124,6 +136,7 @@ const Register kRegressor(Op{
     .name = "TreeEnsembleRegressor",
     .domain = kMlDomain,
     .keeps_half = true,
+    .upgrade = [](const Revision& r) { check_forest(read_forest_by_ids(r.node.attributes)); },
     .infer = [](const Call& c) { return scores_type(c, score_dtype(c), target_count(c.attributes, "target_ids")); },
     .decompose = regress,
     .expand = expand_float64_scores,
@@ -136,7 +149,6 @@ const Register kRegressor(Op{
 
 Types classifier_types(const Call& c) {
     const Tensor labels = class_labels(c.attributes, "classlabels_int64s");
-    if (labels.count() == 0) fail<ModelError>("it has no class labels");
     const Type scores = scores_type(c, score_dtype(c), labels.count());
     return {{labels.dtype(), {scores.dims[0]}}, scores};
 }
@@ -158,7 +170,8 @@ bool repeats_a_voter(const Attributes& attributes) {
 /// A classifier adds up a leaf's repeated votes, which a regressor does only if it has a second target.
 Expr class_scores(const Call& c, int64_t count) {
     const bool needs_spare = count == 1 && repeats_a_voter(c.attributes);
-    const Expr scores = apply(kRegressorType, {tree_rows(c)}, bare_trees(c, "class_", needs_spare ? 2 : count));
+    const Expr scores =
+        apply(kRegressorType, {tree_rows(c)}, bare_trees(c.attributes, "class_", needs_spare ? 2 : count));
     return needs_spare ? slice(scores, 1, 0, 1) : scores;
 }
 
@@ -190,6 +203,11 @@ const Register kClassifier(Op{
     .domain = kMlDomain,
     .outputs = {1, 2},
     .keeps_half = true,
+    .upgrade =
+        [](const Revision& r) {
+            const int64_t classes = class_labels(r.node.attributes, "classlabels_int64s").count();
+            check_forest(read_forest_by_ids(bare_trees(r.node.attributes, "class_", classes)));
+        },
     .infer = classifier_types,
     .decompose = classify,
     .expand = expand_float64_scores,
@@ -228,6 +246,7 @@ const Register kEnsemble(Op{
     .name = "TreeEnsemble",
     .domain = kMlDomain,
     .since = 5,
+    .upgrade = [](const Revision& r) { check_forest(read_forest_by_positions(r.node.attributes)); },
     .infer =
         [](const Call& c) {
             expect_float(c, 0);

@@ -14,7 +14,7 @@ namespace {
 /// The type of a float convolution that has these dims.
 Type checked_result(const Call& c, size_t bias, const Dims& dims) {
     expect_float(c, 0);
-    expect_dims(c, bias, {dims[1]});
+    expect_shape(c, bias, {dims[1]});
     return {common_dtype(c), dims};
 }
 
@@ -151,9 +151,8 @@ Type infer_deformable(const Call& c) {
     require(c.dims(0)[1] % offset_groups == 0, "{} channels do not divide into {} offset groups", c.dims(0)[1],
             offset_groups);
     const Dim samples = product(spatial_dims(c.dims(1))) * offset_groups;
-    if (samples.is_unknown() && c.type(1).is_complete()) fail<ModelError>("'offset_group' is too large");
-    expect_dims(c, 2, image_dims(dims[0], samples * spatial_rank(c), spatial_dims(dims)));
-    expect_dims(c, 4, image_dims(dims[0], samples, spatial_dims(dims)));
+    expect_shape(c, 2, image_dims(dims[0], samples * spatial_rank(c), spatial_dims(dims)));
+    expect_shape(c, 4, image_dims(dims[0], samples, spatial_dims(dims)));
     return checked_result(c, 3, dims);
 }
 

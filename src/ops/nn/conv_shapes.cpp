@@ -10,21 +10,18 @@ int64_t group_count(const Call& c, std::string_view name) {
     return groups;
 }
 
-void expect_dims(const Call& c, size_t input, const Dims& expected) {
-    if (!c.has(input)) return;
-    expect_rank(c, input, expected.size());
-    for (size_t i = 0; i < expected.size(); ++i) {
-        require(c.dims(input)[i] == expected[i], "input {} must have shape {}, not {}", input, expected, c.dims(input));
-    }
-}
-
 Dims taps_of(const Call& c, size_t weights) {
     expect_rank(c, weights, spatial_rank(c) + 2);
     const Dims& dims = c.dims(weights);
     if (!c.attributes.integers("kernel_shape").empty()) {
-        expect_dims(c, weights, image_dims(dims[0], dims[1], dims_of(kernel_shape(c))));
+        expect_shape(c, weights, image_dims(dims[0], dims[1], dims_of(kernel_shape(c))));
     }
-    return spatial_dims(dims);
+    // Kernels keep tables by tap, which the bytes of the weights bound unless there are none.
+    constexpr int64_t kMostEmptyTaps = 1 << 16;
+    const Dims taps = spatial_dims(dims);
+    require(product(dims) > 0 || product(taps) <= kMostEmptyTaps, "empty weights may have at most {} taps, not {}",
+            kMostEmptyTaps, taps);
+    return taps;
 }
 
 Dims convolved_dims(const Call& c, size_t weights) {

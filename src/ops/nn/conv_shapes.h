@@ -7,9 +7,6 @@ namespace onnxweld {
 
 int64_t group_count(const Call& c, std::string_view name = "group");
 
-/// Raises an error unless the input is left out, or has these extents.
-void expect_dims(const Call& c, size_t input, const Dims& expected);
-
 /// The spatial extents of the weights, which kernel_shape may only repeat.
 Dims taps_of(const Call& c, size_t weights);
 

@@ -76,7 +76,7 @@ Type infer_quantised(const Call& c) {
     for (const size_t input : {XScale, WScale, YScale}) expect_float(c, input);
     for (const size_t input : {XScale, XZero, YScale, YZero}) expect_parameter(c, input);
     for (const size_t input : {WScale, WZero}) expect_parameter(c, input, dims[1]);
-    expect_dims(c, Bias, {dims[1]});
+    expect_shape(c, Bias, {dims[1]});
     return {c.dtype(YZero), dims};
 }
 

@@ -58,6 +58,7 @@ Dim range_length(const Call& c) {
         require(step != 0, "its step is 0");
         return max(ceil_div(c.sizes(1).front() - c.sizes(0).front(), step), 0);
     }
+    expect_float(c, 0);
     if (!has_constant_bounds(c)) return Dim::unknown();
     const auto number = [&](size_t input) { return to_doubles(*c.constant(input)).front(); };
     const double length = std::ceil((number(1) - number(0)) / number(2));

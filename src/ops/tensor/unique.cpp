@@ -3,12 +3,16 @@
 #include "base/tensors.h"
 #include "kernels/gather_scatter.h"
 #include "kernels/order_key.h"
+#include "ops/room.h"
 #include "ops/rules.h"
 
 namespace onnxweld {
 namespace {
 
 using Indices = std::vector<int64_t>;
+
+// Its place in the order, its group, and room to sort.
+constexpr int64_t kIndicesPerSlice = 3;
 
 /// Equal slices, gathered into groups.
 struct Groups {
@@ -102,13 +106,11 @@ Procedure unique(const KernelCall& c) {
         const Tensor& input = inputs[0].tensor();
         const Tensor x = flatten ? input.reshaped({input.count()}) : input;
         const size_t axis = resolve_axis(given_axis, x.rank());
-        // First, since an empty tensor may have more slices than memory can list, and this refuses that.
-        const Tensor members(DType::Int64, {x.shape()[axis]});
+        expect_room_for<int64_t>(checked_product(x.shape()[axis], kIndicesPerSlice));
         Groups groups = group_slices(x, axis);
         if (!sorted) groups = in_order_of_appearance(groups);
-        std::ranges::copy(groups.members, members.values<int64_t>().begin());
-        std::vector<Datum> results{take_slices(x, axis, groups.firsts), Tensor::vector(groups.firsts), members,
-                                   Tensor::vector(groups.counts)};
+        std::vector<Datum> results{take_slices(x, axis, groups.firsts), Tensor::vector(groups.firsts),
+                                   Tensor::vector(groups.members), Tensor::vector(groups.counts)};
         results.resize(output_count);
         return results;
     };

@@ -113,7 +113,7 @@ class Vectoriser {
             std::vector<uint32_t> counts(trie_.node_count());
             for (int64_t row = first; row < last; ++row) {
                 identify(tokens.data<Element>() + row * length, ids);
-                find_ngrams(ids, found);
+                count_ngrams(ids, found, counts);
                 score(found, counts, std::span(scores.data<float>() + row * width, width));
             }
         });
@@ -132,11 +132,11 @@ class Vectoriser {
         for (size_t i = 0; i < end; ++i) ids[i] = trie_.id_of(tokens[i]);
     }
 
-    /// Sets `found` to the node of each n-gram, once for each time that it occurs.
-    void find_ngrams(std::span<const uint32_t> ids, std::vector<uint32_t>& found) const {
+    /// Sets `found` to the node of each n-gram that occurs, and counts in `counts`, which starts as zeros, how often.
+    void count_ngrams(std::span<const uint32_t> ids, std::vector<uint32_t>& found, std::span<uint32_t> counts) const {
         found.clear();
         const auto count = [&](uint32_t node, int64_t length) {
-            if (length >= shortest_) found.push_back(node);
+            if (length >= shortest_ && counts[node]++ == 0) found.push_back(node);
         };
         const int64_t size = std::ssize(ids);
         for (int64_t start = 0; start < size; ++start) {
@@ -155,13 +155,11 @@ class Vectoriser {
     }
 
     /// Each weight is multiplied by its count, since adding it that many times would gather rounding errors.
-    /// `counts` has a zero for each node, before and after.
+    /// It leaves `counts` as zeros.
     void score(std::span<const uint32_t> found, std::span<uint32_t> counts, std::span<float> row) const {
         std::ranges::fill(row, 0.0F);
-        for (const uint32_t node : found) ++counts[node];
         for (const uint32_t node : found) {
             const auto count = static_cast<float>(std::exchange(counts[node], 0));
-            if (count == 0) continue;
             trie_.for_each_ending_at(node, [&](uint32_t ngram) {
                 float& total = row[columns_[ngram]];
                 total = mode_ == Mode::Idf ? weights_[ngram] : total + weights_[ngram] * count;
