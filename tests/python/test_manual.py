@@ -57,7 +57,8 @@ def check_script(words):
 
 
 def check_pip(words):
-    for extras in re.findall(r"(?:onnxweld|\.|\.whl)\[(.*?)\]", " ".join(words)):
+    assert not any(word.startswith("onnxweld") for word in words), "onnxweld is on no package index"
+    for extras in re.findall(r"(?:\.|\.whl)\[(.*?)\]", " ".join(words)):
         for extra in extras.split(","):
             assert re.search(rf"^{extra} = \[", (ROOT / "pyproject.toml").read_text(), re.MULTILINE), extra
 
