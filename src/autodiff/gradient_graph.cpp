@@ -1,20 +1,20 @@
 #include "autodiff/gradient_graph.h"
 
-#include <algorithm>
 #include <set>
 
 #include "autodiff/tape.h"
 #include "base/dtypes.h"
 #include "graph/inline_graph.h"
 #include "graph/known_types.h"
+#include "graph/lookups.h"
 
 namespace onnxweld {
 namespace {
 
-size_t position_of(const std::vector<Terminal>& terminals, const std::string& name, std::string_view what) {
-    const auto found = std::ranges::find_if(terminals, [&](const Terminal& end) { return end.port.name == name; });
-    if (found == terminals.end()) fail<InputError>("the model has no {} '{}'", what, name);
-    return static_cast<size_t>(found - terminals.begin());
+size_t position_of(const PositionsByName& positions, const std::string& name, std::string_view what) {
+    const auto found = positions.find(name);
+    if (found == positions.end()) fail<InputError>("the model has no {} '{}'", what, name);
+    return found->second;
 }
 
 /// The extents that follow from the inputs, and the declared names of the others.
@@ -52,24 +52,27 @@ class GradientNames {
 
 std::vector<std::string> float_outputs(const Graph& graph) {
     std::vector<std::string> names;
+    std::set<std::string_view> seen;
     for (const auto& [id, port] : graph.outputs) {
         const bool is_tensor = port.type.kind == DeclaredType::Kind::Tensor;
         const DType dtype = graph[id].type.is_tensor() ? graph[id].type.dtype
                             : is_tensor                ? port.type.dtype
                                                        : DType::Undefined;
-        if (is_float(dtype) && std::ranges::count(names, port.name) == 0) names.push_back(port.name);
+        if (is_float(dtype) && seen.insert(port.name).second) names.push_back(port.name);
     }
     return names;
 }
 
 Graph gradient_graph(const Graph& graph, const GradientRequest& request) {
+    const PositionsByName input_positions = positions_by_name(graph.inputs);
+    const PositionsByName output_positions = positions_by_name(graph.outputs);
     Graph joint{.name = graph.name};
     Tape tape(joint);
     Exprs inputs;
     for (const auto& [id, port] : graph.inputs) inputs.push_back(tape.input(graph[id], port));
     Exprs wrt;
     for (const std::string& name : request.wrt) {
-        tape.watch(wrt.emplace_back(inputs[position_of(graph.inputs, name, "input")]));
+        tape.watch(wrt.emplace_back(inputs[position_of(input_positions, name, "input")]));
     }
     const Exprs results = inline_graph(tape, graph, inputs);
     for (size_t i = 0; i < results.size(); ++i)
@@ -79,7 +82,7 @@ Graph gradient_graph(const Graph& graph, const GradientRequest& request) {
     Exprs outputs;
     Exprs seeds;
     for (const std::string& name : request.outputs) {
-        const size_t position = position_of(graph.outputs, name, "output");
+        const size_t position = position_of(output_positions, name, "output");
         const Expr y = outputs.emplace_back(results[position]);
         const Type type = tape.value(y).type;
         if (!type.is_tensor()) {
@@ -96,7 +99,7 @@ Graph gradient_graph(const Graph& graph, const GradientRequest& request) {
     }
     const Exprs gradients = tape.gradients(outputs, seeds, wrt);
     for (size_t i = 0; i < wrt.size(); ++i) {
-        const Port& port = graph.inputs[position_of(graph.inputs, request.wrt[i], "input")].port;
+        const Port& port = graph.inputs[input_positions.at(request.wrt[i])].port;
         joint.outputs.push_back({tape.id_of(gradients[i]), names.port_for(port, type_of(wrt[i]))});
     }
     joint.prune();

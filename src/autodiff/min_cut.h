@@ -26,6 +26,15 @@ class FlowNetwork {
         double room;
     };
 
+    static constexpr size_t kUnreached = std::numeric_limits<size_t>::max();
+
+    /// For each vertex, the fewest edges with room that lead from it to the sink.
+    std::vector<size_t> distances_to(size_t sink) const;
+    void fill_shortest_paths(size_t source, size_t sink, std::vector<size_t> distances);
+
+    /// Sends as much along these edges as all have room for.
+    void fill(const std::vector<size_t>& path);
+
     std::vector<Edge> edges_;
     std::vector<std::vector<size_t>> leaving_;
 };

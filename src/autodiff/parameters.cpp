@@ -8,6 +8,7 @@
 #include "base/dtypes.h"
 #include "base/tensors.h"
 #include "graph/known_types.h"
+#include "graph/lookups.h"
 #include "graph/op.h"
 
 namespace onnxweld {
@@ -148,28 +149,33 @@ std::vector<std::string> weight_names(const Graph& graph) {
     return names;
 }
 
-ValueId float_source(const Graph& graph, const std::string& name) {
-    const auto found = std::ranges::find(graph.values, name, &Value::name);
-    if (name.empty() || found == graph.values.end() || found->kind == Value::Kind::Computed) {
-        fail<InputError>("the model has no input or initializer '{}'", name);
+std::vector<ValueId> float_sources(const Graph& graph, const std::vector<std::string>& names) {
+    const ValuesByName values = values_by_name(graph);
+    std::vector<ValueId> ids;
+    for (const std::string& name : names) {
+        if (!values.contains(name) || graph[values.at(name)].kind == Value::Kind::Computed) {
+            fail<InputError>("the model has no input or initializer '{}'", name);
+        }
+        const Value& value = graph[ids.emplace_back(values.at(name))];
+        const DType dtype = value.data ? value.data->dtype() : value.type.dtype;
+        if (dtype == DType::Undefined) {
+            fail<InputError>("'{}' has no gradient: its dtype and rank are not declared", name);
+        }
+        if (!is_float(dtype)) fail<InputError>("'{}' has no gradient: it holds {}", name, dtype);
     }
-    const DType dtype = found->data ? found->data->dtype() : found->type.dtype;
-    if (dtype == DType::Undefined) fail<InputError>("'{}' has no gradient: its dtype and rank are not declared", name);
-    if (!is_float(dtype)) fail<InputError>("'{}' has no gradient: it holds {}", name, dtype);
-    return static_cast<ValueId>(found - graph.values.begin());
+    return ids;
 }
 
 void expose_as_parameters(Graph& graph, const std::vector<std::string>& names, bool keep_other_parameters) {
     const std::set<std::string> listed(names.begin(), names.end());
     if (listed.size() != names.size()) fail<InputError>("a name is listed twice among {}", join(names, ", "));
     if (!keep_other_parameters) graph.fix_parameters([&](const Port& port) { return !listed.contains(port.name); });
-    for (const std::string& name : names) {
-        const ValueId id = float_source(graph, name);
+    for (const ValueId id : float_sources(graph, names)) {
         Value& value = graph[id];
         if (value.data) value.type = Type::of(*value.data);
         if (value.kind != Value::Kind::Constant) continue;
         value.kind = Value::Kind::Parameter;
-        graph.inputs.push_back({id, {name, as_declared(value.type)}});
+        graph.inputs.push_back({id, {value.name, as_declared(value.type)}});
     }
 }
 

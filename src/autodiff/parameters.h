@@ -18,8 +18,8 @@ bool set_linear_weights(Graph& written, const std::string& name, const Tensor& v
 /// The float initializers that are weights, and not statistics, settings or scalar constants.
 std::vector<std::string> weight_names(const Graph& graph);
 
-/// The input or initializer of that name. Raises InputError unless there is one, and it is a float tensor.
-ValueId float_source(const Graph& graph, const std::string& name);
+/// The input or initializer of each name. Raises InputError unless there is one, and it is a float tensor.
+std::vector<ValueId> float_sources(const Graph& graph, const std::vector<std::string>& names);
 
 /// Makes inputs of the named initializers, with their values as defaults, so that they are not folded or merged. All
 /// other inputs that have a default become constants, unless they `keep_other_parameters`.

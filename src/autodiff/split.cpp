@@ -8,6 +8,7 @@
 
 #include "autodiff/min_cut.h"
 #include "graph/known_types.h"
+#include "graph/lookups.h"
 #include "graph/op.h"
 
 namespace onnxweld {
@@ -35,14 +36,12 @@ class Splitter {
           gradients_(std::span(joint.outputs).last(gradients)),
           recompute_(recompute),
           is_backward_(joint.values.size()),
-          producers_(joint.values.size()) {
+          producers_(producers_in(joint)) {
+        for (const Terminal& input : joint.inputs) inputs_.emplace(input.value, &input);
         for (const Terminal& seed : seeds_) is_backward_[seed.value] = true;
         for (const Node& node : joint.nodes) {
             const bool backward = std::ranges::any_of(node.inputs, [&](ValueId id) { return is_backward(id); });
-            for (const ValueId id : node.outputs) {
-                is_backward_[id] = backward;
-                producers_[id] = &node;
-            }
+            for (const ValueId id : node.outputs) is_backward_[id] = backward;
         }
         for (const auto* terminals : {&joint.inputs, &joint.outputs}) {
             for (const Terminal& terminal : *terminals) taken_.insert(terminal.port.name);
@@ -117,8 +116,7 @@ class Splitter {
 
     /// Makes a value of the forward half the input `target` of the backward one.
     void hand_over(ValueId id, ValueId target, Graph& backward) {
-        const auto own = std::ranges::find(halves_.forward.inputs, id, &Terminal::value);
-        if (own != halves_.forward.inputs.end()) return backward.inputs.push_back(*own);
+        if (inputs_.contains(id)) return backward.inputs.push_back(*inputs_.at(id));
         const Type& type = halves_.forward[id].type;
         Port port{"", type.is_tensor() ? as_declared(type) : DeclaredType()};
         while (!taken_.insert(port.name = text("saved_{}", serial_++)).second) continue;
@@ -172,6 +170,7 @@ class Splitter {
     std::vector<bool> is_backward_;  ///< Whether each value depends on a seed.
     std::vector<const Node*> producers_;
     std::vector<bool> on_way_back_;  ///< By vertex.
+    std::map<ValueId, const Terminal*> inputs_;
     std::map<ValueId, ValueId> stand_ins_;
     std::set<std::string> taken_;
     size_t serial_ = 0;

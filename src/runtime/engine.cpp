@@ -1,6 +1,7 @@
 #include "runtime/engine.h"
 
 #include <algorithm>
+#include <unordered_set>
 
 #include "base/tensors.h"
 #include "compiler/normalise.h"
@@ -9,10 +10,6 @@
 
 namespace onnxweld {
 namespace {
-
-bool has_port(const std::vector<Port>& ports, const std::string& name) {
-    return std::ranges::find(ports, name, &Port::name) != ports.end();
-}
 
 std::vector<Port> ports_of(const std::vector<Terminal>& terminals) {
     std::vector<Port> ports;
@@ -90,6 +87,7 @@ void Engine::read_graph() {
     graph_.trust_declared_inputs();
     for (const auto& [id, port] : graph_.inputs) {
         (graph_[id].kind == Value::Kind::Parameter ? parameters_ : inputs_).push_back(port);
+        input_kinds_.emplace(port.name, graph_[id].kind);
     }
     for (const auto& [id, port] : graph_.outputs) {
         outputs_.push_back(port);
@@ -112,7 +110,7 @@ std::shared_ptr<const Request> Engine::make_request(std::vector<std::string> out
         }
         graph.outputs.push_back({found->second, {name}});
     }
-    graph.fix_parameters([&](const Port& port) { return std::ranges::count(fed_parameters, port.name) == 0; });
+    graph.fix_parameters([&](const Port& port) { return !std::ranges::binary_search(fed_parameters, port.name); });
     graph.prune();
     return std::make_shared<const Request>(std::move(outputs), std::move(fed_parameters),
                                            simplify(graph, options_.optimize), options_);
@@ -122,14 +120,15 @@ std::shared_ptr<const Request> Engine::request(const std::vector<std::string>& o
                                                const std::vector<std::string>& fed) const {
     std::vector<std::string> fed_parameters;
     for (const std::string& name : fed) {
-        if (has_port(inputs_, name)) continue;
-        if (!has_port(parameters_, name)) {
+        const auto found = input_kinds_.find(name);
+        if (found == input_kinds_.end()) {
             fail<InputError>("the model has no input '{}'; its inputs are {}", name, names_of(inputs_));
         }
-        fed_parameters.push_back(name);
+        if (found->second == Value::Kind::Parameter) fed_parameters.push_back(name);
     }
+    const std::unordered_set<std::string_view> fed_names(fed.begin(), fed.end());
     for (const Port& port : inputs_) {
-        if (port.type.kind == DeclaredType::Kind::OptionalOf || std::ranges::count(fed, port.name) > 0) continue;
+        if (port.type.kind == DeclaredType::Kind::OptionalOf || fed_names.contains(port.name)) continue;
         fail<InputError>("input '{}' is missing: expected {}", port.name, port.type);
     }
     std::ranges::sort(fed_parameters);

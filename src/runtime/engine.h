@@ -74,6 +74,8 @@ class Engine {
     static constexpr size_t kMostRequests = 16;
 
     void read_graph();
+
+    /// `fed_parameters` are sorted.
     std::shared_ptr<const Request> make_request(std::vector<std::string> outputs,
                                                 std::vector<std::string> fed_parameters) const;
 
@@ -83,6 +85,7 @@ class Engine {
     size_t memory_limit_;
     Graph graph_;
     std::unordered_map<std::string, ValueId> values_;
+    std::unordered_map<std::string, Value::Kind> input_kinds_;
     std::vector<Port> inputs_;
     std::vector<Port> parameters_;
     std::vector<Port> outputs_;

@@ -1,8 +1,9 @@
 // Model::extract: the part of a model between some of its values, with every node as it was written.
 #include <algorithm>
-#include <unordered_map>
+#include <unordered_set>
 
 #include "compiler/infer_types.h"
+#include "graph/lookups.h"
 #include "runtime/access.h"
 
 namespace onnxweld {
@@ -10,11 +11,8 @@ namespace {
 
 class Cutter {
   public:
-    explicit Cutter(const ModelData& model) : model_(model), source_(model.graph) {
-        for (const Terminal& output : source_.outputs) ids_.emplace(output.port.name, output.value);
-        for (ValueId id = 0; id < std::ssize(source_.values); ++id) {
-            if (!source_[id].name.empty()) ids_.emplace(source_[id].name, id);
-        }
+    explicit Cutter(const ModelData& model) : model_(model), source_(model.graph), ids_(values_by_name(source_)) {
+        for (const Terminal& output : source_.outputs) ids_[output.port.name] = output.value;
     }
 
     Graph cut(const std::vector<std::string>& outputs, const std::optional<std::vector<std::string>>& inputs) {
@@ -24,10 +22,10 @@ class Cutter {
         graph.inputs = terminals(inputs.value_or(std::vector<std::string>()), source_.inputs);
         detach_inputs(graph);
         graph.prune();
-        std::vector<bool> needed = values_read(graph);
-        for (const Terminal& input : graph.inputs) needed[input.value] = false;
+        std::vector<size_t> reads = read_counts(graph);
+        for (const Terminal& input : graph.inputs) reads[input.value] = 0;
         for (const Terminal& input : source_.inputs) {
-            if (!needed[input.value]) continue;
+            if (reads[input.value] == 0) continue;
             if (inputs && !source_[input.value].data) refuse_missing(graph, input);
             graph.inputs.push_back(input);
         }
@@ -38,13 +36,14 @@ class Cutter {
   private:
     /// Those that are among the `old` ones keep their declared types.
     std::vector<Terminal> terminals(const std::vector<std::string>& names, const std::vector<Terminal>& old) {
+        const PositionsByName positions = positions_by_name(old);
+        std::unordered_set<std::string_view> seen;
         std::vector<Terminal> made;
         for (const std::string& name : names) {
-            const auto has_name = [&](const Terminal& terminal) { return terminal.port.name == name; };
-            if (std::ranges::any_of(made, has_name)) continue;
-            const auto kept = std::ranges::find_if(old, has_name);
+            if (!seen.insert(name).second) continue;
             const ValueId id = find(name);
-            const bool is_typed = kept != old.end() && kept->port.type.kind != DeclaredType::Kind::Unknown;
+            const Terminal* kept = positions.contains(name) ? &old[positions.at(name)] : nullptr;
+            const bool is_typed = kept != nullptr && kept->port.type.kind != DeclaredType::Kind::Unknown;
             made.push_back(is_typed ? *kept : Terminal{id, {name, type_of(id)}});
         }
         return made;
@@ -78,25 +77,12 @@ class Cutter {
         }
     }
 
-    static std::vector<bool> values_read(const Graph& graph) {
-        std::vector<bool> read(graph.values.size());
-        for (const Terminal& output : graph.outputs) read[output.value] = true;
-        for (const Node& node : graph.nodes) {
-            for (const ValueId id : node.inputs) {
-                if (id != kAbsent) read[id] = true;
-            }
-        }
-        return read;
-    }
-
     static void forget_unused_values(Graph& graph) {
-        std::vector<bool> used = values_read(graph);
-        for (const Terminal& input : graph.inputs) used[input.value] = true;
-        for (const Node& node : graph.nodes) {
-            for (const ValueId id : node.outputs) used[id] = true;
-        }
-        for (size_t id = 0; id < used.size(); ++id) {
-            if (!used[id]) graph.values[id] = {};
+        std::vector<size_t> uses = read_counts(graph);
+        for (const Terminal& input : graph.inputs) ++uses[input.value];
+        const std::vector<const Node*> producers = producers_in(graph);
+        for (size_t id = 0; id < uses.size(); ++id) {
+            if (uses[id] == 0 && producers[id] == nullptr) graph.values[id] = {};
         }
     }
 
@@ -109,7 +95,7 @@ class Cutter {
 
     const ModelData& model_;
     const Graph& source_;
-    std::unordered_map<std::string_view, ValueId> ids_;
+    ValuesByName ids_;
     KnownTypes types_;
 };
 

@@ -8,6 +8,7 @@
 #include "compiler/normalise.h"
 #include "graph/inline_graph.h"
 #include "graph/known_types.h"
+#include "graph/lookups.h"
 #include "graph/op.h"
 #include "runtime/access.h"
 #include "train/classifier.h"
@@ -91,7 +92,8 @@ Scope::Values Scope::call(const Model& model, const std::map<std::string, ValueI
     const ModelData& data = ModelAccess::data(model);
     Graph graph = normalise(data);
     graph.fix_parameters([&](const Port& port) { return !inputs.contains(port.name); });
-    for (Terminal& output : graph.outputs) output.value = unzipped(graph, output.value);
+    const std::vector<const Node*> producers = producers_in(graph);
+    for (Terminal& output : graph.outputs) output.value = unzipped(producers, output.value);
     graph.prune();
     for (Node& node : graph.nodes) {
         node.origins = {next_origin(text("{}/{}", place, node.origins.front()->name), node.op_type)};

@@ -4,18 +4,11 @@
 #include <ranges>
 #include <set>
 
+#include "graph/lookups.h"
 #include "ops/ml/scores.h"
 
 namespace onnxweld {
 namespace {
-
-std::vector<const Node*> producers_in(const Graph& graph) {
-    std::vector<const Node*> producers(graph.values.size());
-    for (const Node& node : graph.nodes) {
-        for (const ValueId id : node.outputs) producers[id] = &node;
-    }
-    return producers;
-}
 
 bool is_one_of(const Node* node, std::initializer_list<std::string_view> op_types) {
     return node != nullptr && std::ranges::count(op_types, node->op_type) > 0;
@@ -147,8 +140,8 @@ std::optional<Tensor> find_class_labels(const Graph& graph) {
     return std::nullopt;
 }
 
-ValueId unzipped(const Graph& graph, ValueId id) {
-    const Node* node = producer_behind(producers_in(graph), id, {"Identity"});
+ValueId unzipped(const std::vector<const Node*>& producers, ValueId id) {
+    const Node* node = producer_behind(producers, id, {"Identity"});
     return is_one_of(node, {"ZipMap"}) ? node->inputs.front() : id;
 }
 

@@ -10,8 +10,8 @@ namespace onnxweld {
 /// A normalised graph's class labels, in the order of its scores, if it picks among any.
 std::optional<Tensor> find_class_labels(const Graph& graph);
 
-/// The tensor that a value is, or that it is a ZipMap of.
-ValueId unzipped(const Graph& graph, ValueId id);
+/// The tensor that a value is, or that it is a ZipMap of, given the graph's `producers_in`.
+ValueId unzipped(const std::vector<const Node*>& producers, ValueId id);
 
 /// Whether a classifier's output is probabilities, rather than scores of any size.
 bool holds_probabilities(const Graph& graph, ValueId output);

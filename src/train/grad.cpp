@@ -10,6 +10,7 @@
 #include "compiler/export.h"
 #include "compiler/normalise.h"
 #include "compiler/rewriter.h"
+#include "graph/lookups.h"
 #include "runtime/access.h"
 #include "train/classifier.h"
 
@@ -28,8 +29,9 @@ std::vector<std::string> float_inputs_and_weights(const Graph& graph) {
 
 /// What to do about an output that is a ZipMap, if one of those that are asked for is; or any, if none is asked for.
 std::string advice_on_zip_map(const Graph& graph, const std::vector<std::string>& asked) {
+    const std::vector<const Node*> producers = producers_in(graph);
     for (const auto& [id, port] : graph.outputs) {
-        const ValueId scores = unzipped(graph, id);
+        const ValueId scores = unzipped(producers, id);
         if (scores == id || (!asked.empty() && std::ranges::count(asked, port.name) == 0)) continue;
         return text("'{0}' is a ZipMap of '{1}', so differentiate extract(model, [\"{1}\"]), or convert without ZipMap",
                     port.name, graph[scores].name);

@@ -1,12 +1,13 @@
 #include "train/objective.h"
 
 #include <algorithm>
-#include <set>
+#include <map>
 
 #include "autodiff/gradient_graph.h"
 #include "autodiff/parameters.h"
 #include "base/dtypes.h"
 #include "compiler/rewriter.h"
+#include "graph/lookups.h"
 #include "train/classifier.h"
 #include "train/grad.h"
 
@@ -50,13 +51,12 @@ std::vector<std::string> add_statistics(Graph& graph) {
 
 Graph for_inference(Graph graph) {
     graph.outputs.resize(1);
-    std::set<ValueId> read{graph.outputs.front().value};
-    for (const Node& node : graph.nodes) read.insert(node.inputs.begin(), node.inputs.end());
+    const std::vector<size_t> reads = read_counts(graph);
+    const auto is_read = [&](ValueId id) { return reads[id] > 0; };
     for (Node& node : graph.nodes) {
         if (node.op_type == "Dropout") node.inputs.resize(1);
         if (node.op_type != "BatchNormalization") continue;
-        if (std::any_of(node.outputs.begin() + 1, node.outputs.end(), [&](ValueId id) { return read.contains(id); }))
-            continue;
+        if (std::any_of(node.outputs.begin() + 1, node.outputs.end(), is_read)) continue;
         node.attributes.erase("training_mode");
         node.outputs.resize(1);
     }
@@ -66,14 +66,13 @@ Graph for_inference(Graph graph) {
 
 /// Keeps the inputs that are read, and puts the named ones last, in order.
 std::vector<Port> arrange_inputs(Graph& graph, const std::vector<std::string>& last) {
-    std::set<ValueId> read{graph.outputs.front().value};
-    for (const Node& node : graph.nodes) read.insert(node.inputs.begin(), node.inputs.end());
+    const std::vector<size_t> reads = read_counts(graph);
     std::map<std::string, Terminal> with_defaults;
     std::vector<Port> data;
     for (Terminal& input : std::exchange(graph.inputs, {})) {
         if (graph[input.value].data) {
             with_defaults[input.port.name] = std::move(input);
-        } else if (read.contains(input.value)) {
+        } else if (reads[input.value] > 0) {
             data.push_back(input.port);
             graph.inputs.push_back(std::move(input));
         }
@@ -84,8 +83,9 @@ std::vector<Port> arrange_inputs(Graph& graph, const std::vector<std::string>& l
 
 void check_trainable(const Graph& graph, const std::vector<std::string>& names) {
     if (names.empty()) fail<InputError>("the model has no weights to train");
-    for (const std::string& name : names) {
-        const Value& value = graph[float_source(graph, name)];
+    for (const ValueId id : float_sources(graph, names)) {
+        const Value& value = graph[id];
+        const std::string& name = value.name;
         if (!value.data) fail<InputError>("'{}' cannot be trained: it is an input, not an initializer", name);
         if (value.data->dtype() != DType::Float32 && value.data->dtype() != DType::Float64) {
             fail<UnsupportedError>("'{}' cannot be trained: it is {}, not float32 or float64", name,
@@ -99,8 +99,8 @@ ValueId choose_prediction(Graph& graph, const TrainerOptions& options, Objective
     if (options.loss_output) return value_named(graph, *options.loss_output);
     objective.loss = options.loss;
     objective.labels = find_class_labels(graph);
-    const ValueId output =
-        unzipped(graph, options.output ? value_named(graph, *options.output) : first_output_of_floats(graph));
+    const ValueId output = unzipped(
+        producers_in(graph), options.output ? value_named(graph, *options.output) : first_output_of_floats(graph));
     if (options.loss != Loss::Log && options.loss != Loss::CrossEntropy) {
         objective.holds_probabilities = objective.labels && holds_probabilities(graph, output);
         return output;

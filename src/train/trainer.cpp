@@ -9,12 +9,16 @@
 #include "base/thread_pool.h"
 #include "compiler/export.h"
 #include "compiler/normalise.h"
+#include "graph/lookups.h"
 #include "runtime/access.h"
 #include "train/optimizers.h"
 #include "train/trainer_state.h"
 
 namespace onnxweld {
 namespace {
+
+// Between a step's batch and its state: the optimizer's coefficients, and the key.
+constexpr size_t kSettingInputs = 2;
 
 TrainerOptions checked(TrainerOptions options) {
     check(options.optimizer);
@@ -39,10 +43,9 @@ void check_sample_weights(const Tensor& weights) {
     }
 }
 
-void set_weight(Graph& written, const std::string& name, const Tensor& value) {
-    const auto found = std::ranges::find(written.values, name, &Value::name);
-    if (found != written.values.end()) {
-        found->data = std::make_shared<const Tensor>(value.clone());
+void set_weight(Graph& written, const ValuesByName& ids, const std::string& name, const Tensor& value) {
+    if (ids.contains(name)) {
+        written[ids.at(name)].data = std::make_shared<const Tensor>(value.clone());
     } else if (!set_linear_weights(written, name, value)) {
         fail<UnsupportedError>("'{}' cannot be trained, since it is inside a function", name);
     }
@@ -110,7 +113,7 @@ void Trainer::State::gather_inputs(const Batch& batch, std::vector<Datum>& input
         static_cast<double>(derive_seed(options.seed, static_cast<uint64_t>(steps)) >> kSpareBits);
 
     const size_t given = batch.inputs.size() + (batch.target ? 1 : 0) + (batch.sample_weight ? 1 : 0);
-    if (inputs.size() != given + 2 + tensors.size()) {
+    if (inputs.size() != given + kSettingInputs + tensors.size()) {
         inputs.assign(given, Datum());
         inputs.insert(inputs.end(), {coefficients_, key_});
         inputs.insert(inputs.end(), tensors.begin(), tensors.end());
@@ -188,7 +191,7 @@ double Trainer::State::run_step(const Batch& batch, bool updates) {
     const bool is_direct = runner.plan->structure->is_direct;
     const double loss = is_direct ? run_in_place(runner) : run_and_copy(runner);
     cycles_ = is_direct ? runner.plan->cycles : std::numeric_limits<double>::infinity();
-    std::fill_n(inputs_.begin(), inputs_.size() - tensors.size() - 2, Datum());
+    std::fill_n(inputs_.begin(), inputs_.size() - tensors.size() - kSettingInputs, Datum());
     if (!updates) return loss;
     if (!std::isfinite(loss)) {
         fail<TrainingError>(
@@ -230,8 +233,10 @@ const std::vector<Epoch>& Trainer::history() const {
 
 Model Trainer::to_model() const {
     ModelData data = ModelAccess::data(state_->model);
-    for (size_t i = 0; i < state_->model_tensor_count(); ++i)
-        set_weight(data.graph, state_->names[i], state_->tensors[i]);
+    const ValuesByName ids = values_by_name(data.graph);
+    for (size_t i = 0; i < state_->model_tensor_count(); ++i) {
+        set_weight(data.graph, ids, state_->names[i], state_->tensors[i]);
+    }
     return ModelAccess::make(std::move(data));
 }
 
