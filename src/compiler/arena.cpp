@@ -1,6 +1,5 @@
 #include "compiler/arena.h"
 
-#include <algorithm>
 #include <limits>
 
 #include "base/errors.h"
@@ -8,43 +7,53 @@
 #include "base/shapes.h"
 
 namespace onnxweld {
+namespace {
+
+// More than any machine has, and little enough that sums of a few such sizes do not wrap round.
+constexpr size_t kMostBytes = std::numeric_limits<size_t>::max() / 4;
+
+void check_size(size_t bytes) {
+    if (bytes > kMostBytes) fail<InputError>("the intermediate values are too large");
+}
+
+}  // namespace
 
 size_t ArenaPlanner::take(size_t bytes) {
+    check_size(bytes);
     bytes = round_up(bytes, kAlignment);
     if (bytes == 0) return 0;
-    auto best = gaps_.end();
-    for (auto gap = gaps_.begin(); gap != gaps_.end(); ++gap) {
-        if (gap->bytes >= bytes && (best == gaps_.end() || gap->bytes < best->bytes)) best = gap;
-    }
-    if (best != gaps_.end()) {
-        const size_t offset = best->offset;
-        *best = {offset + bytes, best->bytes - bytes};
-        if (best->bytes == 0) gaps_.erase(best);
+    if (const auto best = gaps_by_size_.lower_bound({bytes, 0}); best != gaps_by_size_.end()) {
+        const size_t offset = best->second;
+        if (const size_t spare = remove_gap(offset) - bytes; spare > 0) add_gap(offset + bytes, spare);
         return offset;
     }
-    size_t offset = size_;
-    if (!gaps_.empty() && gaps_.back().offset + gaps_.back().bytes == size_) {
-        offset = gaps_.back().offset;
-        gaps_.pop_back();
-    }
-    constexpr size_t kLimit = std::numeric_limits<size_t>::max() / 4;
-    if (bytes > kLimit || offset > kLimit) fail<InputError>("the intermediate values are too large");
+    const bool ends_in_gap = !gaps_.empty() && gaps_.rbegin()->first + gaps_.rbegin()->second == size_;
+    const size_t offset = ends_in_gap ? size_ - remove_gap(gaps_.rbegin()->first) : size_;
     size_ = offset + bytes;
+    check_size(size_);
     return offset;
 }
 
 void ArenaPlanner::give_back(size_t offset, size_t bytes) {
-    bytes = round_up(bytes, kAlignment);
     if (bytes == 0) return;
-    auto gap = gaps_.insert(std::ranges::lower_bound(gaps_, offset, {}, &Gap::offset), {offset, bytes});
-    if (gap != gaps_.begin() && (gap - 1)->offset + (gap - 1)->bytes == offset) {
-        (gap - 1)->bytes += bytes;
-        gap = gaps_.erase(gap) - 1;
+    size_t end = offset + round_up(bytes, kAlignment);
+    if (gaps_.contains(end)) end += remove_gap(end);
+    if (const auto next = gaps_.lower_bound(offset); next != gaps_.begin()) {
+        const auto [start, size] = *std::prev(next);
+        if (start + size == offset) offset -= remove_gap(start);
     }
-    if (gap + 1 != gaps_.end() && gap->offset + gap->bytes == (gap + 1)->offset) {
-        gap->bytes += (gap + 1)->bytes;
-        gaps_.erase(gap + 1);
-    }
+    add_gap(offset, end - offset);
+}
+
+void ArenaPlanner::add_gap(size_t offset, size_t bytes) {
+    gaps_.emplace(offset, bytes);
+    gaps_by_size_.emplace(bytes, offset);
+}
+
+size_t ArenaPlanner::remove_gap(size_t offset) {
+    const size_t bytes = gaps_.extract(offset).mapped();
+    gaps_by_size_.erase({bytes, offset});
+    return bytes;
 }
 
 }  // namespace onnxweld

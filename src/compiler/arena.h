@@ -1,7 +1,9 @@
 #pragma once
 
 #include <cstddef>
-#include <vector>
+#include <map>
+#include <set>
+#include <utility>
 
 namespace onnxweld {
 
@@ -16,12 +18,13 @@ class ArenaPlanner {
     size_t size() const { return size_; }
 
   private:
-    struct Gap {
-        size_t offset;
-        size_t bytes;
-    };
+    void add_gap(size_t offset, size_t bytes);
 
-    std::vector<Gap> gaps_;  ///< In order of offset.
+    /// Gives its bytes.
+    size_t remove_gap(size_t offset);
+
+    std::map<size_t, size_t> gaps_;                     ///< The bytes at each offset.
+    std::set<std::pair<size_t, size_t>> gaps_by_size_;  ///< The same, with the bytes first.
     size_t size_ = 0;
 };
 

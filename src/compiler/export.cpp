@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "compiler/error_context.h"
 #include "compiler/normalise.h"
 #include "compiler/rewriter.h"
 
@@ -56,13 +57,10 @@ Graph export_graph(const Graph& graph, Types input_types, int64_t opset, Opsets&
     Graph exported;
     Expander(exported, opset).rewrite(graph, std::move(input_types));
     for (Node& node : exported.nodes) {
-        try {
+        in_context_of(node.origins, [&] {
             if (!is_standard(node, opset)) fail<UnsupportedError>("it cannot be written in opset {}", opset);
             if (node.op->downgrade) node.op->downgrade({exported, node, opset});
-        } catch (Error& error) {
-            error.add_context(to_string(node.origins));
-            throw;
-        }
+        });
         used.try_emplace(node.domain, node.op->since);
         for (const auto& [name, attribute] : Attributes(node.attributes)) {
             const auto* body = attribute.as<Subgraph>();

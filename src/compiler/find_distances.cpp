@@ -22,13 +22,18 @@ struct Side {
 class DistanceFinder {
   public:
     DistanceFinder(Graph& graph, bool optimize)
-        : graph_(graph), builder_(graph), optimize_(optimize), producers_(graph.values.size()) {}
+        : graph_(graph),
+          builder_(graph),
+          optimize_(optimize),
+          producers_(graph.values.size()),
+          views_constant_(graph.values.size()) {}
 
     void run() {
         for (Node& original : std::exchange(graph_.nodes, {})) {
             if (is_standard(&original, "ReduceSum") && replace(original)) continue;
             const Node& node = graph_.nodes.emplace_back(std::move(original));
             for (const ValueId output : node.outputs) producers_[output] = &node;
+            if (node.op->view) views_constant_[node.outputs.front()] = is_constant(node.inputs.front());
         }
         graph_.prune();
     }
@@ -104,15 +109,13 @@ class DistanceFinder {
         return std::nullopt;
     }
 
-    bool is_constant(ValueId id) const {
-        while (producers_[id] != nullptr && producers_[id]->op->view) id = producers_[id]->inputs[0];
-        return graph_[id].kind == Value::Kind::Constant;
-    }
+    bool is_constant(ValueId id) const { return views_constant_[id] || graph_[id].kind == Value::Kind::Constant; }
 
     Graph& graph_;
     Builder builder_;
     bool optimize_;
     std::vector<const Node*> producers_;  ///< Of the values that there were at the start.
+    std::vector<bool> views_constant_;    ///< Likewise.
 };
 
 }  // namespace

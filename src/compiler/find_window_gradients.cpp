@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "base/tensors.h"
+#include "graph/lookups.h"
 #include "graph/op.h"
 #include "kernels/channels_last/conv.h"
 #include "ops/nn/conv_shapes.h"
@@ -53,12 +54,11 @@ bool are_equal(const Dims& first, const Dims& second) {
 
 class Finder {
   public:
-    explicit Finder(Graph& graph) : graph_(graph), builder_(graph), producers_(graph.values.size()) {}
+    explicit Finder(Graph& graph) : graph_(graph), builder_(graph), producers_(producers_in(graph)) {}
 
     void run() {
         bool has_found = false;
         for (Node& node : graph_.nodes) {
-            for (const ValueId output : node.outputs) producers_[output] = &node;
             if (is_images(node.outputs.front()) &&
                 (try_weights(node) || try_images(node) || try_cropping(node) || try_max_pool(node)))
                 has_found = true;

@@ -14,7 +14,8 @@ constexpr double kSmallBytes = 16 << 10;
 // Enough for bytes to become float64, but not for a scalar to fill a tensor.
 constexpr double kMostGrowth = 8;
 
-constexpr int kLongestChainOfViews = 32;
+// Folding a reader copies the views that it reads through. Past this many, they no longer count as constants.
+constexpr size_t kMostViews = 32;
 
 /// Infinite unless the size is a constant.
 double bytes_in(const Type& type) {
@@ -35,7 +36,7 @@ double ConstantFolder::source_bytes(const Node& node) const {
     std::set<ValueId> sources;
     double bytes = 0;
     for (ValueId id : node.inputs) {
-        while (views_.contains(id)) id = views_.at(id)->inputs.front();
+        if (views_.contains(id)) id = views_.at(id).source;
         if (id != kAbsent && sources.insert(id).second) bytes += bytes_in(graph_[id].type);
     }
     return bytes;
@@ -60,21 +61,24 @@ std::optional<std::vector<Tensor>> ConstantFolder::fold(const Node& node, const 
 }
 
 void ConstantFolder::note(const Node& node) {
-    if (node.op->view && has_constant_inputs(node)) views_.emplace(node.outputs.front(), &node);
+    if (!node.op->view || !has_constant_inputs(node)) return;
+    const ValueId viewed = node.inputs.front();
+    ConstantView view{&node, views_.contains(viewed) ? views_.at(viewed).source : viewed, 1};
+    for (const ValueId id : node.inputs) view.size += views_.contains(id) ? views_.at(id).size : 0;
+    if (view.size <= kMostViews) views_.emplace(node.outputs.front(), view);
 }
 
 std::optional<Tensor> ConstantFolder::fold_view(ValueId view) const {
-    if (!views_.contains(view) || !stays_small(*views_.at(view), {graph_[view].type})) return std::nullopt;
-    const auto results = evaluate(*views_.at(view));
+    if (!views_.contains(view) || !stays_small(*views_.at(view).node, {graph_[view].type})) return std::nullopt;
+    const auto results = evaluate(*views_.at(view).node);
     return results ? std::optional(results->front()) : std::nullopt;
 }
 
-std::vector<ValueId> ConstantFolder::copy_into(Graph& graph, const Node& node, int depth) const {
-    if (depth > kLongestChainOfViews) fail<UnsupportedError>("too many views of one constant");
+std::vector<ValueId> ConstantFolder::copy_into(Graph& graph, const Node& node) const {
     Node copy = node;
     for (ValueId& id : copy.inputs) {
         if (id == kAbsent) continue;
-        id = views_.contains(id) ? copy_into(graph, *views_.at(id), depth + 1).front() : graph.add_value(graph_[id]);
+        id = views_.contains(id) ? copy_into(graph, *views_.at(id).node).front() : graph.add_value(graph_[id]);
     }
     for (ValueId& id : copy.outputs) id = graph.add_value({});
     return graph.nodes.emplace_back(std::move(copy)).outputs;
@@ -83,7 +87,7 @@ std::vector<ValueId> ConstantFolder::copy_into(Graph& graph, const Node& node, i
 std::optional<std::vector<Tensor>> ConstantFolder::evaluate(const Node& node) const {
     try {
         Graph graph;
-        for (const ValueId result : copy_into(graph, node, 0)) graph.outputs.push_back({result});
+        for (const ValueId result : copy_into(graph, node)) graph.outputs.push_back({result});
         std::vector<Tensor> results;
         for (const Datum& result : Program(std::move(graph), {.optimize = false, .may_alias = true}).run({})) {
             results.push_back(result.tensor());

@@ -27,14 +27,20 @@ class ConstantFolder {
     std::optional<Tensor> fold_view(ValueId view) const;
 
   private:
+    struct ConstantView {
+        const Node* node;
+        ValueId source;  ///< The constant behind it.
+        size_t size;     ///< How many nodes it takes to make.
+    };
+
     bool has_constant_inputs(const Node& node) const;
     double source_bytes(const Node& node) const;
     bool stays_small(const Node& node, const Types& results) const;
     std::optional<std::vector<Tensor>> evaluate(const Node& node) const;
-    std::vector<ValueId> copy_into(Graph& graph, const Node& node, int depth) const;
+    std::vector<ValueId> copy_into(Graph& graph, const Node& node) const;
 
     const Graph& graph_;
-    std::unordered_map<ValueId, const Node*> views_;
+    std::unordered_map<ValueId, ConstantView> views_;
 };
 
 }  // namespace onnxweld

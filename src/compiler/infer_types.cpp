@@ -5,6 +5,7 @@
 
 #include "compiler/normalise.h"
 #include "compiler/type_walk.h"
+#include "graph/lookups.h"
 #include "graph/op.h"
 
 namespace onnxweld {
@@ -19,14 +20,19 @@ constexpr int64_t kTrialExtent = 32;
 void name_axes(const Graph& graph, KnownTypes& known) {
     Symbols symbols;
     std::map<std::string, Dim> named;
+    std::map<int64_t, std::string> names;  // By trial extent.
     Facts inputs;
     for (const auto& [id, port] : graph.inputs) {
         Dims& dims = inputs.emplace_back(Fact::trusting(port.type)).type.dims;
         for (size_t axis = 0; axis < dims.size(); ++axis) {
             const DeclaredDim& dim = port.type.shape->at(axis);
             if (dim.size || dim.name.empty()) continue;
-            const Dim symbol = symbols.input_extent(inputs.size() - 1, axis, kTrialExtent * (std::ssize(named) + 1));
-            dims[axis] = named.try_emplace(dim.name, symbol).first->second;
+            if (!named.contains(dim.name)) {
+                const int64_t trial = kTrialExtent * (std::ssize(named) + 1);
+                named[dim.name] = symbols.input_extent(inputs.size() - 1, axis, trial);
+                names[trial] = dim.name;
+            }
+            dims[axis] = named[dim.name];
         }
     }
     if (named.empty()) return;
@@ -39,9 +45,9 @@ void name_axes(const Graph& graph, KnownTypes& known) {
             if (type.kind == DeclaredType::Kind::Unknown) type = {DeclaredType::Kind::Tensor, tried.dtype};
             if (!type.shape || type.shape->size() != tried.rank()) continue;
             for (size_t axis = 0; axis < tried.rank(); ++axis) {
-                for (const auto& [name, symbol] : named) {
-                    if (symbol.is_same(tried.dims[axis])) type.shape->at(axis).name = name;
-                }
+                const Dim dim = tried.dims[axis];
+                const auto name = dim.is_unknown() ? names.end() : names.find(dim.settle());
+                if (name != names.end() && named[name->second].is_same(dim)) type.shape->at(axis).name = name->second;
             }
         }
     }
@@ -108,12 +114,10 @@ ModelData without_unknown_operators(const ModelData& model) {
 void hand_back(const Graph& normalised, const KnownTypes& inferred, const Graph& written, KnownTypes& known) {
     if (!inferred.contains(&normalised)) return;
     std::vector<DeclaredType>& types = known[&written] = declared_types(written);
-    std::unordered_map<std::string_view, ValueId> ids;
-    for (ValueId id = 0; id < std::ssize(normalised.values); ++id) ids[normalised[id].name] = id;
-    ids.erase("");
+    const ValuesByName ids = values_by_name(normalised);
     for (ValueId id = 0; id < std::ssize(written.values); ++id) {
         if (!ids.contains(written[id].name)) continue;
-        const DeclaredType& found = inferred.at(&normalised)[ids[written[id].name]];
+        const DeclaredType& found = inferred.at(&normalised)[ids.at(written[id].name)];
         const bool says_less = !found.shape && (found.kind == DeclaredType::Kind::Unknown || types[id].shape);
         if (!says_less) types[id] = found;
     }

@@ -5,6 +5,7 @@
 #include <limits>
 
 #include "base/tensors.h"
+#include "graph/lookups.h"
 #include "graph/op.h"
 #include "ops/nn/conv.h"
 #include "ops/nn/window_attributes.h"
@@ -40,13 +41,9 @@ const Op kExpandedDepthwise{
 class Joiner {
   public:
     explicit Joiner(Graph& graph)
-        : graph_(graph), builder_(graph), producers_(graph.values.size()), uses_(graph.values.size()) {
-        for (const Terminal& output : graph.outputs) ++uses_[output.value];
+        : graph_(graph), builder_(graph), producers_(graph.values.size()), reads_(read_counts(graph)) {
         for (Node& node : graph.nodes) {
             for (const ValueId output : node.outputs) producers_[output] = &node;
-            for (const ValueId input : node.inputs) {
-                if (input != kAbsent) ++uses_[input];
-            }
         }
     }
 
@@ -88,7 +85,7 @@ class Joiner {
     /// The node that makes a value for one reader alone, if it is of this operator and its second input is constant.
     Node* private_producer(ValueId id, std::string_view op_name) const {
         Node* const node = producers_[id];
-        const bool suits = node != nullptr && uses_[id] == 1 && node->op->name == op_name && node->inputs.size() > 1;
+        const bool suits = node != nullptr && reads_[id] == 1 && node->op->name == op_name && node->inputs.size() > 1;
         return suits && constant(node->inputs[1]) != nullptr ? node : nullptr;
     }
 
@@ -132,7 +129,7 @@ class Joiner {
     Graph& graph_;
     Builder builder_;
     std::vector<Node*> producers_;
-    std::vector<int> uses_;
+    std::vector<size_t> reads_;
 };
 
 }  // namespace

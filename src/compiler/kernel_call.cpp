@@ -1,7 +1,8 @@
 #include "compiler/kernel_call.h"
 
+#include "base/shapes.h"
 #include "compiler/program.h"
-#include "compiler/rewriter.h"
+#include "compiler/split_stage.h"
 
 namespace onnxweld {
 
@@ -13,7 +14,9 @@ std::optional<ConstantOperand> CompilerCall::constant_operand(size_t input) cons
     const auto extents = constants_of(view.dims);
     const auto strides = constants_of(view.strides);
     if (value.kind != Value::Kind::Constant || !extents || !strides || !view.offset.is_constant()) return std::nullopt;
-    const int64_t offset = view.offset.settle() * static_cast<int64_t>(size_of(value.type.dtype));
+    // Only a view that has elements must start inside its buffer.
+    const bool is_empty = bytes_of(value.type.dtype, Shape(*extents)) == 0;
+    const int64_t offset = is_empty ? 0 : view.offset.settle() * static_cast<int64_t>(size_of(value.type.dtype));
     return ConstantOperand{*value.data,
                            static_cast<const std::byte*>(value.data->data()) + offset,
                            {value.type.dtype, Shape(*extents), Shape(*strides)}};
@@ -29,6 +32,7 @@ Procedure CompilerCall::subgraph(std::string_view attribute) const {
     body.prune();
     CompileOptions options = options_;
     options.may_alias = true;
+    if (!is_part(node())) options.earlier_stages = 0;
     return [program = std::make_shared<const Program>(std::move(body), options)](std::vector<Datum> inputs) {
         return program->run(std::move(inputs));
     };

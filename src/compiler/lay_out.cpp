@@ -178,7 +178,8 @@ class Layout {
                 operand.shape[*own] = cut == axis ? run.block_rows * per_row : 1;
                 if (cut == axis) row_extents.push_back(&operand.shape[*own]);
                 if (run.encloses(structure_.buffers[sketch.accesses[i].buffer])) continue;
-                advance = operand.strides[*own] * operand.shape[*own] * static_cast<int64_t>(size_of(operand.dtype));
+                const int64_t elements = checked_product(operand.strides[*own], operand.shape[*own]);
+                advance = checked_product(elements, static_cast<int64_t>(size_of(operand.dtype)));
             }
         }
         step.task = make_task();

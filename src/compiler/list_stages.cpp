@@ -1,6 +1,6 @@
 #include "compiler/list_stages.h"
 
-#include <algorithm>
+#include <set>
 
 #include "compiler/row_runs.h"
 #include "compiler/workings.h"
@@ -127,12 +127,13 @@ class PlanLister {
     ListedNode list_step(size_t index, const std::vector<ValueId>& values) {
         const StepSketch& step = plan_.structure->steps[index];
         ListedNode node{brief_names(step.info->origins), step.info->op_type};
+        std::set<std::pair<ListedId, bool>> listed;
         for (size_t i = 0; i < step.accesses.size(); ++i) {
             const Access& access = step.accesses[i];
             if (access.buffer == kAbsent) continue;
             const ListedId id = lister_.value(values[access.buffer]);
             ListedIds& ids = access.writes ? node.outputs : node.inputs;
-            if (std::ranges::count(ids, id) == 0) ids.push_back(id);
+            if (listed.emplace(id, access.writes).second) ids.push_back(id);
             if (access.writes) listing_.values[id].place = show_place(plan_.places[plan_.steps[index].first_place + i]);
         }
         return node;

@@ -2,6 +2,7 @@
 
 #include <map>
 
+#include "compiler/error_context.h"
 #include "compiler/mend_float64.h"
 #include "format/read_model.h"
 #include "graph/op.h"
@@ -162,15 +163,12 @@ class Normaliser {
             fail<UnsupportedError>("the model has opset {}, and the newest that is supported is {}", opset,
                                    kNewestOpset);
         }
-        try {
+        in_context_of(node.origins, [&] {
             while (node.captures == 0 && !node.inputs.empty() && node.inputs.back() == kAbsent) node.inputs.pop_back();
             node.attributes.erase("consumed_inputs");  // A hint about memory, in opset 1.
             if (node.op->upgrade) node.op->upgrade({graph, node, opset});
             check_arity(node);
-        } catch (Error& error) {
-            error.add_context(to_string(node.origins));
-            throw;
-        }
+        });
     }
 
     std::vector<ValueId> inline_call(const Node& call, const Function& function, Graph& graph, const Scope& caller) {

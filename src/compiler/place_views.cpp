@@ -5,13 +5,15 @@
 #include <set>
 
 #include "compiler/find_window_gradients.h"
-#include "compiler/join_expansions.h"
 #include "graph/op.h"
 #include "kernels/loop.h"
 #include "ops/nn/conv.h"
 
 namespace onnxweld {
 namespace {
+
+// A step goes by the names of the views that it reads through. Many steps may read one long chain of them.
+constexpr size_t kMostViewsNamed = 32;
 
 const Op kCopy{
     .name = "Copy",
@@ -28,12 +30,6 @@ const Op kBarrier{
     .strided = true,
     .kernel = [](const KernelCall& c) { return copy_kernel(c.dtype(0)); },
 };
-
-/// One convolution alone, whose weights are not constant, would not repay the changes of layout around it.
-bool has_several_convolutions(const Graph& graph) {
-    const auto convolves = [](const Node& node) { return node.op->name == "Conv" || node.op->name == "ConvTranspose"; };
-    return std::ranges::count_if(graph.nodes, convolves) > 1;
-}
 
 class ViewPlacer {
   public:
@@ -81,7 +77,7 @@ class ViewPlacer {
         return node.inputs.size() > 1 && graph_[node.inputs[1]].kind != Value::Kind::Constant;
     }
 
-    /// A layout starts at a kernel that prefers it,
+    /// The layout starts at a kernel that prefers it.
     bool take_channels_last(Node& node) {
         if (!optimize_ || !node.op->prefers_channels_last) return false;
         if (node.op->name == "Conv" && !is_network_ && is_trained(node)) return false;
@@ -95,7 +91,7 @@ class ViewPlacer {
         return true;
     }
 
-    /// and goes on through element-wise nodes and Concat, until something needs a dense copy.
+    /// The layout goes on through element-wise nodes and Concat, until something needs a dense copy.
     void keep_channels_last(const Node& node) {
         const Dims& dims = graph_[node.outputs.front()].type.dims;
         const auto sets_layout = [&](ValueId id) {
@@ -187,18 +183,15 @@ class ViewPlacer {
 
 }  // namespace
 
-std::vector<Placement> place_views(Graph& graph, bool optimize) {
-    const bool is_network = has_several_convolutions(graph);
-    if (optimize && is_network) find_window_gradients(graph);
-    if (optimize) join_expansions(graph);
+std::vector<Placement> place_views(Graph& graph, bool optimize, bool is_network) {
     return ViewPlacer(graph, optimize, is_network).run();
 }
 
 Origins origins_of_views(const std::vector<Placement>& placements, ValueId value) {
-    std::vector<const Origins*> chain;
-    for (; value != kAbsent; value = placements[value].viewed) chain.push_back(&placements[value].origins);
     Origins origins;
-    for (; !chain.empty(); chain.pop_back()) merge_origins(origins, *chain.back());
+    for (size_t count = 0; value != kAbsent && count < kMostViewsNamed; ++count, value = placements[value].viewed) {
+        merge_origins(origins, placements[value].origins);
+    }
     return origins;
 }
 

@@ -15,13 +15,14 @@ struct Placement {
     Origins origins;           ///< and where its node came from.
 };
 
-/// The origins of all the views between a value and its buffer.
+/// The origins of the views between a value and its buffer; of a long chain, the last few.
 Origins origins_of_views(const std::vector<Placement>& placements, ValueId value);
 
 /// Turns the graph's view nodes into placements, by value. A copy is added where strides cannot express a reshape,
 /// where a kernel needs dense input, and where an output is not the whole of a computed buffer of its own. Unless it
-/// may `optimize`, every view that the user named is copied too.
-std::vector<Placement> place_views(Graph& graph, bool optimize);
+/// may `optimize`, every view that the user named is copied too. A convolution with weights that are not constant gets
+/// its channels last only if the graph `is_network`.
+std::vector<Placement> place_views(Graph& graph, bool optimize, bool is_network);
 
 /// Whether the node becomes part of a loop program.
 bool runs_in_loop(const Graph& graph, const Node& node);

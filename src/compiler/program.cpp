@@ -1,6 +1,7 @@
 #include "compiler/program.h"
 
 #include "base/memory.h"
+#include "compiler/error_context.h"
 #include "compiler/step_observer.h"
 
 namespace onnxweld {
@@ -26,25 +27,26 @@ double tensor_bytes(const std::vector<Datum>& data) {
     return bytes;
 }
 
-void run_procedure(const ProcedureStep& step, std::vector<Datum>& slots) {
+/// Tells the observer of the step, if there is one.
+std::vector<Datum> results_of(const ProcedureStep& step, const std::vector<Datum>& slots) {
     StepObserver* const observer = StepObserver::current();
-    try {
-        if (observer != nullptr) observer->enter(step.info);
-        std::vector<Datum> results = step.run(follow(step.inputs, slots));
-        if (observer != nullptr) observer->leave();
-        if (observer != nullptr && observer->counts) {
-            const double bytes = tensor_bytes(follow(step.inputs, slots)) + tensor_bytes(results);
-            observer->count_work(step.info, 0, bytes, Executor::None);
-        }
-        if (results.size() < step.output_count) {
-            fail<ModelError>("it has {} outputs, but only {} can be computed", step.output_count, results.size());
-        }
-        std::move(results.begin(), results.begin() + static_cast<ptrdiff_t>(step.output_count),
-                  std::back_inserter(slots));
-    } catch (Error& error) {
-        error.add_context(to_string(step.info->origins));
-        throw;
+    if (observer != nullptr) observer->enter(step.info);
+    std::vector<Datum> results = step.run(follow(step.inputs, slots));
+    if (observer != nullptr) observer->leave();
+    if (observer != nullptr && observer->counts) {
+        const double bytes = tensor_bytes(follow(step.inputs, slots)) + tensor_bytes(results);
+        observer->count_work(step.info, 0, bytes, Executor::None);
     }
+    if (results.size() < step.output_count) {
+        fail<ModelError>("it has {} outputs, but only {} can be computed", step.output_count, results.size());
+    }
+    return results;
+}
+
+void run_procedure(const ProcedureStep& step, std::vector<Datum>& slots) {
+    std::vector<Datum> results = step.info ? in_context_of(step.info->origins, [&] { return results_of(step, slots); })
+                                           : step.run(follow(step.inputs, slots));
+    std::ranges::move(std::span(results).first(step.output_count), std::back_inserter(slots));
 }
 
 }  // namespace

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/tensors.h"
+#include "graph/lookups.h"
 
 namespace onnxweld {
 namespace {
@@ -12,6 +13,40 @@ constexpr size_t kMergedConstantBytes = 128;
 
 // Among nodes that differ only in their attributes. This keeps merging linear in the size of the graph.
 constexpr size_t kMostTwinsTried = 32;
+
+// The nodes that a merged one goes by. Each step that reads it may repeat their names.
+constexpr size_t kMostTwinsNamed = 64;
+
+/// Counts the reads that each value of a growing graph has yet to get, and frees a large constant when there are none.
+/// A chain of folded nodes then holds a few results at a time, and not all.
+class PendingReads {
+  public:
+    explicit PendingReads(Graph& graph) : graph_(graph) {}
+
+    void expect(ValueId id, size_t reads) {
+        counts_.resize(graph_.values.size());
+        counts_[id] += reads;
+    }
+
+    /// After a node with these inputs was folded, replaced or kept. What the nodes that came of it read stays for good.
+    void settle(const std::vector<ValueId>& inputs) {
+        for (; nodes_seen_ < graph_.nodes.size(); ++nodes_seen_) {
+            for (const ValueId id : graph_.nodes[nodes_seen_].inputs) {
+                if (id != kAbsent) expect(id, 1);
+            }
+        }
+        for (const ValueId id : inputs) {
+            if (id == kAbsent || --counts_[id] > 0) continue;
+            Value& value = graph_[id];
+            if (value.kind == Value::Kind::Constant && value.data->bytes() > kMergedConstantBytes) value = {};
+        }
+    }
+
+  private:
+    Graph& graph_;
+    std::vector<size_t> counts_;
+    size_t nodes_seen_ = 0;
+};
 
 /// The tensor that a type describes completely, if it does.
 std::optional<Tensor> known_tensor(const Type& type) {
@@ -26,18 +61,25 @@ std::optional<Tensor> known_tensor(const Type& type) {
 void Rewriter::rewrite(const Graph& source, Types input_types) {
     Graph& target = graph();
     target.name = source.name;
+    const std::vector<size_t> reads = read_counts(source);
+    PendingReads pending(target);
     std::vector<ValueId> ids(source.values.size(), kAbsent);
+    const auto identify = [&](ValueId original, ValueId id) {
+        ids[original] = id;
+        pending.expect(id, reads[original]);
+        if (target[id].name.empty()) target[id].name = source[original].name;
+    };
     for (size_t i = 0; i < source.inputs.size(); ++i) {
         Value value = source[source.inputs[i].value];
         if (value.kind != Value::Kind::Constant) value.type = std::move(input_types[i]);
-        target.inputs.push_back({target.add_value(std::move(value)), source.inputs[i].port});
-        ids[source.inputs[i].value] = target.inputs.back().value;
+        const ValueId id = target.add_value(std::move(value));
+        target.inputs.push_back({id, source.inputs[i].port});
+        identify(source.inputs[i].value, id);
+        pending.expect(id, 1);  // An input stays, even if it is a constant.
     }
     const auto bring = [&](ValueId id) {
-        if (id == kAbsent || ids[id] != kAbsent) return id == kAbsent ? id : ids[id];
-        ids[id] = id_of(constant(*source[id].data));
-        if (target[ids[id]].name.empty()) target[ids[id]].name = source[id].name;
-        return ids[id];
+        if (id != kAbsent && ids[id] == kAbsent) identify(id, id_of(constant(*source[id].data)));
+        return id == kAbsent ? id : ids[id];
     };
     for (const Node& original : source.nodes) {
         Node node = original;
@@ -51,10 +93,8 @@ void Rewriter::rewrite(const Graph& source, Types input_types) {
             error.add_context(text("{} on ({})", origins, join(node.inputs, ", ", show)));
             throw;
         }
-        for (size_t i = 0; i < original.outputs.size(); ++i) {
-            const ValueId id = ids[original.outputs[i]] = id_of(results[i]);
-            if (target[id].name.empty()) target[id].name = source[original.outputs[i]].name;
-        }
+        for (size_t i = 0; i < original.outputs.size(); ++i) identify(original.outputs[i], id_of(results[i]));
+        pending.settle(node.inputs);
     }
     for (const Terminal& output : source.outputs) target.outputs.push_back({bring(output.value), output.port});
     target.prune();
@@ -126,7 +166,7 @@ Exprs Rewriter::merge_or_append(Node node, Types types) {
     for (auto entry = first; entry != last && tried++ < kMostTwinsTried; ++entry) {
         Node& twin = *entry->second;
         if (twin.outputs.size() != node.outputs.size() || !twin.attributes.is_same(node.attributes)) continue;
-        merge_origins(twin.origins, origins);
+        if (twin.origins.size() < kMostTwinsNamed) merge_origins(twin.origins, origins);
         Exprs results;
         for (const ValueId output : twin.outputs) results.push_back(expr(output));
         return results;

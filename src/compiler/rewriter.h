@@ -15,7 +15,8 @@ class Rewriter : public Builder {
   public:
     Rewriter(Graph& graph, bool optimize) : Builder(graph), optimize_(optimize), folder_(graph) {}
 
-    /// Fills the graph from `source`, whose inputs have these types. What no output needs is left out.
+    /// Fills the graph from `source`, whose inputs have these types. Those become its first values. What no output
+    /// needs is left out.
     void rewrite(const Graph& source, Types input_types);
 
     Exprs emit(Node node) final;

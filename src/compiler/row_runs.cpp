@@ -59,9 +59,12 @@ class RunFinder {
   private:
     int64_t at(Dim dim) const { return dim.value_in(values_); }
 
+    /// For sums and products that may be past any integer, since sizes are not checked until steps are laid out.
+    double roughly(Dim dim) const { return static_cast<double>(at(dim)); }
+
     double elements(const Buffer& buffer) const {
         double count = 1;
-        for (const Dim dim : buffer.type.dims) count *= static_cast<double>(at(dim));
+        for (const Dim dim : buffer.type.dims) count *= roughly(dim);
         return count;
     }
 
@@ -74,14 +77,14 @@ class RunFinder {
     bool is_in_step(const Access& access, size_t row_axis) const {
         if (!access.by_row) return false;
         const View& view = access.view;
-        int64_t lowest = at(view.offset);
-        int64_t highest = lowest;
+        double lowest = roughly(view.offset);
+        double highest = lowest;
         for (size_t axis = 0; axis < view.dims.size(); ++axis) {
-            const int64_t span = axis == row_axis ? 0 : at(view.strides[axis]) * (at(view.dims[axis]) - 1);
+            const double span = axis == row_axis ? 0 : roughly(view.strides[axis]) * (roughly(view.dims[axis]) - 1);
             (span < 0 ? lowest : highest) += span;
         }
-        const int64_t stride = at(view.strides[row_axis]);
-        const double covered = static_cast<double>(stride) * static_cast<double>(at(view.dims[row_axis]));
+        const double stride = roughly(view.strides[row_axis]);
+        const double covered = stride * roughly(view.dims[row_axis]);
         return lowest >= 0 && highest < stride && covered == elements(structure_.buffers[access.buffer]);
     }
 

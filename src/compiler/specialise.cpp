@@ -65,8 +65,7 @@ class Specialiser final : public Decomposer {
     }
 
     std::optional<size_t> index_of(ValueId id) const {
-        const auto found = std::ranges::find(graph().inputs, id, &Terminal::value);
-        return found == graph().inputs.end() ? std::nullopt : std::optional(found - graph().inputs.begin());
+        return id < std::ssize(inputs_) ? std::optional<size_t>(id) : std::nullopt;
     }
 
     Dims elements_of(size_t input) {

@@ -2,10 +2,26 @@
 
 #include <algorithm>
 
+#include "base/shapes.h"
 #include "graph/op.h"
 
 namespace onnxweld {
 namespace {
+
+// Nothing fuses across parts, so a graph with no more stages than this has none.
+constexpr size_t kMostStagesUncut = 8;
+
+// Parts nest to the logarithm of the graph's size to this base, and each level specialises a node once more.
+constexpr size_t kMostParts = 8;
+
+// Specialising this few nodes again costs less than a part does.
+constexpr size_t kMostNodesUncut = 16;
+
+const Op kPart{
+    .name = "Part",
+    .domain = kInternalDomain,
+    .procedure = [](const KernelCall& c) { return c.subgraph("body"); },
+};
 
 /// When a value is at hand.
 enum class Ready : uint8_t { InPlan, AfterProcedures, Later };
@@ -31,26 +47,57 @@ void refuse_if_stuck(const Graph& graph, const Node& node) {
     fail<InputError>("{}: the size of its result is too large, or cannot be worked out", node.origins);
 }
 
-Graph gather_rest(const Graph& graph, std::deque<Node> nodes, std::vector<ValueId>& handed_on) {
-    Graph rest{.name = graph.name, .nodes = std::move(nodes), .outputs = graph.outputs};
+/// Some nodes as a graph of their own. Its inputs are the values that get `handed_on`.
+Graph gather(const Graph& graph, std::deque<Node> nodes, std::vector<Terminal> outputs,
+             std::vector<ValueId>& handed_on) {
+    Graph gathered{.name = graph.name, .nodes = std::move(nodes), .outputs = std::move(outputs)};
     std::vector<ValueId> ids(graph.values.size(), kAbsent);
     const auto bring = [&](ValueId& id) {
         if (id == kAbsent) return;
         if (ids[id] == kAbsent && graph[id].kind == Value::Kind::Constant) {
-            ids[id] = rest.add_value(graph[id]);
+            ids[id] = gathered.add_value(graph[id]);
         } else if (ids[id] == kAbsent) {
-            ids[id] = rest.add_value({Value::Kind::Input, graph[id].name, type_handed_on(graph[id].type)});
-            rest.inputs.push_back({ids[id], {graph[id].name}});
+            ids[id] = gathered.add_value({Value::Kind::Input, graph[id].name, type_handed_on(graph[id].type)});
+            gathered.inputs.push_back({ids[id], {graph[id].name}});
             handed_on.push_back(id);
         }
         id = ids[id];
     };
-    for (Node& node : rest.nodes) {
+    for (Node& node : gathered.nodes) {
         std::ranges::for_each(node.inputs, bring);
-        for (ValueId& id : node.outputs) id = ids[id] = rest.add_value({.name = graph[id].name});
+        for (ValueId& id : node.outputs) id = ids[id] = gathered.add_value({.name = graph[id].name});
     }
-    for (Terminal& output : rest.outputs) bring(output.value);
-    return rest;
+    for (Terminal& output : gathered.outputs) bring(output.value);
+    return gathered;
+}
+
+/// Its results are those of the nodes that are `read_later`.
+Node part_of(const Graph& graph, std::deque<Node> nodes, const std::vector<bool>& read_later) {
+    Node part{.op = &kPart, .domain = std::string(kPart.domain), .op_type = std::string(kPart.name)};
+    std::vector<Terminal> outputs;
+    for (const Node& node : nodes) {
+        for (const ValueId id : node.outputs) {
+            if (read_later[id]) outputs.push_back({part.outputs.emplace_back(id), {graph[id].name}});
+        }
+    }
+    part.attributes.set(
+        "body", std::make_shared<const Graph>(gather(graph, std::move(nodes), std::move(outputs), part.inputs)));
+    return part;
+}
+
+/// Runs of about as many nodes each, in order.
+std::deque<Node> cut_into_parts(const Graph& graph, std::deque<Node> nodes) {
+    const size_t size = std::max(divide_up(nodes.size(), kMostParts), kMostNodesUncut);
+    std::vector<bool> read_later(graph.values.size());
+    for (const Terminal& output : graph.outputs) read_later[output.value] = true;
+    std::deque<Node> parts;
+    while (!nodes.empty()) {
+        std::deque<Node> last;
+        for (; !nodes.empty() && last.size() < size; nodes.pop_back()) last.push_front(std::move(nodes.back()));
+        parts.push_front(part_of(graph, std::move(last), read_later));
+        for (const ValueId id : parts.front().inputs) read_later[id] = true;
+    }
+    return parts;
 }
 
 void keep_as_outputs(Graph& graph, const Remainder& remainder, const std::vector<Ready>& ready) {
@@ -69,7 +116,7 @@ void keep_as_outputs(Graph& graph, const Remainder& remainder, const std::vector
 
 }  // namespace
 
-Remainder split_stage(Graph& graph, bool may_alias) {
+Remainder split_stage(Graph& graph, bool may_alias, size_t earlier_stages) {
     Remainder remainder;
     std::vector<Ready> ready(graph.values.size(), Ready::InPlan);
     std::deque<Node> now;
@@ -88,10 +135,13 @@ Remainder split_stage(Graph& graph, bool may_alias) {
         }
     }
     graph.nodes = std::move(now);
+    if (earlier_stages >= kMostStagesUncut && later.size() > kMostNodesUncut) {
+        std::ranges::move(cut_into_parts(graph, std::exchange(later, {})), std::back_inserter(remainder.procedures));
+    }
     if (later.empty()) {
         for (const Terminal& output : graph.outputs) remainder.results.push_back(output.value);
     } else {
-        remainder.rest = gather_rest(graph, std::move(later), remainder.results);
+        remainder.rest = gather(graph, std::move(later), graph.outputs, remainder.results);
     }
     const bool all_tensors =
         std::ranges::all_of(graph.inputs, [&](auto& input) { return graph[input.value].type.is_tensor(); });
@@ -101,6 +151,10 @@ Remainder split_stage(Graph& graph, bool may_alias) {
         remainder.results.clear();
     }
     return remainder;
+}
+
+bool is_part(const Node& node) {
+    return node.op == &kPart;
 }
 
 }  // namespace onnxweld

@@ -16,6 +16,12 @@ struct Remainder {
 
 /// Cuts a specialised graph down to the nodes that can be laid out now. Its outputs become the values that they must
 /// hand on, or stay as they are if nothing remains and no output `may_alias` an input or a constant.
-Remainder split_stage(Graph& graph, bool may_alias);
+///
+/// Each stage specialises all the nodes that remain. So after many `earlier_stages`, those are not left as one `rest`,
+/// but shared out among a few *parts*: procedures that each run their nodes as a program, which may be cut in its turn.
+Remainder split_stage(Graph& graph, bool may_alias, size_t earlier_stages);
+
+/// A part is nothing that the user wrote, so errors and profiles speak only of the nodes inside it.
+bool is_part(const Node& node);
 
 }  // namespace onnxweld

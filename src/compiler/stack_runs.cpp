@@ -15,6 +15,9 @@ namespace {
 // Each block of a matrix packs the right operand again, and this many rows repay that.
 constexpr int64_t kLeastRows = 96;
 
+// A run that is not worth it is looked for again from its next product, so this keeps the search linear.
+constexpr size_t kMostSteps = 64;
+
 class StackRunFinder {
   public:
     StackRunFinder(const Structure& structure, std::span<const int64_t> values, size_t first)
@@ -22,7 +25,8 @@ class StackRunFinder {
 
     std::optional<RowRun> find() && {
         if (space_.count() == 0) return std::nullopt;
-        while (run_.end_step < structure_.steps.size() && try_adding(structure_.steps[run_.end_step])) ++run_.end_step;
+        const size_t limit = std::min(run_.first_step + kMostSteps, structure_.steps.size());
+        while (run_.end_step < limit && try_adding(structure_.steps[run_.end_step])) ++run_.end_step;
         int64_t bytes = largest_enclosed();
         if (bytes < 2 * kBlockBytes) return std::nullopt;
         size_t axis = 0;

@@ -3,8 +3,11 @@
 #include <algorithm>
 #include <map>
 
+#include "compiler/error_context.h"
 #include "compiler/find_distances.h"
+#include "compiler/find_window_gradients.h"
 #include "compiler/fuse.h"
+#include "compiler/join_expansions.h"
 #include "compiler/kernel_call.h"
 #include "compiler/lower_region.h"
 #include "compiler/order_regions.h"
@@ -18,14 +21,10 @@
 namespace onnxweld {
 namespace {
 
-template <class Make>
-auto in_context_of(const Origins& origins, Make make) {
-    try {
-        return make();
-    } catch (Error& error) {
-        error.add_context(to_string(origins));
-        throw;
-    }
+/// One convolution alone, whose weights are not constant, would not repay the changes of layout around it.
+bool has_several_convolutions(const Graph& graph) {
+    const auto convolves = [](const Node& node) { return node.op->name == "Conv" || node.op->name == "ConvTranspose"; };
+    return std::ranges::count_if(graph.nodes, convolves) > 1;
 }
 
 bool takes_by_row(const KernelCall& c, size_t input) {
@@ -42,7 +41,10 @@ class Lowerer {
         // Slots go by the values that the outputs were, before any is replaced by its copy.
         for (const Terminal& input : graph.inputs) slots_.emplace(input.value, slot_count_++);
         for (const Terminal& output : graph.outputs) slots_.emplace(output.value, slot_count_++);
-        placements_ = place_views(graph, options.optimize);
+        const bool is_network = has_several_convolutions(graph);
+        if (options.optimize && is_network) find_window_gradients(graph);
+        if (options.optimize) join_expansions(graph);
+        placements_ = place_views(graph, options.optimize, is_network);
         buffer_ids_.assign(graph.values.size(), kAbsent);
     }
 
@@ -75,7 +77,8 @@ class Lowerer {
 
     void add_remainder(Remainder remainder) {
         for (const Node& node : remainder.procedures) {
-            ProcedureStep step{std::make_shared<StepInfo>(StepInfo{node.op_type, node.origins})};
+            ProcedureStep step;
+            if (!is_part(node)) step.info = std::make_shared<StepInfo>(StepInfo{node.op_type, node.origins});
             step.run = in_context_of(node.origins, [&] { return node.op->procedure(call_for(node)); });
             for (const ValueId input : node.inputs) step.inputs.push_back(wire(input));
             for (const ValueId output : node.outputs) slots_.emplace(output, slot_count_++);
@@ -87,6 +90,7 @@ class Lowerer {
         if (!remainder.rest) return;
         CompileOptions options = options_;
         options.may_alias = true;
+        ++options.earlier_stages;
         structure_.rest = std::make_shared<const Program>(std::move(*remainder.rest), options);
     }
 
@@ -232,7 +236,7 @@ std::shared_ptr<const Structure> compile_structure(const Graph& graph, std::span
     Graph special = specialise(graph, inputs, structure->symbols, options.optimize);
     find_distances(special, options.optimize);
     if (workings != nullptr) workings->specialised = special;
-    Remainder remainder = split_stage(special, options.may_alias);
+    Remainder remainder = split_stage(special, options.may_alias, options.earlier_stages);
     if (workings != nullptr) workings->note_split(special, remainder);
     Lowerer lowerer(*structure, special, options);
     lowerer.add_steps();

@@ -23,6 +23,9 @@ struct CompileOptions {
     /// Whether a result may be an input or a constant itself, rather than a copy.
     bool may_alias = false;
 
+    /// How many stages of the same graph run before this one.
+    size_t earlier_stages = 0;
+
     std::shared_ptr<SharedData> shared = std::make_shared<SharedData>();
 };
 
@@ -73,7 +76,7 @@ struct Wire {
 };
 
 struct ProcedureStep {
-    std::shared_ptr<const StepInfo> info;
+    std::shared_ptr<const StepInfo> info;  ///< Null for a part of the graph itself.
     Procedure run;
     std::vector<Wire> inputs;
     size_t output_count = 0;

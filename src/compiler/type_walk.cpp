@@ -4,6 +4,7 @@
 
 #include "base/dtypes.h"
 #include "compiler/rewriter.h"
+#include "format/read_model.h"
 #include "graph/known_types.h"
 
 namespace onnxweld {
@@ -23,8 +24,12 @@ Fact with_open_extents(const Fact& fact) {
     return {{fact.type.dtype, Dims(fact.type.rank(), Dim::unknown())}, fact.other};
 }
 
+int nesting_of(const DeclaredType& type) {
+    return type.contained.empty() ? 0 : 1 + nesting_of(type.contained.front());
+}
+
 Fact holding(Kind kind, const Fact& item) {
-    if (!is_known(item)) return {};
+    if (!is_known(item) || nesting_of(item.other) >= kMostNesting) return {};
     return {.other = {.kind = kind, .contained = {item.type.is_tensor() ? as_declared(item.type) : item.other}}};
 }
 

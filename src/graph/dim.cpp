@@ -46,7 +46,8 @@ std::optional<Dim> simplify(Dim::Operation operation, Dim a, Dim b) {
 std::optional<int64_t> element_of(const Tensor& tensor, int64_t index) {
     if (index >= tensor.count()) return std::nullopt;
     if (tensor.dtype() == DType::Int64) return static_cast<const int64_t*>(tensor.data())[index];
-    return to_integers(tensor)[static_cast<size_t>(index)];
+    void* const element = static_cast<std::byte*>(tensor.data()) + static_cast<size_t>(index) * size_of(tensor.dtype());
+    return to_integers(Tensor::borrow(tensor.dtype(), {}, element)).front();
 }
 
 }  // namespace
@@ -125,7 +126,8 @@ int64_t Symbols::index_of(Dim dim) {
 }
 
 void Symbols::note_read(size_t input) {
-    if (std::ranges::find(inputs_read_, input) == inputs_read_.end()) inputs_read_.push_back(input);
+    const auto place = std::ranges::lower_bound(inputs_read_, input);
+    if (place == inputs_read_.end() || *place != input) inputs_read_.insert(place, input);
 }
 
 Dim Symbols::input_extent(size_t input, size_t axis, int64_t hint) {
