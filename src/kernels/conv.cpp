@@ -19,12 +19,12 @@ constexpr int64_t kFiltersNotWorthPacking = 32;
 class GatheredPatches final : public Patches {
   public:
     GatheredPatches(const ConvProblem& problem, Addresses operands)
-        : problem_(problem), operands_(operands), runs_(problem.window) {}
+        : problem_(problem), operands_(operands), runs_(problem.window, problem.recipe->matmul.panel_width) {}
 
     void select(int64_t image, int64_t group, Interval positions) override {
         channels_ = problem_.channels_of(operands_, image, group);
         width_ = round_up(positions.size(), problem_.recipe->matmul.lanes);
-        if (std::exchange(first_position_, positions.first) != positions.first) runs_.select(positions);
+        runs_.select(positions);
     }
 
     Slab slab(Interval rows, void* buffer) override {
@@ -38,19 +38,12 @@ class GatheredPatches final : public Patches {
     TapRuns runs_;
     const void* channels_ = nullptr;
     int64_t width_ = 0;
-    int64_t first_position_ = -1;
 };
 
 /// For a window of one tap that stops at every element, the image is its own matrix of patches.
 class PointwisePatches final : public Patches {
   public:
     PointwisePatches(const ConvProblem& problem, Addresses operands) : problem_(problem), operands_(operands) {}
-
-    static bool suit(const Window& window) {
-        return std::ranges::all_of(window.axes, [](const WindowAxis& axis) {
-            return axis.taps == 1 && axis.stride == 1 && axis.positions == axis.image;
-        });
-    }
 
     void select(int64_t image, int64_t group, Interval positions) override {
         panel_ = problem_.channels_of(operands_, image, group) + positions.first * problem_.element_size;
@@ -76,9 +69,9 @@ class PointwisePatches final : public Patches {
 
 class PatchProduct {
   public:
-    PatchProduct(ConvProblem problem, MakePatches make_patches)
+    PatchProduct(ConvProblem problem, WithPatches with_patches)
         : problem_(std::move(problem)),
-          make_patches_(std::move(make_patches)),
+          with_patches_(std::move(with_patches)),
           matmul_(problem_.recipe->matmul),
           depth_(problem_.group_channels * problem_.taps) {
         const int64_t filters = problem_.group_filters;
@@ -90,15 +83,17 @@ class PatchProduct {
 
     void operator()(Addresses operands) const {
         const int64_t vectors = block_filters_ * matmul_.panel_width / matmul_.lanes;
-        parallel_for(blocks_.count(), static_cast<double>(vectors * (depth_ + 1)),
-                     [&](int64_t first, int64_t last) { run_blocks(operands, first, last); });
+        parallel_for(blocks_.count(), static_cast<double>(vectors * (depth_ + 1)), [&](int64_t first, int64_t last) {
+            if (depth_ == 0) return run_blocks(operands, nullptr, first, last);
+            const auto run = [&](Patches& patches) { run_blocks(operands, &patches, first, last); };
+            with_patches_(problem_, operands, std::cref(run));
+        });
     }
 
   private:
-    void run_blocks(Addresses operands, int64_t first, int64_t last) const {
+    void run_blocks(Addresses operands, Patches* patches, int64_t first, int64_t last) const {
         const Scratch buffer(problem_.slab_bytes());
         ConvResults::Writer writer = problem_.writer(operands, block_filters_ * matmul_.panel_width);
-        const std::unique_ptr<Patches> patches = depth_ > 0 ? make_patches_(problem_, operands) : nullptr;
         Shape index = index_at(first, blocks_);
         for (int64_t left = last - first; left > 0; --left, advance(index, blocks_)) {
             const int64_t group = index[1];
@@ -114,7 +109,7 @@ class PatchProduct {
                              .a_strides = {depth_, 1},
                              .c = product,
                              .c_stride = stride};
-            if (patches) {
+            if (patches != nullptr) {
                 patches->select(block.image, group, block.positions);
                 multiply_slabs(part, *patches, buffer.data());
             } else {
@@ -126,7 +121,7 @@ class PatchProduct {
 
     void multiply_slabs(MatmulBlock part, Patches& patches, void* buffer) const {
         for (int64_t k = 0; k < depth_; k += part.depth) {
-            part.depth = std::min(ConvProblem::kSlabDepth, depth_ - k);
+            part.depth = std::min(kSlabDepth, depth_ - k);
             const Patches::Slab slab = patches.slab({k, k + part.depth}, buffer);
             part.b = slab.data;
             part.b_stride = slab.stride;
@@ -137,29 +132,33 @@ class PatchProduct {
     }
 
     ConvProblem problem_;
-    MakePatches make_patches_;
+    WithPatches with_patches_;
     const MicroKernel& matmul_;
     int64_t depth_;
     int64_t block_filters_;
     Shape blocks_;  ///< How many there are along the batch, the groups, the positions and a group's filters.
 };
 
-std::unique_ptr<Patches> plain_patches(const ConvProblem& problem, Addresses operands) {
-    if (PointwisePatches::suit(problem.window)) return std::make_unique<PointwisePatches>(problem, operands);
-    return std::make_unique<GatheredPatches>(problem, operands);
+void with_plain_patches(const ConvProblem& problem, Addresses operands, const UsePatches& use) {
+    if (std::ranges::all_of(problem.window.axes, &WindowAxis::is_pointwise)) {
+        PointwisePatches patches(problem, operands);
+        return use(patches);
+    }
+    GatheredPatches patches(problem, operands);
+    use(patches);
 }
 
 }  // namespace
 
-ConvRun multiply_patches(ConvProblem problem, MakePatches make_patches) {
-    return PatchProduct(std::move(problem), std::move(make_patches));
+ConvRun multiply_patches(ConvProblem problem, WithPatches with_patches) {
+    return PatchProduct(std::move(problem), std::move(with_patches));
 }
 
 Kernel conv_kernel(ConvSettings settings) {
     return conv_problem_kernel(std::move(settings), ConvProblem::Direction::Forward, [](ConvProblem problem) {
         if (has_long_window(problem)) return convolve_long_window(std::move(problem));
         if (suits_depthwise(problem)) return convolve_depthwise(std::move(problem));
-        return multiply_patches(std::move(problem), plain_patches);
+        return multiply_patches(std::move(problem), with_plain_patches);
     });
 }
 

@@ -15,6 +15,10 @@ constexpr int64_t kFiltersWorthMultiplying = 6;
 // Strides, dilations and pads can make a frame any size. One this much larger than image and result is mostly waste.
 constexpr double kMostFrameGrowth = 16;
 
+// Each tap, and each phase of each line, has an entry in a table. Those are made at layout, before anything has checked
+// that there is memory for the tensors, so they must be small.
+constexpr double kMostTableEntries = 1 << 20;
+
 // Small channels are taken several at a time, up to this many results, so that the epilogue has whole tiles.
 constexpr int64_t kBlockElements = 1024;
 
@@ -32,7 +36,7 @@ class Depthwise {
         const Shape frame = frame_shape(problem_.window);
         phase_length_ = frame.back() / last.stride;
         frame_strides_ = dense_strides(frame);
-        frame_bytes_ = static_cast<size_t>(frame.count() * problem_.element_size) + kAlignment;
+        frame_bytes_ = bytes_of(problem_.recipe->settings.dtype, frame) + kAlignment;
         find_runs();
         Shape lines = problem_.window.positions;
         stencil_.line_length = std::exchange(lines.back(), 1);
@@ -126,9 +130,13 @@ class Depthwise {
 
 bool suits_depthwise(const ConvProblem& problem) {
     if (problem.group_channels != 1 || problem.group_filters >= kFiltersWorthMultiplying) return false;
-    double frame = 1;
-    for (const int64_t extent : frame_shape(problem.window)) frame *= static_cast<double>(extent);
-    return frame <= kMostFrameGrowth * static_cast<double>(problem.channel_size + problem.positions);
+    const Shape shape = frame_shape(problem.window);
+    double lines = 1;
+    for (size_t axis = 0; axis + 1 < shape.size(); ++axis) lines *= static_cast<double>(shape[axis]);
+    const double phases = lines * static_cast<double>(problem.window.axes.back().stride);
+    const double frame = lines * static_cast<double>(shape.back());
+    return std::max(phases, static_cast<double>(problem.taps)) <= kMostTableEntries &&
+           frame <= kMostFrameGrowth * static_cast<double>(problem.channel_size + problem.positions);
 }
 
 ConvRun convolve_depthwise(ConvProblem problem) {

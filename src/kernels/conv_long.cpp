@@ -82,8 +82,7 @@ class LongWindow {
         const int64_t channels = problem_.group_channels;
         const int64_t filters = problem_.group_filters;
         const Scratch patches(static_cast<size_t>(block_rows_ * slab_depth_) * sizeof(T));
-        TapRuns runs(swapped_);
-        int64_t selected = -1;
+        TapRuns runs(swapped_, slab_depth_);
         for (int64_t piece = pieces.first; piece < pieces.last; ++piece) {
             const Shape index = index_at(piece, pieces_);
             const int64_t group = index[1];
@@ -94,7 +93,7 @@ class LongWindow {
                 const int64_t channel = slab % channels;
                 const int64_t tap = slab / channels * slab_depth_;
                 const int64_t depth = std::min(slab_depth_, problem_.taps - tap);
-                if (std::exchange(selected, tap) != tap) runs.select({tap, tap + depth});
+                runs.select({tap, tap + depth});
                 gather(patches.data(), operands, group * channels + channel, rows, runs);
                 const int64_t weight = (group * filters * channels + channel) * problem_.taps + tap;
                 multiply({.rows = rows.size(),

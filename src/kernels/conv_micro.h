@@ -1,7 +1,7 @@
 // The vectorised inner loops of convolution, other than the matrix product, for the SIMD target in use.
 #pragma once
 
-#include "kernels/window.h"
+#include "kernels/tap_runs.h"
 #include "onnxweld/dtype.h"
 
 namespace onnxweld {

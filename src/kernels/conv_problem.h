@@ -25,9 +25,6 @@ struct ConvProblem {
     static constexpr size_t kImages = 0;
     static constexpr size_t kWeights = 1;
 
-    // A slab of a 64-column float32 panel is then 32 KB, and stays near the core while the filters pass it.
-    static constexpr int64_t kSlabDepth = 128;
-
     enum class Direction : bool { Forward, Transposed };
 
     ConvProblem(std::shared_ptr<const ConvRecipe> shared, std::span<const Operand> operands, Direction direction);
@@ -84,10 +81,13 @@ class Patches {
     virtual Slab slab(Interval rows, void* buffer) = 0;
 };
 
-using MakePatches = std::function<std::unique_ptr<Patches>(const ConvProblem&, Addresses)>;
+using UsePatches = std::function<void(Patches&)>;
+
+/// Makes the patches of a problem that has some channels, on the stack, and hands them to `use`.
+using WithPatches = std::function<void(const ConvProblem&, Addresses, const UsePatches& use)>;
 
 /// The product of each group's weights and its patches.
-ConvRun multiply_patches(ConvProblem problem, MakePatches make_patches);
+ConvRun multiply_patches(ConvProblem problem, WithPatches with_patches);
 
 /// Whether the problem has one channel a group, and is better summed directly than multiplied.
 bool suits_depthwise(const ConvProblem& problem);

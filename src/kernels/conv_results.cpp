@@ -1,5 +1,7 @@
 #include "kernels/conv_results.h"
 
+#include "kernels/offset_along.h"
+
 namespace onnxweld {
 
 ConvResults::ConvResults(DType dtype, const TileProgram* epilogue, std::span<const Operand> operands)
@@ -18,12 +20,8 @@ ConvResults::ConvResults(DType dtype, const TileProgram* epilogue, std::span<con
 
 std::byte* ConvResults::address(Addresses operands, size_t operand, const ConvBlock& block) const {
     const Shape& strides = operands_[operand].strides;
-    int64_t offset = block.image * strides[0] + block.filters.first * strides[1];
-    int64_t position = block.positions.first;
-    for (size_t axis = spatial_.size(); --axis > 0; position /= spatial_[axis].extent) {
-        offset += position % spatial_[axis].extent * spatial_[axis].strides[operand];
-    }
-    offset += position * spatial_.front().strides[operand];
+    const int64_t offset = block.image * strides[0] + block.filters.first * strides[1] +
+                           offset_along(spatial_, block.positions.first, operand);
     return static_cast<std::byte*>(operands[operand]) +
            offset * static_cast<int64_t>(size_of(operands_[operand].dtype));
 }
@@ -31,10 +29,9 @@ std::byte* ConvResults::address(Addresses operands, size_t operand, const ConvBl
 ConvResults::Writer::Writer(const ConvResults& results, Addresses operands, int64_t capacity)
     : results_(results),
       operands_(operands),
-      product_(results.epilogue_ ? static_cast<size_t>(checked_product(capacity, results.element_size_)) : 0) {
-    if (!results.epilogue_) return;
-    corners_.resize(1 + results.operands_.size());
-    epilogue_.emplace(*results.epilogue_);
+      product_(results.epilogue_ ? static_cast<size_t>(checked_product(capacity, results.element_size_)) : 0),
+      corners_((1 + results.operands_.size()) * sizeof(void*)) {
+    if (results.epilogue_) epilogue_.emplace(*results.epilogue_);
 }
 
 std::pair<std::byte*, int64_t> ConvResults::Writer::start(const ConvBlock& block) const {
@@ -60,9 +57,10 @@ void ConvResults::Writer::finish(const ConvBlock& block) {
 }
 
 void ConvResults::Writer::run_tile(std::byte* product, const ConvBlock& tile) {
-    corners_.front() = product;
-    for (size_t i = 1; i < corners_.size(); ++i) corners_[i] = results_.address(operands_, i - 1, tile);
-    epilogue_->run(corners_.data(), tile.filters.size(), tile.positions.size());
+    auto* const corners = corners_.data<void*>();
+    corners[0] = product;
+    for (size_t i = 0; i < results_.operands_.size(); ++i) corners[1 + i] = results_.address(operands_, i, tile);
+    epilogue_->run(corners, tile.filters.size(), tile.positions.size());
 }
 
 }  // namespace onnxweld

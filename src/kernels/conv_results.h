@@ -40,7 +40,7 @@ class ConvResults {
         const ConvResults& results_;
         Addresses operands_;
         Scratch product_;
-        std::vector<void*> corners_;
+        Scratch corners_;
         std::optional<Epilogue::Runner> epilogue_;
     };
 

@@ -11,6 +11,9 @@ namespace {
 // Rows of the product: enough to repay packing a slab of the input.
 constexpr int64_t kBlockRows = 96;
 
+// A single channel has a run for each tap and line. It is taken in parts if those would fill more than 24 MB.
+constexpr int64_t kMostRuns = 1 << 20;
+
 template <class T>
 class Transposed {
   public:
@@ -28,14 +31,22 @@ class Transposed {
             static_cast<double>(block_filters_ * problem_.taps) * static_cast<double>(problem_.positions);
         parallel_for(blocks_.count(), elements * per_element, [&](int64_t first, int64_t last) {
             ConvResults::Writer writer = problem_.writer(operands, block_filters_ * image_size_);
-            TapRuns runs(problem_.window);
-            if (problem_.group_channels == 1) runs.select({0, problem_.positions});
+            std::optional<TapRuns> runs;  // An empty input has none, and its weights may have any number of taps.
+            if (problem_.group_channels > 0 && problem_.positions > 0)
+                runs.emplace(problem_.window, positions_at_once());
             for (int64_t i = first; i < last; ++i) run_block(operands, index_at(i, blocks_), runs, writer);
         });
     }
 
   private:
-    void run_block(Addresses operands, const Shape& index, TapRuns& runs, ConvResults::Writer& writer) const {
+    int64_t positions_at_once() const {
+        if (problem_.group_channels > 1) return matmul_.panel_width;
+        const int64_t width = problem_.window.positions.back();
+        return std::min(divide_up(kMostRuns, problem_.taps), problem_.positions / width) * width;
+    }
+
+    void run_block(Addresses operands, const Shape& index, std::optional<TapRuns>& runs,
+                   ConvResults::Writer& writer) const {
         const int64_t group = index[1];
         const int64_t in_group = index[2] * block_filters_;
         const int64_t filters = std::min(block_filters_, problem_.group_filters - in_group);
@@ -43,14 +54,13 @@ class Transposed {
         const ConvBlock block{index[0], {filter, filter + filters}, {0, image_size_}};
         T* const images = reinterpret_cast<T*>(writer.start(block).first);
         std::fill_n(images, filters * image_size_, T{0});
-        const int64_t weight = (group * problem_.group_channels * problem_.group_filters + in_group) * problem_.taps;
-        const auto* weights = reinterpret_cast<const T*>(problem_.at(operands, ConvProblem::kWeights, weight));
-        const auto* channels = reinterpret_cast<const T*>(problem_.channels_of(operands, block.image, group));
-        if (problem_.group_channels == 1) {
-            for (int64_t row = 0; row < filters * problem_.taps; ++row)
-                add_row(images, row, runs, channels, weights[row]);
-        } else if (problem_.group_channels > 1) {
-            add_panels(images, filters, weights, channels, runs);
+        if (runs) {
+            const int64_t weight =
+                (group * problem_.group_channels * problem_.group_filters + in_group) * problem_.taps;
+            const auto* weights = reinterpret_cast<const T*>(problem_.at(operands, ConvProblem::kWeights, weight));
+            const auto* channels = reinterpret_cast<const T*>(problem_.channels_of(operands, block.image, group));
+            problem_.group_channels == 1 ? add_channel(images, filters, weights, channels, *runs)
+                                         : add_panels(images, filters, weights, channels, *runs);
         }
         writer.finish(block);
     }
@@ -59,6 +69,16 @@ class Transposed {
     void add_row(T* images, int64_t row, const TapRuns& runs, const T* values, T factor) const {
         problem_.recipe->micro.add_runs(images + row / problem_.taps * image_size_, values,
                                         runs.of(row % problem_.taps), runs.stride(), &factor);
+    }
+
+    void add_channel(T* images, int64_t filters, const T* weights, const T* channel, TapRuns& runs) const {
+        const int64_t step = positions_at_once();
+        for (int64_t position = 0; position < problem_.positions; position += step) {
+            runs.select({position, std::min(position + step, problem_.positions)});
+            for (int64_t row = 0; row < filters * problem_.taps; ++row) {
+                add_row(images, row, runs, channel + position, weights[row]);
+            }
+        }
     }
 
     void add_panels(T* images, int64_t filters, const T* weights, const T* channels, TapRuns& runs) const {
@@ -80,7 +100,7 @@ class Transposed {
         part.b = slab.data();
         part.b_stride = round_up(part.columns, matmul_.lanes);
         for (int64_t k = 0; k < problem_.group_channels; k += part.depth) {
-            part.depth = std::min(ConvProblem::kSlabDepth, problem_.group_channels - k);
+            part.depth = std::min(kSlabDepth, problem_.group_channels - k);
             part.a = weights + k * part.a_strides.column;
             part.accumulate = k > 0;
             matmul_.pack(slab.data(), panel + k * problem_.positions, part.depth, part.columns,

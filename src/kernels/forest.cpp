@@ -81,7 +81,7 @@ class Scorer final : public ForestScorer {
     /// Cursors on their way to being counted.
     class Walker {
       public:
-        Walker(const Scorer& scorer, const RowBlock<T>& block, const Tally& tally)
+        Walker(const Scorer& scorer, const RowBlock<T>& block, const ScoreTally& tally)
             : scorer_(scorer), block_(block), tally_(tally) {}
 
         /// The cursors, with room for `count` more.
@@ -110,7 +110,7 @@ class Scorer final : public ForestScorer {
       private:
         const Scorer& scorer_;
         const RowBlock<T>& block_;
-        const Tally& tally_;
+        const ScoreTally& tally_;
         std::optional<bool> may_have_nan_;
         Cursors walking_;
         Cursors arrived_;
@@ -173,7 +173,7 @@ class Scorer final : public ForestScorer {
     void score(const RowBlock<T>& block, Start start, Score* scores) const {
         const size_t span = start == Start::SweepingRows ? round_up(block.count, sweep_.lanes) : block.count;
         const Scratch memory(votes_.tally_bytes(span));
-        const Tally tally = votes_.start(memory.data<double>(), span);
+        const ScoreTally tally = votes_.start(memory.data<double>(), span);
         Walker walker(*this, block, tally);
         switch (start) {
             case Start::AtRoots: start_at_roots(block, walker); break;
@@ -196,7 +196,7 @@ class Scorer final : public ForestScorer {
         }
     }
 
-    void sweep_bundles(const RowBlock<T>& block, const Tally& tally, Walker& walker) const {
+    void sweep_bundles(const RowBlock<T>& block, const ScoreTally& tally, Walker& walker) const {
         uint8_t ranks[Crowns<T>::kMostBundledColumns] = {};
         uint8_t exits[kAlignment];
         for (size_t row = 0; row < block.count; ++row) {
@@ -217,7 +217,7 @@ class Scorer final : public ForestScorer {
         }
     }
 
-    void sweep_rows(const RowBlock<T>& block, const Tally& tally, Walker& walker) const {
+    void sweep_rows(const RowBlock<T>& block, const ScoreTally& tally, Walker& walker) const {
         constexpr size_t kGroup = Crowns<T>::kGroup;
         const size_t span = tally.rows;
         const Scratch memory((kGroup + crowns_.column_count()) * span);

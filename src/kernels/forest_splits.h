@@ -1,5 +1,4 @@
-// A forest's branches, brought down to two tests: whether a number is above a threshold, and whether it is in a bit
-// set.
+// A forest's branches, brought down to two tests: is a number above a threshold, and is it in a bit set?
 #pragma once
 
 #include <array>

@@ -61,13 +61,13 @@ LeafVotes::LeafVotes(const Forest& forest)
     }
 }
 
-Tally LeafVotes::start(double* memory, size_t rows) const {
+ScoreTally LeafVotes::start(double* memory, size_t rows) const {
     // An extreme is NaN until it has a vote.
     std::fill_n(memory, rows * width_, aggregate_ == Aggregate::Sum ? 0 : std::numeric_limits<double>::quiet_NaN());
-    return form_ == Form::Single ? Tally{memory, rows, 1, rows} : Tally{memory, rows, width_, 1};
+    return form_ == Form::Single ? ScoreTally{memory, rows, 1, rows} : ScoreTally{memory, rows, width_, 1};
 }
 
-void LeafVotes::count(const Cursors& arrived, const Tally& tally) const {
+void LeafVotes::count(const Cursors& arrived, const ScoreTally& tally) const {
     if (form_ == Form::Single) return count_single(arrived, tally);
     if (form_ == Form::Dense) return count_dense(arrived, tally);
     if (aggregate_ == Aggregate::Sum) return count_sparse(arrived, tally, std::plus());
@@ -78,7 +78,7 @@ void LeafVotes::count(const Cursors& arrived, const Tally& tally) const {
     count_sparse(arrived, tally, [](double score, double weight) { return score > weight ? score : weight; });
 }
 
-void LeafVotes::count_single(const Cursors& arrived, const Tally& tally) const {
+void LeafVotes::count_single(const Cursors& arrived, const ScoreTally& tally) const {
     const SingleVote* const votes = single_.data();
     if (tally.rows == 1 && targets_ == 1) {
         tally.at(0, 0) += sum_terms(arrived.count, [&](size_t i) { return votes[~arrived.links[i]].weight; });
@@ -91,7 +91,7 @@ void LeafVotes::count_single(const Cursors& arrived, const Tally& tally) const {
     }
 }
 
-void LeafVotes::count_dense(const Cursors& arrived, const Tally& tally) const {
+void LeafVotes::count_dense(const Cursors& arrived, const ScoreTally& tally) const {
     for (size_t i = 0; i < arrived.count; ++i) {
         const double* weights = dense_.data() + ~arrived.links[i] * width_;
         double* scores = &tally.at(arrived.rows[i], 0);
@@ -104,7 +104,7 @@ void LeafVotes::count_dense(const Cursors& arrived, const Tally& tally) const {
 }
 
 template <class Combine>
-void LeafVotes::count_sparse(const Cursors& arrived, const Tally& tally, Combine combine) const {
+void LeafVotes::count_sparse(const Cursors& arrived, const ScoreTally& tally, Combine combine) const {
     for (size_t i = 0; i < arrived.count; ++i) {
         for (const Vote& vote : sparse_[~arrived.links[i]]) {
             double& score = tally.at(arrived.rows[i], vote.target);
@@ -114,7 +114,7 @@ void LeafVotes::count_sparse(const Cursors& arrived, const Tally& tally, Combine
 }
 
 template <class T>
-void LeafVotes::finish(const Tally& tally, size_t rows, T* scores) const {
+void LeafVotes::finish(const ScoreTally& tally, size_t rows, T* scores) const {
     const bool sums = aggregate_ == Aggregate::Sum;
     for (size_t row = 0; row < rows; ++row) {
         for (size_t target = 0; target < targets_; ++target) {
@@ -124,7 +124,7 @@ void LeafVotes::finish(const Tally& tally, size_t rows, T* scores) const {
     }
 }
 
-template void LeafVotes::finish(const Tally&, size_t, float*) const;
-template void LeafVotes::finish(const Tally&, size_t, double*) const;
+template void LeafVotes::finish(const ScoreTally&, size_t, float*) const;
+template void LeafVotes::finish(const ScoreTally&, size_t, double*) const;
 
 }  // namespace onnxweld

@@ -7,7 +7,7 @@ namespace onnxweld {
 
 /// The running scores of a block of rows. In float64 a sum of float32 weights is all but exact, so a tied vote stays
 /// tied, whatever the order in which the trees are taken.
-struct Tally {
+struct ScoreTally {
     double* scores;
     size_t rows;
     size_t row_stride;
@@ -43,21 +43,21 @@ class LeafVotes {
     double cycles() const { return cycles_; }
 
     size_t tally_bytes(size_t rows) const { return rows * width_ * sizeof(double); }
-    Tally start(double* memory, size_t rows) const;
-    void count(const Cursors& arrived, const Tally& tally) const;
+    ScoreTally start(double* memory, size_t rows) const;
+    void count(const Cursors& arrived, const ScoreTally& tally) const;
 
     /// Writes the scores of the first `rows` rows.
     template <class T>
-    void finish(const Tally& tally, size_t rows, T* scores) const;
+    void finish(const ScoreTally& tally, size_t rows, T* scores) const;
 
   private:
     enum class Form : uint8_t { Single, Dense, Sparse };
 
-    void count_single(const Cursors& arrived, const Tally& tally) const;
-    void count_dense(const Cursors& arrived, const Tally& tally) const;
+    void count_single(const Cursors& arrived, const ScoreTally& tally) const;
+    void count_dense(const Cursors& arrived, const ScoreTally& tally) const;
 
     template <class Combine>
-    void count_sparse(const Cursors& arrived, const Tally& tally, Combine combine) const;
+    void count_sparse(const Cursors& arrived, const ScoreTally& tally, Combine combine) const;
 
     Form form_ = Form::Sparse;
     Aggregate aggregate_;

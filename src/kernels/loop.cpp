@@ -57,13 +57,17 @@ Kernel loop_kernel(LoopProgram program, AxisSet reduced) {
     };
 }
 
+LoopProgram copy_program(DType dtype) {
+    LoopProgram program;
+    program.store(program.load(dtype, Level::Full));
+    return program;
+}
+
 Kernel copy_kernel(DType dtype) {
     if (dtype == DType::String) {
         return [](std::span<const Operand> operands) { return copy_strings(operands[0], operands[1]); };
     }
-    LoopProgram program;
-    program.store(program.load(dtype, Level::Full));
-    return loop_kernel(std::move(program), 0);
+    return loop_kernel(copy_program(dtype), 0);
 }
 
 }  // namespace onnxweld

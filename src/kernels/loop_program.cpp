@@ -115,8 +115,8 @@ bool LoopProgram::may_overwrite(int loaded, int stored) const {
     const Instruction& store = (*this)[index_of(stored)];
     // After a Spread, a long row is read a second time.
     if (has(Opcode::Spread) || (*this)[load].level != Level::Full || store.level != Level::Full) return false;
-    const int written_at = std::max(store.arguments[0], load);
-    if (written_at != store.arguments[0]) return false;
+    const int written_at = store.arguments[0];
+    if (written_at < load) return false;
     for (int later = written_at + 1; later < size(); ++later) {
         const auto& arguments = (*this)[later].arguments;
         if (&(*this)[later] != &store && std::ranges::find(arguments, load) != arguments.end()) return false;

@@ -23,7 +23,7 @@ ONNXWELD_MATH_FUNCTION V remainder(V x, const V& multiple, const std::array<doub
 
 /// e^x as `(1 + mantissa) * 2^exponent`.
 template <class V>
-ONNXWELD_MATH_FUNCTION Split<V> exponential_parts(const V& x) {
+ONNXWELD_MATH_FUNCTION FloatParts<V> exponential_parts(const V& x) {
     using Constants = MathConstants<Lane<V>>;
     const V k = nearest_whole(x * splat<V>(std::numbers::log2e));
     const V r = remainder(x, k, Constants::kLn2);
@@ -36,7 +36,8 @@ ONNXWELD_MATH_FUNCTION V exp(const V& x) {
     // Lanes that must give zero are kept out of the arithmetic, where underflow is slow on some processors.
     const V zero = splat<V>(0);
     const auto vanishes = x < splat<V>(Constants::kExpIsZero);
-    const Split<V> parts = exponential_parts(select(vanishes, zero, at_most(x, splat<V>(Constants::kExpIsInfinite))));
+    const FloatParts<V> parts =
+        exponential_parts(select(vanishes, zero, at_most(x, splat<V>(Constants::kExpIsInfinite))));
     return select(vanishes, zero, scale(parts.mantissa + splat<V>(1), parts.exponent));
 }
 
@@ -44,7 +45,7 @@ template <class V>
 ONNXWELD_MATH_FUNCTION V log(const V& x) {
     using Constants = MathConstants<Lane<V>>;
     // log(1 + f) = 2 atanh(s) with s = f / (2 + f), and 2s = f - sf.
-    const Split<V> parts = split(x);
+    const FloatParts<V> parts = split(x);
     const V f = parts.mantissa - splat<V>(1);
     const V s = f / (parts.mantissa + splat<V>(1));
     const V z = s * s;
@@ -64,7 +65,7 @@ ONNXWELD_MATH_FUNCTION V sigmoid(const V& x) {
 template <class V>
 ONNXWELD_MATH_FUNCTION V tanh(const V& x) {
     const V a = at_most(magnitude(x), splat<V>(MathConstants<Lane<V>>::kTanhIsOne));
-    const Split<V> parts = exponential_parts(a + a);
+    const FloatParts<V> parts = exponential_parts(a + a);
     const V power = scale(splat<V>(1), parts.exponent);
     const V expm1 = mul_add(power, parts.mantissa, power - splat<V>(1));
     return flip_sign(expm1 / (expm1 + splat<V>(2)), x);
@@ -77,7 +78,7 @@ ONNXWELD_MATH_FUNCTION V erf(const V& x) {
     const V one = splat<V>(1);
     const V a = at_most(magnitude(x), splat<V>(Constants::kErfIsOne));
     const V near = mul_add(a, polynomial(a * a, Constants::kErfNearZero), a);
-    const Split<V> tail = exponential_parts(polynomial(a - one, Constants::kLogErfcFromOne));
+    const FloatParts<V> tail = exponential_parts(polynomial(a - one, Constants::kLogErfcFromOne));
     const V far = one - scale(tail.mantissa + one, tail.exponent);
     return flip_sign(select(a < one, near, far), x);
 }

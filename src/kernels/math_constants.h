@@ -18,7 +18,7 @@ struct FloatFormat {
 };
 
 template <class V>
-struct Split {
+struct FloatParts {
     V mantissa;
     V exponent;
 };

@@ -16,9 +16,6 @@
 namespace onnxweld {
 namespace {
 
-// A slab of a 64-column float32 panel is then 32 KB, and stays near the core while the block's rows pass it.
-constexpr int64_t kSlabDepth = 128;
-
 // A transposed left operand of few rows, as in a weight's gradient, is read again for each group of them, and then
 // stays near too.
 constexpr int64_t kSlabDepthBesideLeft = 64;
@@ -32,8 +29,8 @@ constexpr int64_t kBlockRows = 96;
 // A block of a small product is made about this large, and no block is wider.
 constexpr int64_t kEpilogueElements = Epilogue::kMostColumns;
 
-// With no more rows than this, a slab is read only once, so packing it would be a waste. Nor is it
-// worth packing for one block of rows if its own rows are short, since it is then nearly a packed slab already.
+// With no more rows than this, a slab is read only once, so packing it would be a waste. Nor is it worth packing
+// for one block of rows if its own rows are short, since it is then nearly a packed slab already.
 constexpr int64_t kRowsNotWorthPacking = 8;
 
 // A float32 panel of this depth is 256 KB, and stays in the second-level cache.
@@ -262,7 +259,7 @@ class Matmul {
             block.depth = std::min(kNarrowSlabDepth, depth_ - k);
             block.accumulate = k > 0;
             block.a = after(whole.a, k);
-            block.b = after(packed != nullptr ? packed->columns() : whole.b, k);
+            block.b = after(packed != nullptr ? packed->by_column() : whole.b, k);
             micro_.multiply_narrow(rows_ == 1 ? with_columns_as_rows(block) : block);
         }
     }

@@ -11,6 +11,10 @@ namespace onnxweld {
 /// between near-equal points loses nothing.
 enum class Pairing : uint8_t { Product, SquaredDifference, AbsoluteDifference };
 
+/// The depth that a product takes at a time. Such a slab of a 64-column float32 panel is 32 KB, and stays near the core
+/// while the rows of a block pass it.
+constexpr int64_t kSlabDepth = 128;
+
 /// c = a @ b, or c += a @ b, for a block of at most one panel's columns.
 struct MatmulBlock {
     int64_t rows;

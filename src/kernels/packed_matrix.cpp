@@ -15,15 +15,19 @@ int64_t narrow_columns(const MicroKernel& micro, int64_t depth, int64_t columns)
     return rest * (divide_up(depth, micro.lanes) + kStepsToSumLanes) < steps_along_columns ? rest : 0;
 }
 
-PackedMatrix::PackedMatrix(DType dtype, int64_t depth, int64_t columns)
+size_t PackedMatrix::bytes(DType dtype, int64_t depth, int64_t columns) {
+    return bytes_of(dtype, {depth, round_up(columns, micro_kernel(dtype).lanes)});
+}
+
+PackedMatrix::PackedMatrix(DType dtype, int64_t depth, int64_t columns, std::shared_ptr<void> memory)
     : micro_(micro_kernel(dtype)),
       element_size_(static_cast<int64_t>(size_of(dtype))),
       depth_(depth),
       columns_(columns),
-      data_(allocate(bytes_of(dtype, {depth, round_up(columns, micro_.lanes)}))) {}
+      data_(std::move(memory)) {}
 
 PackedMatrix::PackedMatrix(DType dtype, const void* data, int64_t depth, int64_t columns, TileStrides strides)
-    : PackedMatrix(dtype, depth, columns) {
+    : PackedMatrix(dtype, depth, columns, allocate(bytes(dtype, depth, columns))) {
     if (depth == 0) return;  // An empty matrix may have any number of columns.
     for (int64_t column = 0; column < columns; column += micro_.panel_width) {
         const std::byte* panel = static_cast<const std::byte*>(data) + column * strides.column * element_size_;

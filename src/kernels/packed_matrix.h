@@ -14,8 +14,10 @@ class PackedMatrix {
   public:
     PackedMatrix(DType dtype, const void* data, int64_t depth, int64_t columns, TileStrides strides);
 
-    /// For the caller to fill through `at`, padding included. It has no narrow columns.
-    PackedMatrix(DType dtype, int64_t depth, int64_t columns);
+    /// For the caller to fill through `at`, padding included. `memory` has `bytes`. It has no narrow columns.
+    PackedMatrix(DType dtype, int64_t depth, int64_t columns, std::shared_ptr<void> memory);
+
+    static size_t bytes(DType dtype, int64_t depth, int64_t columns);
 
     const MicroKernel& micro() const { return micro_; }
 
@@ -24,12 +26,12 @@ class PackedMatrix {
 
     /// Row `k` of the panel that starts at `column`.
     const void* at(int64_t k, int64_t column) const { return address(k, column); }
-
     void* at(int64_t k, int64_t column) { return address(k, column); }
+
     int64_t width_at(int64_t column) const;
 
     /// The last columns one after another, if they are so few that vectors lie along the depth.
-    const void* columns() const { return by_column_.get(); }
+    const void* by_column() const { return by_column_.get(); }
 
   private:
     std::byte* address(int64_t k, int64_t column) const;

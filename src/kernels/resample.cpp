@@ -1,9 +1,9 @@
 #include "kernels/resample.h"
 
 #include "base/dtypes.h"
+#include "base/shapes.h"
 #include "base/tensors.h"
 #include "base/thread_pool.h"
-#include "kernels/window.h"
 
 namespace onnxweld {
 namespace {

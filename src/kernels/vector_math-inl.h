@@ -85,7 +85,7 @@ HWY_INLINE V scale(V x, V k) {
 
 /// A positive normal `x` as `mantissa * 2^exponent`, with the mantissa in [sqrt(1/2), sqrt(2)).
 template <class V>
-HWY_INLINE Split<V> split(V x) {
+HWY_INLINE FloatParts<V> split(V x) {
     using T = Lane<V>;
     constexpr int kMantissa = FloatFormat<T>::kMantissa;
     const Tag<hwy::MakeSigned<T>> integers;

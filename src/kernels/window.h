@@ -5,8 +5,6 @@
 #pragma once
 
 #include <algorithm>
-#include <span>
-#include <utility>
 #include <vector>
 
 #include "base/shapes.h"
@@ -19,6 +17,8 @@ struct Interval {
     int64_t last;
 
     int64_t size() const { return last - first; }
+    bool contains(int64_t i) const { return i >= first && i < last; }
+    bool operator==(const Interval&) const = default;
 };
 
 /// Those i in [0, count) for which `start + i * step` is in [0, extent).
@@ -56,6 +56,19 @@ struct WindowAxis : Sliding {
         return steps_inside(coordinate(position, 0), dilation, taps, image);
     }
     Interval positions_inside(int64_t tap) const { return steps_inside(coordinate(0, tap), stride, positions, image); }
+
+    /// The taps that are inside the image or its padding. With ceil_mode, a last window may overhang both.
+    Interval taps_inside_padding(int64_t position) const {
+        return steps_inside(position * stride, dilation, taps, pad_before + image + pad_after);
+    }
+
+    /// The positions that have no tap in the padding.
+    Interval whole_positions() const {
+        const int64_t first = positions_inside(0).first;
+        return {first, std::max(first, positions_inside(taps - 1).last)};
+    }
+
+    int64_t most_taps_inside() const { return std::min(taps, image); }
 };
 
 struct Window {
@@ -73,63 +86,10 @@ struct WindowRule {
     std::vector<Sliding> axes;
     Padding padding = Padding::Given;
 
-    /// Only the last extents of each shape are read, so it may have batch and channel axes in front.
+    /// Only the last extents of each shape are read, so it may have batch and channel axes in front. An image that is
+    /// empty along one axis becomes padding along all, so that nothing walks its other extents, which may be huge.
+    /// Raises InputError if coordinates could overflow.
     Window place(const Shape& image, const Shape& taps, const Shape& positions) const;
-};
-
-/// Consecutive elements of a dense row that lie a stride apart in one channel of the image.
-struct Run {
-    int64_t in_row;
-    int64_t in_image;
-    int64_t count;
-};
-
-/// What each tap reads, outside the padding, at a range of positions. It is the same for every channel.
-class TapRuns {
-  public:
-    explicit TapRuns(const Window& window);
-
-    /// Positions and taps are numbered in row-major order. The rows of the runs start at `positions.first`.
-    void select(Interval positions);
-
-    std::span<const Run> of(int64_t tap) const {
-        return {runs_.data() + starts_[tap], runs_.data() + starts_[tap + 1]};
-    }
-    int64_t tap_count() const { return std::ssize(starts_) - 1; }
-    int64_t stride() const { return window_.axes.back().stride; }
-
-    /// Adds a row with an element for each selected position to the places in `image` that the tap reads.
-    template <class T>
-    void add_to_image(T* image, int64_t tap, const T* row) const {
-        const int64_t step = stride();
-        for (const Run run : of(tap)) {
-            for (int64_t i = 0; i < run.count; ++i) {
-                T& sum = image[run.in_image + i * step];
-                sum = static_cast<T>(wrapping(sum) + wrapping(row[run.in_row + i]));
-            }
-        }
-    }
-
-  private:
-    /// Selected positions that differ only in the last axis.
-    struct Line {
-        Shape start;
-        int64_t in_row;
-        int64_t count;
-    };
-
-    template <class T>
-    static auto wrapping(T x) {
-        return static_cast<std::conditional_t<std::is_integral_v<T>, uint64_t, T>>(x);
-    }
-
-    void add_run(const Line& line, const Shape& tap);
-
-    const Window& window_;
-    std::vector<Interval> inside_;  ///< `positions_inside` for each tap of the last axis.
-    std::vector<Line> lines_;
-    std::vector<Run> runs_;
-    std::vector<size_t> starts_;
 };
 
 }  // namespace onnxweld

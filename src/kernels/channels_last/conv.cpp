@@ -1,6 +1,7 @@
 #include "kernels/channels_last/conv.h"
 
 #include "kernels/channels_last/problem.h"
+#include "kernels/loop.h"
 
 namespace onnxweld::channels_last {
 namespace {
@@ -12,12 +13,6 @@ constexpr int64_t kMostPlanes = 4;
 
 // Planes copies whole lines, of which a longer stride or dilation would read little.
 constexpr int64_t kLongestPlaneStep = 4;
-
-LoopProgram plain_store() {
-    LoopProgram program;
-    program.store(program.load(DType::Float32, Level::Full));
-    return program;
-}
 
 Task task_for(Problem problem, const Shape& taps) {
     if (!problem.recipe->method) return slide_over_channels(std::move(problem));
@@ -34,10 +29,11 @@ Task task_for(Problem problem, const Shape& taps) {
 /// Packs the weights, and hands them to `task` after its operands.
 Task packing_first(Task task, Method method, std::span<const Operand> operands) {
     task.run = [run = std::move(task.run), method, layout = operands[1], count = operands.size()](Addresses given) {
-        Weights weights(method, static_cast<const float*>(given[1]), layout);
-        std::vector<void*> addresses(given, given + count);
-        addresses.push_back(&weights);
-        run(addresses.data());
+        const Scratch memory(Weights::bytes(method, layout.shape));
+        Weights weights(method, static_cast<const float*>(given[1]), layout, memory);
+        const Scratch addresses((count + 1) * sizeof(void*));
+        *std::copy_n(given, count, addresses.data<void*>()) = &weights;
+        run(addresses.data<void*>());
     };
     return task;
 }
@@ -90,12 +86,12 @@ bool suits_winograd(const WindowRule& rule, const Shape& weights) {
 Kernel conv_kernel(WindowRule rule, Method method, std::shared_ptr<const Weights> weights,
                    std::optional<LoopProgram> epilogue, std::optional<Expansion> expansion) {
     return kernel_for({std::move(rule), method, std::move(weights),
-                       TileProgram(std::move(epilogue).value_or(plain_store())), std::move(expansion)},
+                       TileProgram(std::move(epilogue).value_or(copy_program(DType::Float32))), std::move(expansion)},
                       {});
 }
 
 Kernel pool_kernel(Pooling pooling, WindowRule rule, const Shape& taps) {
-    return kernel_for({std::move(rule), {}, nullptr, TileProgram(plain_store()), {}, pooling}, taps);
+    return kernel_for({std::move(rule), {}, nullptr, TileProgram(copy_program(DType::Float32)), {}, pooling}, taps);
 }
 
 }  // namespace onnxweld::channels_last

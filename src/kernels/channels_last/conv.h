@@ -4,12 +4,17 @@
 // channels are then whole vectors, whatever the image's size, and a convolution is a product of pixels by packed
 // weights. The operands are the images, the weights if there are any, and then the result or those of the epilogue
 // after its first.
+//
+// Every convolution multiplies the padding's zeros as it does other inputs, so a weight that is not finite makes a NaN
+// of them.
 #pragma once
 
 #include <memory>
 #include <optional>
 
-#include "kernels/matmul.h"
+#include "base/memory.h"
+#include "kernels/loop_program.h"
+#include "kernels/packed_matrix.h"
 #include "kernels/pool.h"
 #include "kernels/window.h"
 
@@ -35,15 +40,24 @@ class Weights {
   public:
     Weights(Method method, const float* data, const Operand& layout);
 
+    /// For one call, in `memory`, which has `bytes` and must outlive this.
+    Weights(Method method, const float* data, const Operand& layout, const Scratch& memory);
+
+    static size_t bytes(Method method, const Shape& shape);
+
     /// With a column for each filter. A row is a tap and a channel, or for Winograd a frequency and a channel.
     const PackedMatrix& matrix() const { return *matrix_; }
 
     /// For a depthwise convolution: each tap's channels.
-    const float* taps() const { return taps_.data(); }
+    const float* taps() const { return static_cast<const float*>(memory_.get()); }
+    bool has_finite_taps() const { return has_finite_taps_; }
 
   private:
+    void pack(Method method, const float* data, const Operand& layout);
+
+    std::shared_ptr<void> memory_;
     std::optional<PackedMatrix> matrix_;
-    std::vector<float> taps_;
+    bool has_finite_taps_ = true;
 };
 
 /// A 1 x 1 convolution with a clip, which comes before a depthwise one. Its weights and bias follow that one's weights

@@ -1,7 +1,9 @@
 // The usual depthwise convolution: 3 x 3, at a stride of 1 or 2. A block is two whole lines of the result, for some of
 // the channels. After an expansion, the lines that it reads are computed shortly before, a band at a time.
+#include <cstdlib>
 #include <cstring>
 
+#include "base/errors.h"
 #include "base/thread_pool.h"
 #include "kernels/channels_last/problem.h"
 
@@ -26,16 +28,25 @@ struct Band {
     int64_t first_line;
 };
 
+/// These are made at layout, before anything has checked that there is memory for the images. So they come from
+/// `calloc`, which takes no time or memory for pages that are not written.
+std::shared_ptr<const float> line_of_zeros(int64_t count) {
+    auto* const line =
+        static_cast<float*>(std::calloc(static_cast<size_t>(std::max<int64_t>(count, 1)), sizeof(float)));
+    if (line == nullptr) fail<InputError>("cannot allocate a line of {} floats", count);
+    return {line, [](float* allocated) { std::free(allocated); }};
+}
+
 class LinePairs {
   public:
     LinePairs(Problem problem, int64_t block_channels, int64_t pixel_stride)
         : problem_(std::move(problem)),
           block_channels_(block_channels),
           pixel_stride_(pixel_stride),
-          line_size_(problem_.columns.image * pixel_stride),
+          line_size_(checked_product(problem_.columns.image, pixel_stride)),
           blocks_{problem_.batch, divide_up(problem_.filters, block_channels_),
                   divide_up(problem_.rows.positions, kDepthwiseLines)},
-          padding_(static_cast<size_t>(line_size_)) {
+          padding_(line_of_zeros(line_size_)) {
         problem_.cut_direct(kDepthwiseLines * problem_.columns.positions, block_channels_);
     }
 
@@ -72,7 +83,7 @@ class LinePairs {
         int64_t y = rows.coordinate(line, 0);
         for (size_t i = 0; y < rows.coordinate(line + lines.lines - 1, kDepthwiseSide); ++i, ++y) {
             const bool is_inside = y >= 0 && y < rows.image;
-            lines.inputs[i] = is_inside ? band.first + (y - band.first_line) * line_size_ : padding_.data();
+            lines.inputs[i] = is_inside ? band.first + (y - band.first_line) * line_size_ : padding_.get();
         }
         if (blocks_[1] == 1 && rows.image * line_size_ >= kLeastFetchedElements && y >= 0 && y < rows.image) {
             lines.fetches_results = true;
@@ -91,7 +102,7 @@ class LinePairs {
     Shape blocks_;  ///< How many there are along the batch, the channels and the lines.
 
   private:
-    std::vector<float> padding_;  ///< A line of zeros.
+    std::shared_ptr<const float> padding_;
 };
 
 class SmallDepthwise : public LinePairs {
@@ -118,7 +129,7 @@ class ExpandedDepthwise : public LinePairs {
     void operator()(Addresses operands) const {
         const double cycles = block_results() * (kCyclesForResult + static_cast<double>(problem_.channels) / 16);
         const auto run = [&](int64_t first, int64_t last) {
-            const int64_t most_lines = problem_.rows.stride * (band_pairs_ * kDepthwiseLines - 1) + kDepthwiseSide;
+            const int64_t most_lines = problem_.rows.stride * (band_pairs() * kDepthwiseLines - 1) + kDepthwiseSide;
             const Scratch band(bytes_of(DType::Float32, {std::min(most_lines, problem_.rows.image), line_size_}));
             Problem::Writer writer(problem_, operands);
             for (int64_t block = first, count = 0; block < last; block += count) {
@@ -134,9 +145,14 @@ class ExpandedDepthwise : public LinePairs {
   private:
     const Expansion& expansion() const { return *problem_.recipe->expansion; }
 
+    /// How many pairs of lines of the result one band serves.
+    int64_t band_pairs() const {
+        return divide_up(kBandElements, std::max<int64_t>(kDepthwiseLines * problem_.rows.stride * line_size_, 1));
+    }
+
     void run_pairs(Addresses operands, Shape index, int64_t last, float* band, Problem::Writer& writer) const {
         for (Interval held{0, 0}; index[2] < last;) {
-            const Interval pairs{index[2], std::min(index[2] + band_pairs_, last)};
+            const Interval pairs{index[2], std::min(index[2] + band_pairs(), last)};
             const Interval lines = lines_read(pairs);
             const int64_t kept = std::max<int64_t>(held.last - lines.first, 0);
             if (kept > 0)
@@ -157,9 +173,6 @@ class ExpandedDepthwise : public LinePairs {
                                      .depth = problem_.channels};
         multiply_shallow(problem_.recipe->direct, expansion().weights->matrix(), product, channels, to);
     }
-
-    int64_t band_pairs_ =
-        divide_up(kBandElements, std::max<int64_t>(kDepthwiseLines* problem_.rows.stride* line_size_, 1));
 };
 
 int64_t expanded_block_channels(const Problem& problem) {

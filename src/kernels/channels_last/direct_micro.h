@@ -18,8 +18,9 @@ struct ShallowProduct {
     const float* weights;  ///< Its rows are readable to the end of their last vector.
     int64_t weight_stride;
     int64_t filters;
-    bool
-        fetches_ahead;  ///< Whether the memory after the weights is the next panel, and should be on its way meanwhile.
+
+    /// Whether the memory after the weights is the next panel, and should be on its way meanwhile.
+    bool fetches_ahead;
 };
 
 constexpr int64_t kDepthwiseSide = 3;

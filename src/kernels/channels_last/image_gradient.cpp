@@ -6,9 +6,6 @@
 namespace onnxweld::channels_last {
 namespace {
 
-// Each product is summed in pieces of this depth, as others are.
-constexpr int64_t kSlabDepth = 128;
-
 class ImageGradient {
   public:
     ImageGradient(const WindowRule& rule, bool is_depthwise, std::span<const Operand> operands)
@@ -25,8 +22,9 @@ class ImageGradient {
     }
 
     void operator()(Addresses operands) const {
-        const Weights weights(is_depthwise_ ? Method::Depthwise : Method::Patches,
-                              static_cast<const float*>(operands[1]), layout_);
+        const Method method = is_depthwise_ ? Method::Depthwise : Method::Patches;
+        const Scratch memory(Weights::bytes(method, layout_.shape));
+        const Weights weights(method, static_cast<const float*>(operands[1]), layout_, memory);
         const int64_t products = window_.positions.count() * block_channels_ * layout_.shape.count(1, 4);
         const double cycles = static_cast<double>(products) / static_cast<double>(matmul_.lanes);
         parallel_for(

@@ -101,10 +101,11 @@ void gather_patches(const Micro& micro, const WindowAxis& rows, const WindowAxis
         count = positions.size();
         for (int64_t tap = 0; tap < rows.taps; ++tap) {
             const int64_t y = rows.coordinate(line % rows.positions, tap);
-            const int64_t start = (line / rows.positions * rows.image + y) * columns.image * images.step;
+            const int64_t image_line = line / rows.positions * rows.image + y;
+            const bool is_inside = y >= 0 && y < rows.image;
             micro.gather_line(to + tap * columns.taps * images.count, stride,
-                              y >= 0 && y < rows.image ? images.first + start : nullptr, images.step, images.count,
-                              columns, positions);
+                              is_inside ? images.first + image_line * columns.image * images.step : nullptr,
+                              images.step, images.count, columns, positions);
         }
     }
 }

@@ -13,38 +13,41 @@ class MaxPoolGradient {
           columns_(window.axes[1]),
           batch_(images[0]),
           channels_(images[1]),
-          inner_{columns_.positions_inside(0).first, columns_.positions_inside(columns_.taps - 1).last} {}
+          inner_(columns_.whole_positions()) {}
 
     void operator()(Addresses operands) const {
         const int64_t image_size = rows_.image * columns_.image * channels_;
         const int64_t line_size = columns_.positions * channels_;
         parallel_for(kLayerSharing, batch_, static_cast<double>(image_size) / 2, [&](int64_t first, int64_t last) {
-            std::vector<Tap> taps;
+            const Scratch taps(static_cast<size_t>(rows_.most_taps_inside() * columns_.most_taps_inside()) *
+                               sizeof(Tap));
             for (int64_t index = first; index < last; ++index) {
                 const float* const image = static_cast<const float*>(operands[0]) + index * image_size;
                 const float* gradient = static_cast<const float*>(operands[1]) + index * rows_.positions * line_size;
                 float* const sums = static_cast<float*>(operands[2]) + index * image_size;
                 std::fill_n(sums, image_size, 0.0F);
-                for (int64_t y = 0; y < rows_.positions; ++y) add_line(sums, image, gradient + y * line_size, y, taps);
+                for (int64_t y = 0; y < rows_.positions; ++y) {
+                    add_line(sums, image, gradient + y * line_size, y, taps.data<Tap>());
+                }
             }
         });
     }
 
   private:
-    void add_line(float* sums, const float* image, const float* gradient, int64_t y, std::vector<Tap>& taps) const {
+    void add_line(float* sums, const float* image, const float* gradient, int64_t y, Tap* taps) const {
         const Interval lines = rows_.taps_inside(y);
         for (int64_t x = 0, count = 0; x < columns_.positions; x += count) {
-            count = x >= inner_.first && x < inner_.last ? inner_.last - x : 1;
+            count = inner_.contains(x) ? inner_.last - x : 1;
             const Interval reached = columns_.taps_inside(x);
-            taps.clear();
+            Tap* next = taps;
             for (int64_t i = lines.first; i < lines.last; ++i) {
                 for (int64_t j = reached.first; j < reached.last; ++j) {
                     const int64_t pixel = rows_.coordinate(y, i) * columns_.image + columns_.coordinate(x, j);
-                    taps.push_back({image + pixel * channels_, nullptr});
+                    *next++ = {image + pixel * channels_, nullptr};
                 }
             }
             micro_.add_to_maxima(sums, image, gradient + x * channels_,
-                                 {taps, count, columns_.stride * channels_, channels_, 1});
+                                 {{taps, next}, count, columns_.stride * channels_, channels_, 1});
         }
     }
 

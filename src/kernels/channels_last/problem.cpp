@@ -5,9 +5,6 @@ namespace {
 
 constexpr size_t kChannelAxis = 1;
 
-// A slab of a 64-column panel is then 32 KB, and stays near the core while the pixels pass it.
-constexpr int64_t kSlabDepth = 128;
-
 }  // namespace
 
 Problem::Problem(std::shared_ptr<const Recipe> shared, std::span<const Operand> operands, const Shape& taps)
@@ -24,19 +21,10 @@ Problem::Problem(std::shared_ptr<const Recipe> shared, std::span<const Operand> 
     rows = window.axes[0];
     columns = window.axes[1];
     plain_ = PlainEpilogue::find(recipe->epilogue.program(), results_);
-    for (Operand& result : results_) result.shape[kChannelAxis] = 1;
-    pixel_axes_ = axes_of(results_, 0);
-    collapse(pixel_axes_);
-    if (pixel_axes_.empty()) pixel_axes_.push_back({1, false, std::vector<int64_t>(results_.size())});
 }
 
 void Problem::cut(int64_t block_pixels, int64_t block_filters) {
-    const LoopAxis& line = pixel_axes_.back();
-    emitter::TileGeometry blocks{std::min(block_pixels, line.extent), block_filters, {{block_filters, 1}}};
-    blocks.cuts_columns = filters % block_filters != 0;
-    for (size_t i = 0; i < results_.size(); ++i)
-        blocks.strides.push_back({line.strides[i], results_[i].strides[kChannelAxis]});
-    epilogue_.emplace(recipe->epilogue, blocks);
+    epilogue_.emplace(recipe->epilogue, results_, kChannelAxis, block_pixels, block_filters);
     block_bytes_ = round_up(bytes_of(DType::Float32, {block_pixels, block_filters}), kAlignment);
 }
 
@@ -48,12 +36,12 @@ Problem::Writer::Writer(const Problem& problem, Addresses operands)
     : problem_(problem),
       weights_(problem.recipe->method ? &problem.weights(operands) : nullptr),
       operands_(operands + problem.first_result_),
-      scratch_(problem.block_bytes_ + (1 + problem.results_.size()) * sizeof(void*)) {
-    if (problem.epilogue_) epilogue_.emplace(*problem.epilogue_);
+      block_(problem.block_bytes_) {
+    if (problem.epilogue_) epilogue_.emplace(*problem.epilogue_, operands_);
 }
 
 Destination Problem::Writer::destination(Interval pixels, Interval filters) const {
-    if (epilogue_ || !problem_.plain_) return {block(), filters.size()};
+    if (epilogue_) return {block(), filters.size()};
     return problem_.plain_->destination(operands_).from(pixels.first, filters.first);
 }
 
@@ -61,28 +49,6 @@ void Problem::Writer::multiply(ShallowProduct product, Interval pixels, Interval
     product.pixels = pixels.size();
     multiply_shallow(problem_.recipe->direct, weights_->matrix(), product, filters, destination(pixels, filters));
     finish(pixels, filters);
-}
-
-void Problem::Writer::finish(Interval pixels, Interval filters) {
-    if (!epilogue_) return;
-    const std::vector<LoopAxis>& axes = problem_.pixel_axes_;
-    auto** const corners = reinterpret_cast<void**>(scratch_.data() + problem_.block_bytes_);
-    for (int64_t pixel = pixels.first, count = 0; pixel < pixels.last; pixel += count) {
-        count = std::min(pixels.last - pixel, axes.back().extent - pixel % axes.back().extent);
-        corners[0] = block() + (pixel - pixels.first) * filters.size();
-        for (size_t i = 0; i < problem_.results_.size(); ++i) {
-            const Operand& result = problem_.results_[i];
-            int64_t offset = filters.first * result.strides[kChannelAxis];
-            int64_t rest = pixel;
-            for (size_t axis = axes.size(); --axis > 0; rest /= axes[axis].extent) {
-                offset += rest % axes[axis].extent * axes[axis].strides[i];
-            }
-            offset += rest * axes.front().strides[i];
-            corners[1 + i] =
-                static_cast<std::byte*>(operands_[i]) + offset * static_cast<int64_t>(size_of(result.dtype));
-        }
-        epilogue_->run(corners, count, filters.size());
-    }
 }
 
 void multiply_shallow(const DirectMicro& micro, const PackedMatrix& weights, ShallowProduct product, Interval filters,

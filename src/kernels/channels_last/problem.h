@@ -4,8 +4,7 @@
 #include "kernels/channels_last/conv.h"
 #include "kernels/channels_last/direct_micro.h"
 #include "kernels/channels_last/micro.h"
-#include "kernels/epilogue.h"
-#include "kernels/iteration_space.h"
+#include "kernels/row_results.h"
 
 namespace onnxweld::channels_last {
 
@@ -63,12 +62,14 @@ class Problem {
         Writer(const Problem& problem, Addresses operands);
 
         /// Where to compute a block, with a dense row for each pixel.
-        float* block() const { return scratch_.data<float>(); }
+        float* block() const { return block_.data<float>(); }
 
         /// The result itself if the epilogue is plain, and otherwise the block.
         Destination destination(Interval pixels, Interval filters) const;
 
-        void finish(Interval pixels, Interval filters);
+        void finish(Interval pixels, Interval filters) {
+            if (epilogue_) epilogue_->write(block(), pixels, filters);
+        }
 
         const Weights& weights() const { return *weights_; }
 
@@ -79,8 +80,8 @@ class Problem {
         const Problem& problem_;
         const Weights* weights_;
         Addresses operands_;
-        Scratch scratch_;
-        std::optional<Epilogue::Runner> epilogue_;
+        Scratch block_;
+        std::optional<RowResults::Writer> epilogue_;
     };
 
     std::shared_ptr<const Recipe> recipe;
@@ -94,10 +95,9 @@ class Problem {
   private:
     size_t first_result_;
     std::vector<Operand> results_;
-    std::vector<LoopAxis> pixel_axes_;  ///< At least one, and only one if every operand allows.
     size_t block_bytes_ = 0;
     std::optional<PlainEpilogue> plain_;
-    std::optional<Epilogue> epilogue_;  ///< Unless the plain one takes its place.
+    std::optional<RowResults> epilogue_;  ///< Unless the plain one takes its place.
 };
 
 /// Each cuts the problem, and gives the way to run it.

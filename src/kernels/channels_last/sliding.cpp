@@ -9,18 +9,12 @@ namespace {
 // A block of results that stays in the first-level cache until its epilogue.
 constexpr int64_t kBlockElements = 4096;
 
-Interval taps_inside_padding(const WindowAxis& axis, int64_t position) {
-    const int64_t padded = axis.pad_before + axis.image + axis.pad_after;
-    return steps_inside(position * axis.stride, axis.dilation, axis.taps, padded);
-}
-
 class Slider {
   public:
     explicit Slider(Problem problem)
         : problem_(std::move(problem)),
           block_channels_(std::min(problem_.channels, Epilogue::kMostColumns)),
-          inner_{problem_.columns.positions_inside(0).first,
-                 problem_.columns.positions_inside(problem_.columns.taps - 1).last} {
+          inner_(problem_.columns.whole_positions()) {
         const int64_t width = problem_.columns.positions;
         const int64_t most = round_up(divide_up(kBlockElements, block_channels_), 2 * kPixelsAtOnce);
         block_pixels_ = even_part(width, most);
@@ -45,15 +39,11 @@ class Slider {
 
   private:
     /// The most that are inside the image.
-    int64_t tap_count() const {
-        return std::min(problem_.rows.taps, problem_.rows.image) *
-               std::min(problem_.columns.taps, problem_.columns.image);
-    }
+    int64_t tap_count() const { return problem_.rows.most_taps_inside() * problem_.columns.most_taps_inside(); }
 
     int64_t divisor(const WindowAxis& axis, int64_t position) const {
-        return (problem_.recipe->pooling == Pooling::PaddedMean ? taps_inside_padding(axis, position)
-                                                                : axis.taps_inside(position))
-            .size();
+        const bool counts_padding = problem_.recipe->pooling == Pooling::PaddedMean;
+        return (counts_padding ? axis.taps_inside_padding(position) : axis.taps_inside(position)).size();
     }
 
     void run_block(Addresses operands, const Shape& index, Tap* taps, Problem::Writer& writer) const {
@@ -68,7 +58,7 @@ class Slider {
         const bool is_mean = weights == nullptr && problem_.recipe->pooling != Pooling::Max;
         const auto fold = is_mean ? micro.mean_of_taps : weights != nullptr ? micro.sum_taps : micro.max_of_taps;
         for (int64_t x = positions.first, count = 0; x < positions.last; x += count) {
-            count = x >= inner_.first && x < inner_.last ? std::min(inner_.last, positions.last) - x : 1;
+            count = inner_.contains(x) ? std::min(inner_.last, positions.last) - x : 1;
             const Interval reached = columns.taps_inside(x);
             Tap* next = taps;
             for (int64_t i = lines.first; i < lines.last; ++i) {
@@ -86,10 +76,24 @@ class Slider {
                               columns.stride * problem_.channels,
                               channels.size(),
                               is_mean ? static_cast<float>(divisor(rows, index[1]) * divisor(columns, x)) : 1};
-            fold(writer.block() + (x - positions.first) * channels.size(), slide);
+            float* const results = writer.block() + (x - positions.first) * channels.size();
+            fold(results, slide);
+            if (weights != nullptr && !weights->has_finite_taps())
+                add_padding(results, count, channels, *weights, lines, reached);
         }
         const int64_t line_start = (index[0] * rows.positions + index[1]) * columns.positions;
         writer.finish({line_start + positions.first, line_start + positions.last}, channels);
+    }
+
+    /// The zeros of the padding add nothing, but for a NaN where they meet a weight that is not finite.
+    void add_padding(float* results, int64_t pixels, Interval channels, const Weights& weights, Interval lines,
+                     Interval columns) const {
+        const int64_t width = problem_.columns.taps;
+        for (int64_t tap = 0; tap < problem_.rows.taps * width; ++tap) {
+            if (lines.contains(tap / width) && columns.contains(tap % width)) continue;
+            const float* const factors = weights.taps() + tap * problem_.channels + channels.first;
+            for (int64_t i = 0; i < pixels * channels.size(); ++i) results[i] += 0 * factors[i % channels.size()];
+        }
     }
 
     Problem problem_;

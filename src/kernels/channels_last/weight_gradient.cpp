@@ -31,11 +31,10 @@ int64_t spread_stride(int64_t count) {
     return (divide_up(count, kCacheLineElements) | 1) * kCacheLineElements;
 }
 
-bool has_window_of_padding(const WindowAxis& axis) {
-    for (int64_t position = 0; position < axis.positions; ++position) {
-        if (axis.taps_inside(position).size() == 0) return true;
-    }
-    return false;
+/// Unless the taps can step over the whole image, a window that misses it lies at one end.
+bool may_have_window_of_padding(const WindowAxis& axis) {
+    return axis.dilation > axis.image || axis.taps_inside(0).size() == 0 ||
+           axis.taps_inside(axis.positions - 1).size() == 0;
 }
 
 class WeightGradient {
@@ -44,7 +43,7 @@ class WeightGradient {
         : window_(rule.place(operands[0].shape, operands[2].shape, operands[1].shape)),
           channels_(operands[0].shape[1]),
           is_depthwise_(is_depthwise),
-          skips_values_(is_depthwise && std::ranges::any_of(window_.axes, has_window_of_padding)),
+          may_skip_values_(is_depthwise && std::ranges::any_of(window_.axes, may_have_window_of_padding)),
           filters_(is_depthwise ? 1 : operands[1].shape[1]),
           taps_(window_.taps.count()),
           pixels_(operands[1].shape[0] * window_.positions.count()),
@@ -107,14 +106,15 @@ class WeightGradient {
         }
         const bool is_finite =
             std::all_of(sums, sums + channels.size() * taps_, [](float x) { return std::isfinite(x); });
-        if (!is_finite || skips_values_) add_padding(sums, operands, part, channels);
+        if (!is_finite || may_skip_values_) add_padding(sums, operands, part, channels);
     }
 
     /// The zeros of the padding add nothing, but for a NaN where they meet a value that is not finite.
     void add_padding(float* sums, Addresses operands, Interval part, Interval channels) const {
         const WindowAxis& rows = window_.axes[0];
         const WindowAxis& columns = window_.axes[1];
-        const std::vector<float> zeros(static_cast<size_t>(channels.size()));
+        const Scratch zeros(bytes_of(DType::Float32, {channels.size()}));
+        std::fill_n(zeros.data<float>(), channels.size(), 0.0F);
         const float* const values = static_cast<const float*>(operands[1]) + channels.first;
         for (int64_t line = part.first / columns.positions; line < part.last / columns.positions; ++line) {
             for (int64_t tap = 0; tap < taps_; ++tap) {
@@ -122,7 +122,7 @@ class WeightGradient {
                 const Interval inside =
                     y >= 0 && y < rows.image ? columns.positions_inside(tap % columns.taps) : Interval{0, 0};
                 for (const Interval outside : {Interval{0, inside.first}, Interval{inside.last, columns.positions}}) {
-                    micro_.add_to_weights(sums + tap * channels.size(), zeros.data(),
+                    micro_.add_to_weights(sums + tap * channels.size(), zeros.data<float>(),
                                           values + (line * columns.positions + outside.first) * channels_,
                                           {outside.size(), channels.size(), 0, channels_});
                 }
@@ -180,7 +180,7 @@ class WeightGradient {
     Window window_;
     int64_t channels_;
     bool is_depthwise_;
-    bool skips_values_;  ///< Whether some of the result's gradient meets nothing but padding.
+    bool may_skip_values_;  ///< Whether some of the result's gradient may meet nothing but padding.
     int64_t filters_;
     int64_t taps_;
     int64_t pixels_;

@@ -1,4 +1,6 @@
 // Weights that are being trained are packed at every call, so they are transposed by vectors where their strides allow.
+#include <cmath>
+
 #include "base/thread_pool.h"
 #include "kernels/channels_last/problem.h"
 
@@ -81,24 +83,43 @@ class Packer {
     int64_t block_channels_;
 };
 
+int64_t matrix_depth(Method method, const Shape& shape) {
+    return checked_product(method == Method::Winograd ? kFrequencies : shape.count(2, 4), shape[1]);
+}
+
 }  // namespace
 
-Weights::Weights(Method method, const float* data, const Operand& layout) {
+size_t Weights::bytes(Method method, const Shape& shape) {
+    if (method == Method::Depthwise) return bytes_of(DType::Float32, shape);
+    return PackedMatrix::bytes(DType::Float32, matrix_depth(method, shape), shape[0]);
+}
+
+Weights::Weights(Method method, const float* data, const Operand& layout)
+    : memory_(allocate(bytes(method, layout.shape))) {
+    pack(method, data, layout);
+}
+
+Weights::Weights(Method method, const float* data, const Operand& layout, const Scratch& memory)
+    : memory_(std::shared_ptr<void>(), memory.data()) {
+    pack(method, data, layout);
+}
+
+void Weights::pack(Method method, const float* data, const Operand& layout) {
     const int64_t filters = layout.shape[0];
+    if (method != Method::Depthwise) {
+        matrix_.emplace(DType::Float32, matrix_depth(method, layout.shape), filters, memory_);
+        return Packer(*matrix_, method == Method::Winograd, layout).pack(data);
+    }
     const int64_t width = layout.shape[3];
     const int64_t taps = layout.shape[2] * width;
-    if (method != Method::Depthwise) {
-        const bool transforms = method == Method::Winograd;
-        matrix_.emplace(DType::Float32, (transforms ? kFrequencies : taps) * layout.shape[1], filters);
-        Packer(*matrix_, transforms, layout).pack(data);
-        return;
-    }
-    taps_.resize(static_cast<size_t>(taps * filters));
+    auto* const to = static_cast<float*>(memory_.get());
     for (int64_t tap = 0; tap < taps; ++tap) {
         const float* from = data + tap / width * layout.strides[2] + tap % width * layout.strides[3];
         for (int64_t filter = 0; filter < filters; ++filter)
-            taps_[tap * filters + filter] = from[filter * layout.strides[0]];
+            to[tap * filters + filter] = from[filter * layout.strides[0]];
     }
+    // A count vectorises, where a search would not.
+    has_finite_taps_ = std::count_if(to, to + taps * filters, [](float x) { return !std::isfinite(x); }) == 0;
 }
 
 }  // namespace onnxweld::channels_last

@@ -1,5 +1,5 @@
-// Winograd's F(4x4, 3x3), as in Lavin and Gray's "Fast Algorithms for Convolutional Neural Networks". Each tile of 4 x
-// 4 results reads 6 x 6 inputs. Those become 36 frequencies, each of which has a matrix product of its own over the
+// Winograd's F(4x4, 3x3), as in Lavin and Gray's "Fast Algorithms for Convolutional Neural Networks". Each tile of
+// 4 x 4 results reads 6 x 6 inputs. Those become 36 frequencies, each of which has a matrix product of its own over the
 // channels. A block is some rows of tiles, so its results are consecutive pixels.
 #include "base/thread_pool.h"
 #include "kernels/channels_last/problem.h"
@@ -121,14 +121,16 @@ class FrequencyProduct {
         const Interval lines = problem_.rows.taps_inside(y);
         const Interval columns = problem_.columns.taps_inside(x);
         double sum = 0;
-        for (int64_t i = lines.first; i < lines.last; ++i) {
-            for (int64_t j = columns.first; j < columns.last; ++j) {
+        for (int64_t i = 0; i < problem_.rows.taps; ++i) {
+            for (int64_t j = 0; j < problem_.columns.taps; ++j) {
+                const bool is_inside = lines.contains(i) && columns.contains(j);
                 const float* inputs = problem_.input_at(operands, image, problem_.rows.coordinate(y, i),
                                                         problem_.columns.coordinate(x, j));
                 const float* weights =
                     static_cast<const float*>(operands[1]) + filter * strides[0] + i * strides[2] + j * strides[3];
-                for (int64_t channel = 0; channel < problem_.channels; ++channel)
-                    sum += inputs[channel] * weights[channel * strides[1]];
+                for (int64_t channel = 0; channel < problem_.channels; ++channel) {
+                    sum += (is_inside ? inputs[channel] : 0) * weights[channel * strides[1]];
+                }
             }
         }
         return static_cast<float>(sum);

@@ -116,7 +116,7 @@ V scale(const V& x, const V& k) {
 }
 
 template <class V>
-Split<V> split(const V& x) {
+FloatParts<V> split(const V& x) {
     using T = Lane<V>;
     using Format = FloatFormat<T>;
     using Bits = std::conditional_t<sizeof(T) == 4, uint32_t, uint64_t>;

@@ -60,6 +60,7 @@ class Filters {
 
   private:
     void put_channels_last(uint8_t* to, const uint8_t* from, int64_t filters) const {
+        if (panels_.depth() == 0) return;  // With no channels, there may be any number of taps.
         const Shape taps = spatial(layout_.shape);
         const Shape tap_strides = spatial(layout_.strides);
         const int64_t channels = layout_.shape[kChannelAxis];
@@ -102,6 +103,7 @@ class Patches {
 
     /// A line of positions at a time, and within that a line of taps.
     void gather(uint8_t* to, const uint8_t* images, Interval pixels, uint8_t padding) const {
+        if (channels_ == 0) return;  // There may then be any number of taps.
         const int64_t positions = window_.positions.count();
         const int64_t line_depth = window_.taps.back() * channels_;
         const int64_t depth = line_taps_.count() * line_depth;
@@ -183,11 +185,10 @@ class Conv {
         }
     }
 
-    const Results& results() const { return product_.results(); }
-    int64_t depth() const { return product_.panels().depth(); }
+    const Product& product() const { return product_; }
 
     void operator()(Addresses operands) const {
-        const PackedRight packed(results().recipe(), filters_, operands[Right]);
+        const PackedRight packed(product_.recipe(), filters_, operands[Right]);
         parallel_for(product_.row_blocks() * filters_.panel_count(), product_.block_cycles(),
                      [&](int64_t first, int64_t last) { run_blocks(operands, packed.stack(), first, last); });
     }

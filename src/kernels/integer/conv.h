@@ -1,6 +1,6 @@
 #pragma once
 
-#include "kernels/integer/results.h"
+#include "kernels/integer/recipe.h"
 
 namespace onnxweld::integer {
 

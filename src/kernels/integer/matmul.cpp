@@ -3,6 +3,7 @@
 #include "base/thread_pool.h"
 #include "kernels/broadcast_operand.h"
 #include "kernels/integer/product.h"
+#include "kernels/offset_along.h"
 
 namespace onnxweld::integer {
 namespace {
@@ -97,11 +98,10 @@ class Matmul {
           product_(recipe, operands, right_.panels(), walk_.rows.extent, operands.back().shape.size() - 1),
           gather_(gather_function(DType::UInt8)) {}
 
-    const Results& results() const { return product_.results(); }
-    int64_t depth() const { return product_.panels().depth(); }
+    const Product& product() const { return product_; }
 
     void operator()(Addresses operands) const {
-        const PackedRight packed(results().recipe(), right_, operands[Right]);
+        const PackedRight packed(product_.recipe(), right_, operands[Right]);
         parallel_for(walk_.matrices * product_.row_blocks() * right_.panels().count(), product_.block_cycles(),
                      [&](int64_t first, int64_t last) { run_blocks(operands, packed.stack(), first, last); });
     }

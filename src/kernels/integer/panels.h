@@ -43,12 +43,15 @@ struct Weights {
     /// `packer` has `panels()`, `bytes()` and `pack(stack, data)`.
     template <class Packer>
     static Weights of(const Packer& packer, const void* data) {
+        if (packer.panels().depth() == 0) return {};
         Weights weights{&packer.panels().micro(), allocate(packer.bytes())};
         packer.pack(static_cast<uint8_t*>(weights.stack.get()), data);
         return weights;
     }
 
     const Micro* micro;
+
+    /// Null for matrices of no depth. They hold nothing, yet may have so many columns that their sums fill the memory.
     std::shared_ptr<void> stack;
 };
 

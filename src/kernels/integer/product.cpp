@@ -41,7 +41,8 @@ uint8_t code_at(ZeroPoints zero_points, int64_t index) {
 
 Product::Product(const std::shared_ptr<const Recipe>& recipe, std::span<const Operand> operands, const Panels& panels,
                  int64_t rows, size_t column_axis)
-    : panels_(panels),
+    : recipe_(recipe),
+      panels_(panels),
       rows_(rows),
       block_rows_(block_rows_for(panels, rows)),
       slab_words_(even_part(std::max<int64_t>(panels.words(), 1), kSlabBytes / bytes_per_word(panels))),
@@ -49,7 +50,8 @@ Product::Product(const std::shared_ptr<const Recipe>& recipe, std::span<const Op
       fetches_ahead_(recipe->weights && panels.depth() * panels.columns() >= kLargeWeights),
       left_flip_(left_flip(operands[Left].dtype)),
       right_flip_(right_flip(operands[Right].dtype)),
-      results_(recipe, operands, column_axis, strip_rows_, panels.columns_of(0).size()) {
+      results_(recipe->epilogue, operands.subspan(recipe->input_count), column_axis, strip_rows_,
+               panels.columns_of(0).size()) {
     for (const Input input : {Left, Right, LeftZero, RightZero}) has_input_[input] = recipe->has(operands, input);
     plan_scratch();
 }
@@ -76,7 +78,7 @@ Product::Worker::Worker(const Product& product, Addresses operands)
     : product_(product),
       micro_(product.panels_.micro()),
       scratch_(product.offsets_[End]),
-      writer_(product.results_, operands) {
+      writer_(product.results_, operands + product.recipe_->input_count) {
     const auto part = [&](Part name) -> void* { return scratch_.data() + product.offsets_[name]; };
     sums_ = static_cast<uint32_t*>(part(Sums));
     shared_offsets_ = static_cast<uint32_t*>(part(SharedOffsets));

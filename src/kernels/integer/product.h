@@ -3,7 +3,8 @@
 
 #include <array>
 
-#include "kernels/integer/results.h"
+#include "kernels/integer/recipe.h"
+#include "kernels/row_results.h"
 
 namespace onnxweld::integer {
 
@@ -37,7 +38,8 @@ class Product {
     Product(const std::shared_ptr<const Recipe>& recipe, std::span<const Operand> operands, const Panels& panels,
             int64_t rows, size_t column_axis);
 
-    const Results& results() const { return results_; }
+    const Recipe& recipe() const { return *recipe_; }
+    Executor executor() const { return results_.executor(); }
     const Panels& panels() const { return panels_; }
     bool has(Input input) const { return has_input_[input]; }
 
@@ -68,7 +70,7 @@ class Product {
         const Product& product_;
         const Micro& micro_;
         Scratch scratch_;
-        Results::Writer writer_;
+        RowResults::Writer writer_;
         uint32_t* sums_;
         uint32_t* shared_offsets_;
         uint32_t* row_zero_points_;
@@ -90,6 +92,7 @@ class Product {
 
     void plan_scratch();
 
+    std::shared_ptr<const Recipe> recipe_;
     Panels panels_;
     int64_t rows_;
     int64_t block_rows_;
@@ -98,9 +101,21 @@ class Product {
     bool fetches_ahead_;
     uint8_t left_flip_;
     uint8_t right_flip_;
-    Results results_;
+    RowResults results_;
     std::array<bool, RightZero + 1> has_input_{};
     std::array<size_t, End + 1> offsets_{};
 };
+
+/// `Method` has its `product()`, and a way to be called.
+template <class Method, class... Settings>
+Task task_of(const std::shared_ptr<const Recipe>& recipe, std::span<const Operand> operands,
+             const Settings&... settings) {
+    const auto count = static_cast<double>(operands.back().shape.count());
+    if (count == 0) return {[](Addresses) {}};
+    Method method(recipe, operands, settings...);
+    const auto depth = static_cast<double>(method.product().panels().depth());
+    const Executor executor = method.product().executor();
+    return {std::move(method), count * (2 * depth + recipe->epilogue.program().flops()), executor};
+}
 
 }  // namespace onnxweld::integer

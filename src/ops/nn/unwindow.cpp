@@ -1,6 +1,7 @@
 // Operators that put the values of sliding windows back into an image.
 #include "base/tensors.h"
 #include "base/thread_pool.h"
+#include "kernels/tap_runs.h"
 #include "ops/nn/window_attributes.h"
 #include "ops/rules.h"
 #include "ops/simple_kernel.h"
@@ -89,7 +90,7 @@ void fold_columns(const Arrays& a, const WindowRule& rule) {
     const Window window = rule.place(y.shape, taps, positions);
     const int64_t length = positions.count();
     const int64_t image_size = window.image.count();
-    TapRuns runs(window);
+    TapRuns runs(window, length);
     runs.select({0, length});
     parallel_for(y.shape.count(0, 2), static_cast<double>(runs.tap_count() * length), [&](int64_t first, int64_t last) {
         std::fill_n(y.data<T>() + first * image_size, (last - first) * image_size, T{0});

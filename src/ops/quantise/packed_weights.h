@@ -1,7 +1,7 @@
 #pragma once
 
 #include "graph/call.h"
-#include "kernels/integer/results.h"
+#include "kernels/integer/recipe.h"
 
 namespace onnxweld {
 
