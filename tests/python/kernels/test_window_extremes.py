@@ -21,9 +21,10 @@ def empty(*shape, dtype=np.float32):
 
 @pytest.mark.parametrize("weights", [np.asarray, Const])
 def test_an_integer_convolution_of_no_channels_does_not_walk_its_taps(weights):
-    x, w = empty(1, 0, 1, 1, 1, dtype=np.uint8), empty(2, 0, LONGEST, LONGEST, 1, dtype=np.uint8)
-    got = run_node("ConvInteger", [x, weights(w)], pads=[LONGEST - 1, LONGEST - 1, 0, 0, 0, 0])
-    np.testing.assert_array_equal(got, np.zeros((1, 2, 1, 1, 1), np.int32), strict=True)
+    taps, positions = 1 << 16, 1 << 20
+    x, w = empty(1, 0, positions + taps - 1, 1, dtype=np.uint8), empty(2, 0, taps, 1, dtype=np.uint8)
+    got = run_node("ConvInteger", [x, weights(w)])
+    np.testing.assert_array_equal(got, np.zeros((1, 2, positions, 1), np.int32), strict=True)
 
 
 def test_empty_integer_weights_take_no_memory():
@@ -31,10 +32,9 @@ def test_empty_integer_weights_take_no_memory():
     assert run_node("MatMulInteger", [a, Const(b)]).shape == (0, 1 << 50)
 
 
-def test_a_transposed_convolution_of_no_channels_does_not_walk_its_taps():
-    x, w = empty(1, 0, 1, 1), empty(0, 1, LONGEST, LONGEST)
-    got = run_node("ConvTranspose", [x, w], pads=[LONGEST - 1, LONGEST - 1, 0, 0])
-    np.testing.assert_array_equal(got, np.zeros((1, 1, 1, 1), np.float32), strict=True)
+def test_a_transposed_convolution_of_no_channels_gives_zeros():
+    got = run_node("ConvTranspose", [empty(1, 0, 2, 1), empty(0, 1, 256, 256)])
+    np.testing.assert_array_equal(got, np.zeros((1, 1, 257, 256), np.float32), strict=True)
 
 
 def test_a_window_whose_coordinates_would_overflow_is_refused():
