@@ -10,7 +10,7 @@ import pytest
 from onnx import helper
 
 import onnxweld as ow
-from support import assert_same
+from support import assert_same, parse
 
 SCRIPT = Path(__file__).parents[3] / "benchmarks/long_graphs.py"
 KINDS, X, Draft, draft_of, on_small_stack = map(
@@ -109,3 +109,24 @@ def test_folding_a_chain_holds_only_a_few_of_its_results(tmp_path):
     )
     most_kilobytes = int(subprocess.check_output([sys.executable, "-c", script, tmp_path / "model.onnx"]))
     assert most_kilobytes < 300_000, "all the results together take a gigabyte"
+
+
+def test_sequences_branches_and_sizes_pass_between_the_parts_of_many_stages():
+    layer = """
+        s{n} = SequenceInsert(s{p}, x{p})  shape{n} = Shape(x{p})  last{n} = SequenceAt(s{n}, back)
+        total{n} = ReduceSum<keepdims=0>(last{n})  positive{n} = Greater(total{n}, zero)
+        chosen{n} = If(positive{n}) <then_branch = t () => (a{n}) {{ a{n} = Sub(last{n}, one) }},
+                                     else_branch = e () => (b{n}) {{ b{n} = Add(x{p}, x0) }}>
+        flat{n} = Flatten<axis=0>(chosen{n})  x{n} = Reshape(flat{n}, shape{n})
+    """
+    body = "".join(layer.format(n=n + 1, p=n) for n in range(60))
+    model = parse(
+        "g (float[N,4] x0) => (Y, s60) <float zero = {0}, float one = {1}, int64 back = {-1}>"
+        f"{{ s0 = SequenceEmpty() {body} Y = ConcatFromSequence<axis=0>(s60) }}"
+    )
+    session = ow.InferenceSession(model)
+    for x in (X, np.vstack([X, X + 1])):
+        items = [x]
+        while len(items) < 60:
+            items.append(items[-1] - 1 if items[-1].sum() > 0 else items[-1] + x)
+        assert_same(session.run(None, {"x0": x}), [np.concatenate(items), items])
