@@ -20,7 +20,7 @@ from onnx import TensorProto, helper, numpy_helper
 import onnxweld as ow
 
 STACK_BYTES = 512 << 10
-X = np.float32([[1, 2, 3, 4], [8, 7, 6, 5]])
+X = np.array([[1, 2, 3, 4], [8, 7, 6, 5]], np.float32)
 ROTATION = np.roll(np.eye(4, dtype=np.float32), 1, axis=1)
 
 Array = NDArray[Any]
@@ -82,8 +82,8 @@ def constants(g: Draft, nodes: int) -> None:
     """Give each node an initializer of its own."""
     value = g.input(X)
     for i in range(nodes):
-        value = g.node("Max", value, g.constant(np.float32([i, -i, i, -i])))
-    g.output(value, np.maximum(X, np.float32([nodes - 1, 0, nodes - 1, 0])))
+        value = g.node("Max", value, g.constant(np.array([i, -i, i, -i], np.float32)))
+    g.output(value, np.maximum(X, np.array([nodes - 1, 0, nodes - 1, 0], np.float32)))
 
 
 def products(g: Draft, nodes: int) -> None:
@@ -156,7 +156,10 @@ def outputs(g: Draft, count: int) -> None:
 
 def initializers(g: Draft, count: int) -> None:
     """Give one node many initializers."""
-    g.output(g.node("Sum", g.input(X), *(g.constant(np.float32([i % 2] * 4)) for i in range(count))), X + count // 2)
+    g.output(
+        g.node("Sum", g.input(X), *(g.constant(np.array([i % 2] * 4, np.float32)) for i in range(count))),
+        X + count // 2,
+    )
 
 
 CHAINS = (element_wise, reverse_order, constants, products, views, sizes, folding, stages)
