@@ -1,0 +1,16 @@
+# Built whenever the tests are, so that the compiler and the linters see all of it. Only a fuzzer is linked with libFuzzer.
+add_library(onnxweld_exercise OBJECT exercise.cpp)
+add_library(onnxweld_reader_hooks OBJECT reader_fuzzer.cpp)
+add_library(onnxweld_engine_hooks OBJECT engine_fuzzer.cpp mutator.cpp odd_values.cpp)
+target_include_directories(onnxweld_exercise PUBLIC .)
+foreach(objects onnxweld_exercise onnxweld_reader_hooks onnxweld_engine_hooks)
+  target_link_libraries(${objects} PRIVATE onnxweld_engine)
+endforeach()
+
+if(ONNXWELD_SANITIZE MATCHES fuzzer)
+  foreach(subject reader engine)
+    add_executable(onnxweld_fuzz_${subject})
+    target_link_libraries(onnxweld_fuzz_${subject} PRIVATE onnxweld_${subject}_hooks onnxweld_exercise onnxweld_engine)
+    target_link_options(onnxweld_fuzz_${subject} PRIVATE -fsanitize=fuzzer)
+  endforeach()
+endif()
