@@ -36,6 +36,13 @@ target_link_libraries(onnxweld_engine PUBLIC onnxweld_options onnxweld_dependenc
 file(GLOB_RECURSE kernel_sources CONFIGURE_DEPENDS src/kernels/*.cpp)
 set_source_files_properties(${kernel_sources} PROPERTIES COMPILE_OPTIONS $<$<NOT:$<CONFIG:Debug>>:-O3>)
 
+if(ONNXWELD_SANITIZE)
+  # Without optimisation, parsing these is most of a file's time. A release goes without: it would defeat ccache.
+  target_precompile_headers(onnxweld_engine PRIVATE
+    <algorithm> <chrono> <deque> <filesystem> <functional> <map> <memory> <mutex> <numeric> <optional> <ranges> <set>
+    <span> <string> <unordered_map> <variant> <vector> <cmath> <fmt/core.h>)
+endif()
+
 if(ONNXWELD_LIBRARY)
   include(cmake/library.cmake)
 endif()

@@ -2,14 +2,15 @@
 
 PYTHON ?= python3
 WARNINGS_AS_ERRORS ?= OFF
+FUZZ_SECONDS ?= 900
 export PYTHON
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 
 BENCH = env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE .venv/bin/onnxweld bench --strict
-CPP_FILES = $(shell find include src python/bindings tests/cpp benchmarks examples -name '*.cpp' -o -name '*.h')
+CPP_FILES = $(shell find include src python/bindings tests/cpp tests/fuzz benchmarks examples -name '*.cpp' -o -name '*.h')
 
 .PHONY: demo test test-downloads bench bench-fused bench-compilers bench-traced bench-shapes bench-profiles bench-trees bench-training bench-nets bench-language operators picture lint format sanitize build packages clean
-.PHONY: wheel test-packages promises
+.PHONY: wheel test-packages promises fuzz clang
 .NOTPARALLEL:
 
 demo: build
@@ -99,10 +100,25 @@ format: .venv/lint.installed
 	.venv/bin/ruff check --select I --fix --quiet
 	.venv/bin/ruff format
 
-sanitize: packages .venv/build.installed
-	.venv/bin/cmake --preset sanitizers
-	.venv/bin/cmake --build --preset sanitizers --parallel "$$(nproc)"
-	.venv/bin/ctest --preset sanitizers
+sanitize: clang .venv/build.installed
+	set -e; for preset in sanitizers thread-sanitizer; do \
+	    .venv/bin/cmake --preset $$preset --log-level=WARNING --no-warn-unused-cli; \
+	    .venv/bin/cmake --build --preset $$preset --parallel "$$(nproc)"; \
+	    .venv/bin/ctest --preset $$preset; \
+	done
+
+fuzz: clang build/fuzzers/seeds
+	.venv/bin/cmake --preset fuzzers --log-level=WARNING --no-warn-unused-cli
+	.venv/bin/cmake --build --preset fuzzers --parallel "$$(nproc)"
+	tests/fuzz/run build/fuzzers $(FUZZ_SECONDS)
+
+build/fuzzers/seeds: | build .venv/test.installed
+	PYTHONPATH=tests/fuzz .venv/bin/python -m pytest -q -p seeds --seeds=$@.part \
+	    $(addprefix tests/python/,ops kernels compiler format test_onnx_backend.py)
+	mv $@.part $@
+
+clang:
+	@scripts/install-packages clang-19 libclang-rt-19-dev llvm-19
 
 # The Python extension alone.
 build: packages .venv/build.installed .venv/bin/onnxweld

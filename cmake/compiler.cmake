@@ -18,6 +18,10 @@ target_compile_options(onnxweld_options INTERFACE
 if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
   # GCC raises these falsely, inside the standard library's own string, optional and variant.
   target_compile_options(onnxweld_options INTERFACE -Wno-restrict -Wno-maybe-uninitialized)
+elseif(ONNXWELD_SANITIZE)
+  # A sanitizer's checks keep loops from vectorising, and Clang says so of each. It also objects to what GCC 12's own
+  # stable_sort calls.
+  target_compile_options(onnxweld_options INTERFACE -Wno-pass-failed -Wno-deprecated-declarations)
 endif()
 
 if(ONNXWELD_SANITIZE MATCHES address)
@@ -27,4 +31,6 @@ if(ONNXWELD_SANITIZE)
   target_compile_options(onnxweld_options INTERFACE
     -fsanitize=${ONNXWELD_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
   target_link_options(onnxweld_options INTERFACE -fsanitize=${ONNXWELD_SANITIZE})
+  # A vector's spare capacity, or the next member of a struct, hides a bad index from the address sanitizer.
+  target_compile_definitions(onnxweld_options INTERFACE _GLIBCXX_ASSERTIONS)
 endif()

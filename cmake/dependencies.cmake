@@ -9,8 +9,9 @@ function(use_package package header)
     find_library(${package}_LIBRARY ${ARGN})
   endif()
   if(NOT ${package}_INCLUDE_DIR OR (ARGN AND NOT ${package}_LIBRARY))
-    message(FATAL_ERROR "onnxweld needs the package ${package}. On Debian or Ubuntu, run "
-                        "scripts/install-packages, or: apt-get install ${package}")
+    message(SEND_ERROR "onnxweld needs the package ${package}. On Debian or Ubuntu, run "
+                       "scripts/install-packages, or: apt-get install ${package}")
+    return()
   endif()
   target_include_directories(onnxweld_dependencies SYSTEM INTERFACE ${${package}_INCLUDE_DIR})
   target_link_libraries(onnxweld_dependencies INTERFACE ${${package}_LIBRARY})

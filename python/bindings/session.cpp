@@ -4,6 +4,7 @@
 
 #include <array>
 #include <memory_resource>
+#include <unordered_set>
 
 #include "base/dtypes.h"
 #include "convert.h"
@@ -90,8 +91,9 @@ std::shared_ptr<const PythonSession::Signature> PythonSession::make_signature(nb
     const std::vector<std::string> fed = names_in(feeds, "the input names");
     Signature signature{engine_.request(outputs, fed), {}, {}, fed.size()};
     for (const std::string& name : outputs) signature.outputs.push_back(interned(name));
+    const std::unordered_set<std::string_view> fed_names(fed.begin(), fed.end());
     for (const Port& port : signature.request->inputs) {
-        signature.inputs.push_back(std::ranges::count(fed, port.name) > 0 ? interned(port.name) : nb::object());
+        signature.inputs.push_back(fed_names.contains(port.name) ? interned(port.name) : nb::object());
     }
     return std::make_shared<const Signature>(std::move(signature));
 }

@@ -44,6 +44,14 @@ bool write_all(int descriptor, std::span<const std::string_view> pieces) {
     return true;
 }
 
+/// For a pipe or a device, which must not be replaced by a file.
+void write_in_place(const std::filesystem::path& path, std::span<const std::string_view> pieces) {
+    const Descriptor file(open(path.c_str(), O_WRONLY | O_CLOEXEC));
+    if (file.number() < 0 || !write_all(file.number(), pieces)) {
+        fail<InputError>("cannot write '{}': {}", path.string(), last_error());
+    }
+}
+
 }  // namespace
 
 MappedFile::MappedFile(const std::filesystem::path& path) {
@@ -67,11 +75,22 @@ void MappedFile::release(std::string_view part) const {
 }
 
 void write_atomically(const std::filesystem::path& path, std::span<const std::string_view> pieces) {
+    struct stat old{};
+    const bool exists = stat(path.c_str(), &old) == 0;
+    if (exists && !S_ISREG(old.st_mode)) return write_in_place(path, pieces);
+
+    // A link keeps pointing to the file, and the file keeps its permissions.
+    std::error_code unresolved;
+    std::filesystem::path target = std::filesystem::canonical(path, unresolved);
+    if (unresolved) target = path;
+    const mode_t permissions = exists ? old.st_mode & 0777 : 0666;
+
     static constinit std::atomic<unsigned> serial = 0;
-    const std::string draft = text("{}.{}-{}.part", path.string(), getpid(), serial++);
-    const Descriptor file(open(draft.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666));
+    const std::string draft = text("{}.{}-{}.part", target.string(), getpid(), serial++);
+    const Descriptor file(open(draft.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_NOFOLLOW | O_CLOEXEC, permissions));
+    if (file.number() >= 0 && exists) fchmod(file.number(), permissions);
     if (file.number() >= 0 && write_all(file.number(), pieces) && fsync(file.number()) == 0 &&
-        rename(draft.c_str(), path.c_str()) == 0) {
+        rename(draft.c_str(), target.c_str()) == 0) {
         return;
     }
     const std::string reason = last_error();

@@ -141,13 +141,13 @@ struct MemoryBudget::Account {
     class Loan {
       public:
         Loan(std::shared_ptr<Account> account, size_t bytes) : account_(std::move(account)), bytes_(bytes) {
-            size_t drawn = account_->drawn;
+            size_t in_use = account_->drawn;
             do {
-                if (bytes > account_->limit - drawn) {
+                if (bytes > account_->limit - in_use) {
                     fail<InputError>("over the memory limit of {} bytes: {} are in use, and {} more are needed",
-                                     account_->limit, drawn, bytes);
+                                     account_->limit, in_use, bytes);
                 }
-            } while (!account_->drawn.compare_exchange_weak(drawn, drawn + bytes));
+            } while (!account_->drawn.compare_exchange_weak(in_use, in_use + bytes));
         }
         ~Loan() { account_->drawn -= bytes_; }
         Loan(const Loan&) = delete;

@@ -1,7 +1,6 @@
 #include "compiler/fold.h"
 
 #include <algorithm>
-#include <set>
 
 #include "compiler/program.h"
 #include "graph/op.h"
@@ -13,6 +12,9 @@ constexpr double kSmallBytes = 16 << 10;
 
 // Enough for bytes to become float64, but not for a scalar to fill a tensor.
 constexpr double kMostGrowth = 8;
+
+// Up to this size, a constant may grow again and again.
+constexpr double kMostRegrownBytes = 16 << 20;
 
 // Folding a reader copies the views that it reads through. Past this many, they no longer count as constants.
 constexpr size_t kMostViews = 32;
@@ -32,14 +34,17 @@ bool ConstantFolder::has_constant_inputs(const Node& node) const {
     });
 }
 
-double ConstantFolder::source_bytes(const Node& node) const {
-    std::set<ValueId> sources;
-    double bytes = 0;
+std::set<const Tensor*> ConstantFolder::sources_of(const Node& node) const {
+    std::set<const Tensor*> sources;
     for (ValueId id : node.inputs) {
         if (views_.contains(id)) id = views_.at(id).source;
-        if (id != kAbsent && sources.insert(id).second) bytes += bytes_in(graph_[id].type);
+        if (id != kAbsent) sources.insert(graph_[id].data.get());
     }
-    return bytes;
+    return sources;
+}
+
+bool ConstantFolder::has_grown(const Node& node) const {
+    return std::ranges::any_of(sources_of(node), [&](const Tensor* source) { return grown_.contains(source->data()); });
 }
 
 bool ConstantFolder::stays_small(const Node& node, const Types& results) const {
@@ -49,15 +54,33 @@ bool ConstantFolder::stays_small(const Node& node, const Types& results) const {
     for (const ValueId id : node.inputs) {
         bytes = views_.contains(id) ? std::max(bytes, bytes_in(graph_[id].type)) : bytes;
     }
-    return bytes <= kSmallBytes + kMostGrowth * source_bytes(node);
+    double source_bytes = 0;
+    int64_t most_elements = 0;
+    for (const Tensor* source : sources_of(node)) {
+        source_bytes += static_cast<double>(source->bytes());
+        most_elements = std::max(most_elements, source->count());
+    }
+    if (bytes > kSmallBytes + kMostGrowth * source_bytes) return false;
+    const auto grows = [&](const Type& type) { return product(type.dims).settle() > most_elements; };
+    return bytes <= kMostRegrownBytes || !has_grown(node) || std::ranges::none_of(results, grows);
 }
 
-std::optional<std::vector<Tensor>> ConstantFolder::fold(const Node& node, const Types& results) const {
+std::optional<std::vector<Tensor>> ConstantFolder::fold(const Node& node, const Types& results) {
     if (node.op->random || node.op->procedure || !has_constant_inputs(node) || !stays_small(node, results)) {
         return std::nullopt;
     }
     if (node.op->view && bytes_in(results.front()) > kSmallBytes) return std::nullopt;
-    return evaluate(node);
+    std::optional<std::vector<Tensor>> tensors = evaluate(node);
+    if (!tensors) return tensors;
+    for (const Tensor& tensor : *tensors) {
+        const auto is_smaller = [&](const Tensor* source) { return source->count() < tensor.count(); };
+        if (has_grown(node) || std::ranges::all_of(sources_of(node), is_smaller)) {
+            grown_.insert(tensor.data());
+        } else {
+            grown_.erase(tensor.data());  // The address may be that of a constant that has been freed.
+        }
+    }
+    return tensors;
 }
 
 void ConstantFolder::note(const Node& node) {

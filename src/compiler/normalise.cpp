@@ -164,6 +164,7 @@ class Normaliser {
                                    kNewestOpset);
         }
         in_context_of(node.origins, [&] {
+            if (node.captures > 0 && !node.op->holds_subgraphs) fail<ModelError>("it takes no graph as an attribute");
             while (node.captures == 0 && !node.inputs.empty() && node.inputs.back() == kAbsent) node.inputs.pop_back();
             node.attributes.erase("consumed_inputs");  // A hint about memory, in opset 1.
             if (node.op->upgrade) node.op->upgrade({graph, node, opset});

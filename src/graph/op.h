@@ -48,6 +48,9 @@ struct Op {
     Arity inputs;
     Arity outputs;
 
+    /// Whether its attributes may be graphs. The outer values that those read follow a node's own inputs.
+    bool holds_subgraphs = false;
+
     /// Whether float16 and bfloat16 inputs reach the rules as they are. Otherwise the rules see float32, and the
     /// results are rounded back. Views and procedures always get them as they are.
     bool keeps_half = false;

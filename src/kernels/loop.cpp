@@ -5,6 +5,7 @@
 #include <memory>
 #include <string>
 
+#include "base/room.h"
 #include "base/shapes.h"
 #include "base/thread_pool.h"
 #include "kernels/emitted_loop.h"
@@ -36,9 +37,17 @@ Task copy_strings(const Operand& from, const Operand& to) {
     return {[from, to](Addresses addresses) {
         if (from.shape.count() == 0) return;
         Shape index = zeros(from.shape.size());
+        const auto source = [&]() -> const std::string& {
+            return static_cast<const std::string*>(addresses[0])[offset_of(index, from.strides)];
+        };
+        // A broadcast may repeat a long string any number of times.
+        int64_t characters = 0;
         do {
-            static_cast<std::string*>(addresses[1])[offset_of(index, to.strides)] =
-                static_cast<const std::string*>(addresses[0])[offset_of(index, from.strides)];
+            characters = checked_sum(characters, std::ssize(source()));
+        } while (advance(index, from.shape));
+        expect_room_for<char>(characters);
+        do {
+            static_cast<std::string*>(addresses[1])[offset_of(index, to.strides)] = source();
         } while (advance(index, from.shape));
     }};
 }

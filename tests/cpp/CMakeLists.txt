@@ -5,7 +5,8 @@ endif()
 
 file(GLOB_RECURSE test_sources CONFIGURE_DEPENDS *.cpp)
 add_executable(onnxweld_tests ${test_sources})
-target_link_libraries(onnxweld_tests PRIVATE onnxweld_engine GTest::gmock GTest::gtest_main)
+target_link_libraries(onnxweld_tests PRIVATE onnxweld_engine onnxweld_exercise GTest::gmock GTest::gtest_main)
+target_compile_definitions(onnxweld_tests PRIVATE ONNXWELD_FINDINGS="${PROJECT_SOURCE_DIR}/tests/fuzz/found")
 # Built here too, so that the linters see it.
 add_executable(onnxweld_example ${PROJECT_SOURCE_DIR}/examples/cpp/main.cpp)
 target_link_libraries(onnxweld_example PRIVATE onnxweld_engine)

@@ -1,5 +1,6 @@
 """A pytest plugin that keeps small models which the tests run, each with its inputs, as the fuzzers' seeds."""
 
+import contextlib
 import hashlib
 import weakref
 from pathlib import Path
@@ -8,7 +9,7 @@ import numpy as np
 import onnx
 import pytest
 
-from onnxweld import InferenceSession
+from onnxweld import InferenceSession, InputError
 
 MOST_BYTES = 48_000
 MOST_OF_A_KIND = 2
@@ -46,7 +47,8 @@ def keep_seeds(request):
         results = run(session, output_names, input_feed, run_options)
         if session not in seen and isinstance(input_feed, dict):
             seen.add(session)
-            keep(session._model.to_bytes(), input_feed)
+            with contextlib.suppress(InputError):  # A model of 2 GB has no bytes.
+                keep(session._model.to_bytes(), input_feed)
         return results
 
     def keep(stored, feeds):

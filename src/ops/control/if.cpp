@@ -60,6 +60,7 @@ Exprs gradient_of_branch_taken(const Backward& b) {
 const Register kIf(Op{
     .name = "If",
     .outputs = {1, Arity::kAny},
+    .holds_subgraphs = true,
     .infer = infer_either,
     .decompose = inline_known_branch,
     .gradient = gradient_of_branch_taken,

@@ -72,6 +72,7 @@ const Register kLoop(Op{
     .name = "Loop",
     .inputs = {0, Arity::kAny},
     .outputs = {1, Arity::kAny},
+    .holds_subgraphs = true,
     .infer = infer_loop,
     .procedure = [](const KernelCall& c) -> Procedure { return Loop(c); },
 });

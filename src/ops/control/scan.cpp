@@ -2,12 +2,12 @@
 #include <ranges>
 
 #include "base/interrupt.h"
+#include "base/room.h"
 #include "graph/batch.h"
 #include "ops/control/body.h"
 #include "ops/control/pieces.h"
 #include "ops/control/scan_gradient.h"
 #include "ops/control/scan_walks.h"
-#include "ops/room.h"
 
 namespace onnxweld {
 namespace {
@@ -199,6 +199,7 @@ const Register kScan(Op{
     .since = 8,
     .inputs = {0, Arity::kAny},
     .outputs = {1, Arity::kAny},
+    .holds_subgraphs = true,
     .upgrade =
         [](const Revision& r) {
             if (r.opset < 9) r.node.attributes.set("_batched", 1);

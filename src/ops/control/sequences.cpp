@@ -1,11 +1,11 @@
 // Sequences and optionals.
 #include <numeric>
 
+#include "base/room.h"
 #include "base/shapes.h"
 #include "base/tensors.h"
 #include "ops/control/body.h"
 #include "ops/control/pieces.h"
-#include "ops/room.h"
 #include "ops/rules.h"
 
 namespace onnxweld {
@@ -141,6 +141,7 @@ const Register kSequenceMap(Op{
     .since = 17,
     .inputs = {1, Arity::kAny},
     .outputs = {1, Arity::kAny},
+    .holds_subgraphs = true,
     .procedure = map_items,
 });
 

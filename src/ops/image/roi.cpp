@@ -1,9 +1,9 @@
 // Pooling each region of interest, a box (x1, y1, x2, y2) in one image, to a fixed grid of bins.
 #include <cmath>
 
+#include "base/room.h"
 #include "base/thread_pool.h"
 #include "kernels/window.h"
-#include "ops/room.h"
 #include "ops/rules.h"
 #include "ops/simple_kernel.h"
 

@@ -33,10 +33,12 @@ Exprs to_float_matrices(const Call& c) {
     return {};
 }
 
+/// A builder numbers its nodes' results in order.
 bool comes_from_transpose(const Call& c, size_t input) {
-    return std::ranges::any_of(c.builder().graph().nodes, [&](const Node& node) {
-        return node.outputs.front() == c.node().inputs[input] && node.op_type == "Transpose";
-    });
+    const std::deque<Node>& nodes = c.builder().graph().nodes;
+    const ValueId id = c.node().inputs[input];
+    const auto found = std::ranges::lower_bound(nodes, id, {}, [](const Node& node) { return node.outputs.front(); });
+    return found != nodes.end() && found->outputs.front() == id && found->op_type == "Transpose";
 }
 
 Exprs product_gradient(const Backward& b) {

@@ -261,6 +261,7 @@ const Register kFlexAttention(Op{
     .name = "FlexAttention",
     .domain = "ai.onnx.preview",
     .inputs = {3},
+    .holds_subgraphs = true,
     .keeps_half = true,
     .infer =
         [](const Call& c) {

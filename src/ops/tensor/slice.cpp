@@ -7,8 +7,11 @@
 namespace onnxweld {
 namespace {
 
-// A step so long that it takes one element at most must not overflow the stride.
-constexpr int64_t kLongestStep = int64_t{1} << 36;
+// A longer step might overflow the stride, so it is cut down to the extent, which takes the same elements.
+constexpr int64_t kLongStep = int64_t{1} << 20;
+
+// Rounding up adds a step to an extent, which must fit.
+constexpr int64_t kLongestStep = (int64_t{1} << 62) - 1;
 
 /// Narrows one axis of a view, with numpy's rules for bounds that are negative or out of range.
 void narrow(View& view, size_t axis, Dim start, Dim end, int64_t step) {
@@ -25,7 +28,8 @@ void narrow(View& view, size_t axis, Dim start, Dim end, int64_t step) {
     step = std::clamp(step, -kLongestStep, kLongestStep);
     const Dim count = max(step == 1 ? last - first : ceil_div(last - first, step), 0);
     view.offset = view.offset + (start.is(0) ? 0 : first) * view.strides[axis];
-    view.strides[axis] = count.is(1) ? 0 : view.strides[axis] * step;
+    const Dim reach = step > kLongStep ? min(extent, step) : step < -kLongStep ? max(0 - extent, step) : Dim(step);
+    view.strides[axis] = count.is(1) ? 0 : view.strides[axis] * reach;
     view.dims[axis] = count;
 }
 

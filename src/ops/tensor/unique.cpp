@@ -1,9 +1,9 @@
 #include <numeric>
 
+#include "base/room.h"
 #include "base/tensors.h"
 #include "kernels/gather_scatter.h"
 #include "kernels/order_key.h"
-#include "ops/room.h"
 #include "ops/rules.h"
 
 namespace onnxweld {

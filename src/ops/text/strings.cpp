@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <unordered_set>
 
+#include "base/room.h"
 #include "base/thread_pool.h"
 #include "ops/broadcasting_kernel.h"
 #include "ops/rules.h"
@@ -17,8 +18,18 @@ namespace {
 constexpr double kCyclesPerString = 50;
 constexpr double kCyclesPerByte = 4;
 
+// A few dozen nodes that each double a string would otherwise fill the machine.
+constexpr size_t kLongestString = size_t{64} << 20;
+
 void expect_strings(const Call& c) {
     if (common_dtype(c) != DType::String) fail<ModelError>("it takes strings, not {}", c.dtype(0));
+}
+
+void concatenate(const Elements& e) {
+    const size_t bytes = e.at<std::string>(0).size() + e.at<std::string>(1).size();
+    if (bytes > kLongestString) fail<InputError>("a string of {} bytes is too large", bytes);
+    expect_room_for<char>(static_cast<int64_t>(bytes));
+    e.at<std::string>(2) = e.at<std::string>(0) + e.at<std::string>(1);
 }
 
 const Register kStringConcat(Op{
@@ -31,11 +42,7 @@ const Register kStringConcat(Op{
             expect_strings(c);
             return Type{DType::String, broadcast_inputs(c)};
         },
-    .kernel =
-        [](const KernelCall&) {
-            return broadcasting_kernel(
-                [](const Elements& e) { e.at<std::string>(2) = e.at<std::string>(0) + e.at<std::string>(1); });
-        },
+    .kernel = [](const KernelCall&) { return broadcasting_kernel(concatenate); },
 });
 
 Pieces split_at_spaces(std::string_view string, size_t most_splits) {

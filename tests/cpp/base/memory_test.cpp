@@ -8,12 +8,20 @@
 namespace onnxweld {
 namespace {
 
+#ifdef ONNXWELD_EXACT_BLOCKS
+constexpr bool kRecycles = false;
+#else
+constexpr bool kRecycles = true;
+#endif
+
 TEST(Memory, ALargeBlockIsRecycled) {
+    if (!kRecycles) GTEST_SKIP();
     const void* first = allocate(1'000'000).get();
     EXPECT_EQ(allocate(1'000'001).get(), first);
 }
 
 TEST(Memory, ThePoolIsBounded) {
+    if (!kRecycles) GTEST_SKIP();
     for (size_t megabytes = 1; megabytes < 200; ++megabytes) allocate(megabytes << 20);
     EXPECT_GT(recycled_bytes(), 0U);
     EXPECT_LE(recycled_bytes(), size_t{256} << 20);
@@ -27,6 +35,20 @@ TEST(Memory, NestedScratchDoesNotOverlap) {
         *inner.data<int>() = 2;
     }
     EXPECT_EQ(*outer.data<int>(), 1);
+}
+
+TEST(Memory, ABudgetCountsWhatIsHeldAndEndsWithItsScope) {
+    std::shared_ptr<void> held;
+    {
+        const MemoryBudget budget(1000);
+        held = allocate(600);
+        EXPECT_THROW(allocate(401), InputError);
+        EXPECT_NO_THROW(allocate(400));
+        EXPECT_NO_THROW(allocate(400));
+        const MemoryBudget inner(1'000'000);
+        EXPECT_THROW(allocate(401), InputError);
+    }
+    EXPECT_NO_THROW(allocate(1'000'000));
 }
 
 TEST(Memory, ASizeThatOverflowsIsAnError) {

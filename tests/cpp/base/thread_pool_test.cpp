@@ -3,10 +3,13 @@
 #include <gtest/gtest.h>
 
 #include <algorithm>
+#include <atomic>
+#include <latch>
 #include <thread>
 #include <vector>
 
 #include "base/errors.h"
+#include "base/memory.h"
 
 namespace onnxweld {
 namespace {
@@ -42,6 +45,22 @@ TEST(ThreadPool, RaisesABodysErrorInTheCallerAndGoesOnWorking) {
     };
     EXPECT_THROW(parallel_for(100, kParallelCycles, fails_late), InputError);
     EXPECT_TRUE(visits_each_once(100));
+}
+
+TEST(ThreadPool, WorkersDrawOnTheCallersMemoryBudget) {
+    const ThreadBudget threads(2);
+    const MemoryBudget memory(1'000'000);
+    std::latch both_started(2);
+    std::atomic<int> refusals = 0;
+    parallel_for(2, kParallelCycles, [&](int64_t /*first*/, int64_t /*last*/) {
+        both_started.arrive_and_wait();
+        try {
+            allocate(1'000'001);
+        } catch (const InputError&) {
+            ++refusals;
+        }
+    });
+    EXPECT_EQ(refusals, 2);
 }
 
 TEST(ThreadPool, KeepsSmallWorkOnTheCallingThread) {

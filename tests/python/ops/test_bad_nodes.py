@@ -129,3 +129,17 @@ def test_bad_trees_are_refused_at_load(op_type, attributes, message):
     model, _ = forest_model(op_type, ones(1, 1), **attributes)
     with pytest.raises(ow.ModelError, match=message):
         ow.InferenceSession(model)
+
+
+def test_the_values_that_a_stray_graph_reads_are_not_taken_for_inputs():
+    text = """g (string[2] X, float[1] F) => (Y) <int64[2] p = {1, 1}> {
+        Y = Pad <stray = b () => (z) { z = Identity(F) }> (X, p) }"""
+    with pytest.raises(ow.ModelError, match="takes no graph"):
+        ow.InferenceSession(parse(text))
+
+
+@pytest.mark.parametrize("step", [2**21, 2**40, 2**63 - 1, -(2**40), -(2**63)])
+@pytest.mark.parametrize("x", [empty(VAST, 0), np.arange(6, dtype=np.float32).reshape(3, 2)], ids=["vast", "small"])
+def test_a_long_step_takes_what_numpy_takes(x, step):
+    start, end = (0, 2**63 - 1) if step > 0 else (-1, -(2**63))
+    assert_same(run_node("Slice", [x, *[Const(ints(n)) for n in (start, end, 0, step)]]), x[::step])

@@ -14,9 +14,9 @@ from support import ints, parse
 MEGABYTE = 1_000_000
 
 
-def doublings(count):
+def doublings(count, operator="Concat <axis = 0>"):
     """Nodes that are each small beside their input, so that each could be folded."""
-    return " ".join(f"v{i + 1} = Concat <axis = 0> (v{i}, v{i})" for i in range(count))
+    return " ".join(f"v{i + 1} = {operator} (v{i}, v{i})" for i in range(count))
 
 
 FILL = parse("g (int64[2] shape) => (float[N,M] y) { y = ConstantOfShape <value = float[1] {2}> (shape) }")
@@ -35,6 +35,9 @@ GREEDY = {
     "noise": "g () => (y) { y = RandomNormal <shape = [2000000, 2000000]> () }",
     "doublings": f"g () => (v41) <float[1] v0 = {{1}}> {{ {doublings(41)} }}",
     "strings": 'g () => (y) <string[1] x = {"a"}, int64[1] n = {4000000000000}> { y = Expand(x, n) }',
+    "copies of a long string": f'g () => (y) <string[1] x = {{"{"a" * 10**6}"}}, int64[1] n = {{4000000}}> '
+    "{ y = Expand(x, n) }",
+    "doublings of a string": f'g () => (v41) <string[1] v0 = {{"a"}}> {{ {doublings(41, "StringConcat")} }}',
     "a fed shape": "g (int64[2] fed) => (y) { y = ConstantOfShape(fed) }",
     "a fed shape, before a stage": "g (int64[2] fed) => (y) { c = ConstantOfShape(fed) y = NonZero(c) }",
     "a size that overflows": "g (int64[2] fed) => (y) { s = Mul(fed, fed) y = ConstantOfShape(s) }",
@@ -66,7 +69,7 @@ def sparse_model(size):
 
 
 def test_terabytes_are_refused_under_a_limit_on_address_space(tmp_path):
-    models = {name: parse(text) for name, text in GREEDY.items()} | {"a sparse initializer": sparse_model(10**12)}
+    models = {name: parse(text, 20) for name, text in GREEDY.items()} | {"a sparse initializer": sparse_model(10**12)}
     for name, model in models.items():
         (tmp_path / name).write_bytes(model.SerializeToString())
     lines = subprocess.check_output([sys.executable, "-c", UNDER_ULIMIT, tmp_path], text=True).splitlines()
@@ -122,7 +125,9 @@ def test_a_loop_that_grows_is_stopped_and_one_that_frees_is_not():
 def test_a_model_over_the_limit_is_refused_as_it_is_read_or_folded():
     with pytest.raises(ow.ModelError, match=r"cannot load.*over the memory limit"):
         ow.InferenceSession(sparse_model(10**9), memory_limit=MEGABYTE)
-    session = ow.InferenceSession(parse(f"g () => (v30) <float[1] v0 = {{1}}> {{ {doublings(30)} }}"), memory_limit=MEGABYTE)
+    session = ow.InferenceSession(
+        parse(f"g () => (v30) <float[1] v0 = {{1}}> {{ {doublings(30)} }}"), memory_limit=MEGABYTE
+    )
     with pytest.raises(ow.InputError, match="over the memory limit"):
         session.run(None, {})
 

@@ -4,6 +4,7 @@ import concurrent.futures
 import contextlib
 import io
 import multiprocessing
+import os
 import re
 import resource
 import signal
@@ -163,3 +164,23 @@ def test_threads_that_write_one_file_do_not_share_a_draft(tmp_path):
 
     with concurrent.futures.ThreadPoolExecutor(8) as pool:
         assert set(pool.map(save_and_read, range(80))) == {whole}
+
+
+def test_a_file_keeps_its_permissions_and_its_links(tmp_path):
+    private, link = tmp_path / "private.onnx", tmp_path / "link.onnx"
+    private.write_bytes(b"old")
+    private.chmod(0o600)
+    link.symlink_to(private)
+    ow.extract(MODEL, ["a"], path=link)
+    assert link.is_symlink()
+    assert private.stat().st_mode & 0o777 == 0o600
+    assert [output.name for output in ow.InferenceSession(private).get_outputs()] == ["a"]
+
+
+def test_a_pipe_is_written_and_not_replaced(tmp_path):
+    pipe = tmp_path / "pipe"
+    os.mkfifo(pipe)
+    with open(os.open(pipe, os.O_RDONLY | os.O_NONBLOCK), "rb") as reader:
+        ow.extract(MODEL, ["a"], path=pipe)
+        assert [output.name for output in ow.InferenceSession(reader.read()).get_outputs()] == ["a"]
+    assert pipe.is_fifo()
