@@ -90,7 +90,8 @@ HWY_INLINE V lane_by_lane(Function function, V x, More... more) {
 }
 
 // SLEEF's header declares a target's functions only when the whole file is built for that target, so they are
-// declared here. Off x86, the C library stands in.
+// declared here. Off x86, the C library stands in. So it does under Clang, which in such a file passes a wide vector
+// on the stack, where SLEEF does not look for it.
 #undef ONNXWELD_FULL_RANGE
 #undef ONNXWELD_SLEEF
 #define ONNXWELD_SLEEF(name, Type, symbol, ...)                             \
@@ -100,11 +101,11 @@ HWY_INLINE V lane_by_lane(Function function, V x, More... more) {
     HWY_INLINE V name(V x, More... more) {                                  \
         return V{symbol(x.raw, more.raw...)};                               \
     }
-#if HWY_TARGET == HWY_AVX3
+#if HWY_TARGET == HWY_AVX3 && !defined(__clang__)
 #define ONNXWELD_FULL_RANGE(name, ...)                                      \
     ONNXWELD_SLEEF(name, __m512, Sleef_##name##f16_u10avx512f, __VA_ARGS__) \
     ONNXWELD_SLEEF(name, __m512d, Sleef_##name##d8_u10avx512f, __VA_ARGS__)
-#elif HWY_TARGET == HWY_AVX2
+#elif HWY_TARGET == HWY_AVX2 && !defined(__clang__)
 #define ONNXWELD_FULL_RANGE(name, ...)                                  \
     ONNXWELD_SLEEF(name, __m256, Sleef_##name##f8_u10avx2, __VA_ARGS__) \
     ONNXWELD_SLEEF(name, __m256d, Sleef_##name##d4_u10avx2, __VA_ARGS__)

@@ -40,15 +40,16 @@ Problem::Writer::Writer(const Problem& problem, Addresses operands)
     if (problem.epilogue_) epilogue_.emplace(*problem.epilogue_, operands_);
 }
 
-Destination Problem::Writer::destination(Interval pixels, Interval filters) const {
-    if (epilogue_) return {block(), filters.size()};
-    return problem_.plain_->destination(operands_).from(pixels.first, filters.first);
+Destination Problem::Writer::destination(Interval pixels, Interval filter_range) const {
+    if (epilogue_) return {block(), filter_range.size()};
+    return problem_.plain_->destination(operands_).from(pixels.first, filter_range.first);
 }
 
-void Problem::Writer::multiply(ShallowProduct product, Interval pixels, Interval filters) {
+void Problem::Writer::multiply(ShallowProduct product, Interval pixels, Interval filter_range) {
     product.pixels = pixels.size();
-    multiply_shallow(problem_.recipe->direct, weights_->matrix(), product, filters, destination(pixels, filters));
-    finish(pixels, filters);
+    multiply_shallow(problem_.recipe->direct, weights_->matrix(), product, filter_range,
+                     destination(pixels, filter_range));
+    finish(pixels, filter_range);
 }
 
 void multiply_shallow(const DirectMicro& micro, const PackedMatrix& weights, ShallowProduct product, Interval filters,

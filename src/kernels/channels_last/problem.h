@@ -65,16 +65,16 @@ class Problem {
         float* block() const { return block_.data<float>(); }
 
         /// The result itself if the epilogue is plain, and otherwise the block.
-        Destination destination(Interval pixels, Interval filters) const;
+        Destination destination(Interval pixels, Interval filter_range) const;
 
-        void finish(Interval pixels, Interval filters) {
-            if (epilogue_) epilogue_->write(block(), pixels, filters);
+        void finish(Interval pixels, Interval filter_range) {
+            if (epilogue_) epilogue_->write(block(), pixels, filter_range);
         }
 
         const Weights& weights() const { return *weights_; }
 
         /// Computes and finishes a block, given the inputs and depth of `product`. The filters start with a panel.
-        void multiply(ShallowProduct product, Interval pixels, Interval filters);
+        void multiply(ShallowProduct product, Interval pixels, Interval filter_range);
 
       private:
         const Problem& problem_;

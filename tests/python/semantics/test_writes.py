@@ -180,7 +180,7 @@ def test_a_file_keeps_its_permissions_and_its_links(tmp_path):
 def test_a_pipe_is_written_and_not_replaced(tmp_path):
     pipe = tmp_path / "pipe"
     os.mkfifo(pipe)
-    with open(os.open(pipe, os.O_RDONLY | os.O_NONBLOCK), "rb") as reader:
+    with os.fdopen(os.open(pipe, os.O_RDONLY | os.O_NONBLOCK), "rb") as reader:
         ow.extract(MODEL, ["a"], path=pipe)
         assert [output.name for output in ow.InferenceSession(reader.read()).get_outputs()] == ["a"]
     assert pipe.is_fifo()
