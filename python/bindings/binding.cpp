@@ -2,6 +2,7 @@
 #include <nanobind/stl/string.h>
 
 #include "convert.h"
+#include "parts.h"
 #include "python_session.h"
 
 namespace onnxweld::python {

@@ -5,7 +5,7 @@
 #include "compiler/step_observer.h"
 #include "convert.h"
 #include "measure/timing.h"
-#include "python_session.h"
+#include "parts.h"
 
 namespace onnxweld::python {
 namespace {

@@ -1,7 +1,7 @@
 #include "onnxweld/difference.h"
 
 #include "convert.h"
-#include "python_session.h"
+#include "parts.h"
 
 namespace onnxweld::python {
 namespace {

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "convert.h"
+#include "parts.h"
 #include "python_session.h"
 #include "tree.h"
 

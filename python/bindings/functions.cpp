@@ -7,7 +7,7 @@
 #include <nanobind/stl/variant.h>
 #include <nanobind/stl/vector.h>
 
-#include "python_session.h"
+#include "parts.h"
 
 namespace onnxweld::python {
 

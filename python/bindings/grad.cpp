@@ -5,7 +5,7 @@
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
-#include "python_session.h"
+#include "parts.h"
 
 namespace onnxweld::python {
 

@@ -4,7 +4,8 @@
 
 #include "compiler/normalise.h"
 #include "convert.h"
-#include "python_session.h"
+#include "parts.h"
+#include "runtime/access.h"
 
 namespace onnxweld::python {
 namespace {

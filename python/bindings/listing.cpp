@@ -7,6 +7,7 @@
 #include "compiler/list_stages.h"
 #include "compiler/normalise.h"
 #include "convert.h"
+#include "parts.h"
 #include "python_session.h"
 
 namespace onnxweld::python {

@@ -12,7 +12,8 @@
 #include "compiler/specialise.h"
 #include "convert.h"
 #include "graph/op.h"
-#include "python_session.h"
+#include "parts.h"
+#include "runtime/access.h"
 
 namespace onnxweld::python {
 namespace {

@@ -10,7 +10,7 @@
 #include "kernels/emitter/machine_code.h"
 #include "kernels/simd.h"
 #include "onnxweld/trainer.h"
-#include "python_session.h"
+#include "parts.h"
 
 namespace onnxweld::python {
 namespace {

@@ -4,6 +4,7 @@
 
 #include "convert.h"
 #include "measure/timing.h"
+#include "parts.h"
 #include "python_session.h"
 
 namespace onnxweld::python {

@@ -11,7 +11,7 @@
 #include "base/dtypes.h"
 #include "compiler/normalise.h"
 #include "convert.h"
-#include "python_session.h"
+#include "parts.h"
 
 namespace onnxweld::python {
 namespace {

@@ -8,6 +8,7 @@
 
 #include "base/dtypes.h"
 #include "convert.h"
+#include "parts.h"
 #include "python_session.h"
 #include "trace.h"
 

@@ -6,6 +6,7 @@
 #include <nanobind/stl/vector.h>
 
 #include "convert.h"
+#include "parts.h"
 #include "python_session.h"
 #include "train/optimizers.h"
 #include "train/trainer_state.h"
