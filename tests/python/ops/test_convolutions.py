@@ -133,7 +133,7 @@ def test_qlinear_conv_rounds_and_saturates(dtype, w_scale):
     x = [bytes_of(dtype, 2, 4, 6, 5), np.float32(0.25), dtype(100)]
     w = [Const(bytes_of(np.int8, 4, 2, 3, 3)), Const(w_scale, np.float32), Const(0, np.int8)]
     bias = Const([100, -3000, 0, 7], np.int32)
-    check_node("QLinearConv", [*x, *w, np.float32(0.5), dtype(20), bias], group=2, pads=[1, 1, 1, 1])
+    check_node("QLinearConv", [*x, *w, np.float32(0.5), dtype(20), bias], oracle=on_reference, group=2, pads=[1] * 4)
 
 
 @pytest.mark.parametrize(

@@ -7,6 +7,8 @@ import itertools
 import multiprocessing
 import re
 import resource
+import subprocess
+import sys
 import threading
 from pathlib import Path
 
@@ -67,8 +69,7 @@ def bad_calls(rows, staged):
     ]
 
 
-@pytest.fixture(scope="module")
-def mix():
+def mix_of_calls():
     """10,000 calls. Most have one of a few shapes, and the others have more shapes than a session keeps plans for."""
     usual = [good_call(rows) for rows in range(16)]
     staged = [good_call(rows, staged=True) for rows in range(20)]
@@ -92,8 +93,8 @@ def resident_bytes():
     return int(Path("/proc/self/statm").read_text().split()[1]) * resource.getpagesize()
 
 
-def make_a_million_calls(session, mix):
-    marks = []
+def make_a_million_calls(session):
+    mix, marks = mix_of_calls(), []
     meeting = threading.Barrier(THREADS, lambda: marks.append(resident_bytes()))
 
     def serve(seed):
@@ -114,7 +115,7 @@ def make_a_million_calls(session, mix):
 
     with concurrent.futures.ThreadPoolExecutor(THREADS) as pool:
         assert sum(pool.map(serve, range(THREADS))) == CALLS
-    assert marks[1] - marks[0] < MOST_GROWTH
+    assert marks[1] - marks[0] < MOST_GROWTH, marks
 
 
 @contextlib.contextmanager
@@ -138,8 +139,8 @@ def meanwhile(*jobs):
         future.result()
 
 
-@pytest.fixture
-def fork():
+@contextlib.contextmanager
+def forking():
     """Starts a child that calls a function. Gives a function that waits for it to succeed."""
     children = []
 
@@ -154,10 +155,18 @@ def fork():
 
         return wait
 
-    yield start
-    for child in children:
-        child.kill()
-        child.join()
+    try:
+        yield start
+    finally:
+        for child in children:
+            child.kill()
+            child.join()
+
+
+@pytest.fixture
+def fork():
+    with forking() as start:
+        yield start
 
 
 def busy_with(session):
@@ -171,16 +180,24 @@ def busy_with(session):
     )
 
 
-def test_eight_threads_make_a_million_calls(mix):
-    make_a_million_calls(make_session(), mix)
+def on_a_new_session():
+    make_a_million_calls(make_session())
 
 
-def test_a_child_forked_amid_calls_makes_a_million_more(mix, fork):
+def in_a_child_forked_amid_calls():
     session = make_session()
-    with busy_with(session):
-        check(session, good_call(20_000))
-        wait = fork(make_a_million_calls, session, mix)
-    wait(600)
+    with forking() as start:
+        with busy_with(session):
+            check(session, good_call(20_000))
+            wait = start(make_a_million_calls, session)
+        wait(600)
+
+
+@pytest.mark.parametrize("scenario", ["on_a_new_session", "in_a_child_forked_amid_calls"])
+def test_eight_threads_make_a_million_calls(scenario):
+    """In a new interpreter: other tests leave a heap with huge pages, where a small block can bring in 2 MB."""
+    script = f"import runpy, sys; sys.path[:] = {sys.path!r}; runpy.run_path({__file__!r})[{scenario!r}]()"
+    subprocess.run([sys.executable, "-c", script], check=True)
 
 
 def test_a_child_may_be_forked_at_any_moment(fork):
