@@ -51,6 +51,7 @@ class Linker {
             graph_.inputs.push_back({define(port.name, {.kind = Value::Kind::Input}), port});
         }
         for (NamedTensor& initializer : named_.initializers) {
+            if (initializer.name.empty()) continue;  // Nothing can refer to it.
             const auto found = ids_.find(initializer.name);
             if (found == ids_.end()) {
                 ids_.emplace(initializer.name,

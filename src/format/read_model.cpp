@@ -280,7 +280,8 @@ void refuse_foreign(std::string_view bytes) {
     for (const auto& [start, kind] : kForeign) {
         if (bytes.starts_with(start)) fail<ModelError>("it is not an ONNX model: it is {}", kind);
     }
-    if (bytes.size() > 8 && bytes.substr(4, 4) == "ORTM"sv) {
+    // The zeros end a small offset. Without them, this may be the name of an ONNX model's producer, such as ORTModule.
+    if (bytes.size() > 8 && bytes.substr(2, 6) == "\0\0ORTM"sv) {
         fail<ModelError>("it is in onnxruntime's .ort format, not ONNX");
     }
     if (bytes.size() > 2 && bytes[0] == '\x80' && bytes[1] <= 5) {

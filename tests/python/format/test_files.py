@@ -25,6 +25,7 @@ def holding(tensor):
         (b"PK\x03\x04" + bytes(30), "zip archive"),
         (b"<!DOCTYPE html>", "web page"),
         (b"\x80\x04\x95\x00", "pickle"),
+        (b"\x14\0\0\0ORTM\x0c\0\x10\0", r"onnxruntime's \.ort format"),
         (b"just some words", "not an ONNX model"),
         (MODEL.SerializeToString()[:60], "truncated"),
     ],
@@ -33,6 +34,13 @@ def test_a_foreign_file_is_named_for_what_it_is(tmp_path, content, cause):
     (tmp_path / "model.onnx").write_bytes(content)
     with pytest.raises(ow.ModelError, match=rf"model\.onnx.*{cause}"):
         ow.InferenceSession(tmp_path / "model.onnx")
+
+
+def test_a_producers_name_does_not_make_a_model_foreign():
+    model = holding(helper.make_tensor("W", onnx.TensorProto.FLOAT, [], [7]))
+    model.producer_name = "ORTModule"
+    assert model.SerializeToString()[4:8] == b"ORTM"
+    assert ow.InferenceSession(model).run(None, {}) == [7]
 
 
 def test_a_missing_file_or_a_folder_is_a_model_error(tmp_path):
