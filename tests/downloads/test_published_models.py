@@ -13,6 +13,13 @@ from support import assert_close_to_largest, on_onnxruntime
 BATCHES = [["A short one."], ["The quick brown fox jumps over the lazy dog.", "Hello", "Is this padded, or is it not?"]]
 
 
+def without_saturating(model, feeds):
+    """By default, onnxruntime's products of bytes saturate on a processor without VNNI."""
+    options = onnxruntime.SessionOptions()
+    options.add_session_config_entry("session.x64quantprecision", "1")
+    return onnxruntime.InferenceSession(model, options).run(None, feeds)
+
+
 def test_minilm_agrees_with_onnxruntime():
     path = published.minilm(quantised=False)
     session = ow.InferenceSession(path)
@@ -35,7 +42,7 @@ def test_quantised_minilm_agrees_with_onnxruntime_between_its_roundings():
     session = ow.InferenceSession(model)
     assert len(cuts) == 24
     for feeds in map(published.minilm_feeds, BATCHES):
-        expected = on_onnxruntime(whole, feeds)
+        expected = without_saturating(whole, feeds)
         given = {f"{name} given": value for name, value in zip(cuts, expected[1:], strict=False)}
         assert_close_to_largest(session.run(None, feeds | given), expected)
 
@@ -44,7 +51,7 @@ def test_quantised_minilm_is_as_near_the_float_model_as_onnxruntime_gets():
     feeds = published.minilm_feeds(BATCHES[1])
     path = published.minilm(quantised=True)
     [exact] = on_onnxruntime(published.minilm(quantised=False).read_bytes(), feeds)
-    [ours], [theirs] = ow.InferenceSession(path).run(None, feeds), on_onnxruntime(path.read_bytes(), feeds)
+    [ours], [theirs] = ow.InferenceSession(path).run(None, feeds), without_saturating(path, feeds)
     assert np.linalg.norm(ours - theirs) < np.linalg.norm(theirs - exact)
     assert np.linalg.norm(ours - exact) < 1.1 * np.linalg.norm(theirs - exact)
 

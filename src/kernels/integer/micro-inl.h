@@ -17,6 +17,9 @@
 namespace onnxweld::integer {
 namespace {
 
+/// 6 x 4 sums fill 24 of 32 registers, and 6 x 2 fill 12 of 16.
+constexpr int kGroupRows = 6;
+
 template <class Set>
 constexpr int64_t kLanes = sizeof(typename Set::Vector) / sizeof(uint32_t);
 
@@ -182,6 +185,8 @@ constexpr Micro make_micro(std::string_view name, int64_t products_per_cycle) {
             kLanes<Set>,
             Set::kMostVectors * kLanes<Set>,
             Set::kWordDepth,
+            kGroupRows,
+            1,
             products_per_cycle,
             &multiply<Set>,
             &pack_rows<Set>,

@@ -36,9 +36,15 @@ std::vector<const Micro*> available_micros() {
     std::vector<const Micro*> micros;
 #ifdef __x86_64__
     const std::string target = simd_target();
-    if (target == "avx512" && __builtin_cpu_supports("avx512vnni")) micros.push_back(&kVnniMicro);
+    if (target == "avx512" && __builtin_cpu_supports("avx512vnni")) {
+        if (can_use_amx()) micros.push_back(&kAmxMicro);
+        micros.push_back(&kAvx512VnniMicro);
+    }
     if (target == "avx512") micros.push_back(&kAvx512Micro);
-    if (target == "avx512" || target == "avx2") micros.push_back(&kAvx2Micro);
+    if (target == "avx512" || target == "avx2") {
+        if (__builtin_cpu_supports("avxvnni")) micros.push_back(&kAvxVnniMicro);
+        micros.push_back(&kAvx2Micro);
+    }
 #endif
     micros.push_back(&kPortableMicro);
     return micros;

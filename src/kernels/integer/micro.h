@@ -21,9 +21,6 @@ constexpr int64_t kCacheLine = 64;
 constexpr int64_t kMostFetched = 2 * kCacheLine;
 constexpr uint8_t kTopBit = 0x80;
 
-/// The rows that are multiplied at once. 6 x 4 sums fill 24 of 32 registers, and 6 x 2 fill 12 of 16.
-constexpr int kGroupRows = 6;
-
 /// A matrix of 8-bit codes. `flip` is kTopBit if they are of the other kind than their side takes.
 struct Codes {
     const uint8_t* data;
@@ -62,6 +59,8 @@ struct Micro {
     int64_t lanes;
     int64_t panel_width;
     int64_t word_depth;          ///< The codes in a word.
+    int64_t group_rows;          ///< Those that are multiplied at once.
+    int64_t group_words;         ///< Likewise.
     int64_t products_per_cycle;  ///< Roughly.
 
     void (*multiply)(const Block& block);
@@ -86,8 +85,13 @@ inline const Micro& best_micro() {
     return *available_micros().front();
 }
 
-extern const Micro kVnniMicro;
+/// If the processor has AMX, this asks Linux to let the process use it.
+bool can_use_amx();
+
+extern const Micro kAmxMicro;
+extern const Micro kAvx512VnniMicro;
 extern const Micro kAvx512Micro;
+extern const Micro kAvxVnniMicro;
 extern const Micro kAvx2Micro;
 
 }  // namespace onnxweld::integer

@@ -16,21 +16,29 @@ constexpr int64_t kLeastBlockRows = 24;
 // Weights of this size are unlikely to be in the core's own caches when they are needed.
 constexpr int64_t kLargeWeights = 64 << 10;
 
-// The stores of one strip's epilogue are then few enough to drain while the next strip is multiplied.
-constexpr int64_t kStripProducts = kGroupRows * kSlabBytes;
-
-int64_t in_whole_groups(int64_t rows, int64_t all) {
-    return std::min(round_up<int64_t>(rows, kGroupRows), all);
+int64_t in_whole_groups(const Panels& panels, int64_t rows, int64_t all) {
+    return std::min(round_up(rows, panels.micro().group_rows), all);
 }
 
 int64_t block_rows_for(const Panels& panels, int64_t rows) {
     const int64_t fitting = kMostLeftBytes / (std::max<int64_t>(panels.words(), 1) * kWordBytes);
-    return in_whole_groups(even_part(rows, std::clamp(fitting, kLeastBlockRows, kMostBlockRows)), rows);
+    return in_whole_groups(panels, even_part(rows, std::clamp(fitting, kLeastBlockRows, kMostBlockRows)), rows);
 }
 
 /// Of the widest panel.
 int64_t bytes_per_word(const Panels& panels) {
     return round_up(panels.columns_of(0).size(), panels.micro().lanes) * panels.micro().word_depth;
+}
+
+int64_t slab_words_for(const Panels& panels) {
+    const int64_t words = std::max<int64_t>(panels.words(), 1);
+    return std::min(round_up(even_part(words, kSlabBytes / bytes_per_word(panels)), panels.micro().group_words), words);
+}
+
+/// The stores of one strip's epilogue are few enough to drain while the next strip is multiplied.
+int64_t strip_rows_for(const Panels& panels, int64_t slab_words, int64_t block_rows) {
+    const int64_t products = panels.micro().group_rows * kSlabBytes;
+    return in_whole_groups(panels, products / (slab_words * bytes_per_word(panels)), block_rows);
 }
 
 uint8_t code_at(ZeroPoints zero_points, int64_t index) {
@@ -45,8 +53,8 @@ Product::Product(const std::shared_ptr<const Recipe>& recipe, std::span<const Op
       panels_(panels),
       rows_(rows),
       block_rows_(block_rows_for(panels, rows)),
-      slab_words_(even_part(std::max<int64_t>(panels.words(), 1), kSlabBytes / bytes_per_word(panels))),
-      strip_rows_(in_whole_groups(kStripProducts / (slab_words_ * bytes_per_word(panels)), block_rows_)),
+      slab_words_(slab_words_for(panels)),
+      strip_rows_(strip_rows_for(panels, slab_words_, block_rows_)),
       fetches_ahead_(recipe->weights && panels.depth() * panels.columns() >= kLargeWeights),
       left_flip_(left_flip(operands[Left].dtype)),
       right_flip_(right_flip(operands[Right].dtype)),
@@ -130,7 +138,7 @@ void Product::Worker::multiply(const uint8_t* stack, int64_t panel, ZeroPoints z
     const auto* const column_sums = reinterpret_cast<const uint32_t*>(stack + panels.bytes_before(panel));
     const bool is_shared = start_with_offsets(column_sums, columns, zero_points);
     const int64_t step = width * micro_.word_depth;
-    const int64_t groups = divide_up<int64_t>(rows_.size(), kGroupRows);
+    const int64_t groups = divide_up(rows_.size(), micro_.group_rows);
     const int64_t fetched = product_.fetches_ahead_ ? std::min(divide_up(step, groups), kMostFetched) : 0;
     const auto* const right = reinterpret_cast<const uint8_t*>(column_sums + width);
     const int64_t total = panels.words();
@@ -150,7 +158,7 @@ void Product::Worker::multiply(const uint8_t* stack, int64_t panel, ZeroPoints z
                              .start_stride = is_fresh ? 0 : width,
                              .sums = sums,
                              .sums_stride = last == total ? columns : width,
-                             .ahead = right + last * step + row / kGroupRows * (last - word) * fetched,
+                             .ahead = right + last * step + row / micro_.group_rows * (last - word) * fetched,
                              .fetched = fetched});
             if (last < total) continue;
             writer_.write(sums, {rows_.first + row, rows_.first + row + count}, {first_column, first_column + columns});

@@ -1,4 +1,4 @@
-// A processor with VNNI never chooses the form for AVX-512 without it, so each form is tried here by name.
+// A SIMD target uses only the best form that the processor has, so each form is tried here by name.
 #include <gtest/gtest.h>
 
 #include <random>
@@ -48,6 +48,17 @@ TEST(IntegerMicro, EveryFormAddsExactProductsToTheColumnSums) {
     for (const Micro* micro : available_micros()) {
         for (int64_t columns = 1; columns <= micro->panel_width; ++columns) {
             expect_exact(*micro, 1 + columns % 13, 30 + columns % 5, columns);
+        }
+    }
+}
+
+TEST(IntegerMicro, RowsAndWordsNeedNotFillWholeTiles) {
+    for (const Micro* micro : available_micros()) {
+        for (int64_t columns = micro->lanes; columns <= micro->panel_width; columns += micro->lanes) {
+            for (const int64_t rows : {15, 16, 17, 32, 47, 48, 65}) {
+                for (const int64_t depth : {60, 64, 65, 128, 191}) expect_exact(*micro, rows, depth, columns);
+            }
+            expect_exact(*micro, 33, 130, columns - 1);
         }
     }
 }

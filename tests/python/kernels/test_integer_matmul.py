@@ -7,9 +7,9 @@ import onnxweld as ow
 from integer_codes import KINDS, codes, model_of
 from support import Const, assert_same, node_model, normal, run_node, steps_of
 
-# Around each vector, panel, group of rows, block of rows, word and slab.
+# Around each vector, panel, group of rows, tile, block of rows, word and slab.
 SIZES = [(1, 1, 1), (2, 3, 5), (5, 4, 17), (7, 30, 33), (13, 65, 49), (6, 384, 64), (11, 387, 65), (3, 1601, 150)]
-SIZES += [(150, 9, 8), (301, 8, 70), (50, 11_000, 3)]
+SIZES += [(150, 9, 8), (301, 8, 70), (50, 11_000, 3), (16, 64, 16), (49, 130, 112), (161, 1030, 90)]
 
 
 def exact(a, b, a_zero=0, b_zero=0):

@@ -14,7 +14,7 @@ HWY_PUSH_ATTRIBUTES("avx2,avx512f,avx512bw,avx512dq,avx512vl,avx512vnni")
 namespace onnxweld::integer {
 namespace {
 
-struct Vnni {
+struct Avx512Vnni {
     using Vector [[gnu::vector_size(64)]] = uint32_t;
     static constexpr int64_t kWordDepth = 4;
     static constexpr int kMostVectors = 4;
@@ -30,7 +30,7 @@ struct Vnni {
 
 }  // namespace
 
-constinit const Micro kVnniMicro = make_micro<Vnni>("vnni", 128);
+constinit const Micro kAvx512VnniMicro = make_micro<Avx512Vnni>("avx512-vnni", 128);
 
 }  // namespace onnxweld::integer
 HWY_POP_ATTRIBUTES
