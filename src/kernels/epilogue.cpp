@@ -3,6 +3,12 @@
 #include <algorithm>
 
 namespace onnxweld {
+namespace {
+
+// With only a few rows to a page, the processor's own prefetcher does not follow them.
+constexpr int64_t kDistantRowBytes = 1024;
+
+}  // namespace
 
 Epilogue::Epilogue(const TileProgram& program, const emitter::TileGeometry& blocks)
     : program_(program), blocks_(blocks), code_(emitter::TileCode::make(program.program(), blocks)) {
@@ -10,6 +16,16 @@ Epilogue::Epilogue(const TileProgram& program, const emitter::TileGeometry& bloc
         if (instruction.operand != Instruction::kNone) {
             sizes_.push_back(static_cast<int64_t>(size_of(instruction.dtype)));
         }
+    }
+}
+
+void Epilogue::fetch_result(const void* corner, int64_t rows, int64_t columns) const {
+    const TileStrides strides = blocks_.strides.back();
+    const int64_t size = sizes_.back();
+    if (strides.column != 1 || strides.row == columns || strides.row * size < kDistantRowBytes) return;
+    for (int64_t row = 0; row < rows; ++row) {
+        const auto* const first = static_cast<const std::byte*>(corner) + row * strides.row * size;
+        for (int64_t byte = 0; byte < columns * size; byte += kAlignment) __builtin_prefetch(first + byte, 0, 2);
     }
 }
 

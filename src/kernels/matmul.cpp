@@ -207,6 +207,7 @@ class Matmul {
                               .c = epilogue ? work.product : work.corners[kResult],
                               .c_stride = epilogue ? columns : strides_[kResult].row,
                               .pairing = recipe_->pairing};
+            if (epilogue) epilogue_->fetch_result(work.corners[sizes_.size() - 1], rows, columns);
             if (keeps_left_) use_copy_of_left(whole, work);
             const int64_t wide = std::clamp<int64_t>(wide_columns_ - column, 0, columns);
             multiply_panels(part_of(whole, 0, wide), column, work);

@@ -29,6 +29,15 @@ RowResults::Writer::Writer(const RowResults& results, Addresses operands)
       corners_((1 + results.element_sizes_.size()) * sizeof(void*)),
       epilogue_(*results.epilogue_) {}
 
+void RowResults::Writer::expect(Interval rows, Interval columns) const {
+    const std::vector<LoopAxis>& axes = results_.row_axes_;
+    const int64_t line = axes.back().extent;
+    const size_t last = results_.element_sizes_.size() - 1;
+    const int64_t offset = columns.first * results_.column_strides_[last] + offset_along(axes, rows.first, last);
+    results_.epilogue_->fetch_result(static_cast<std::byte*>(operands_[last]) + offset * results_.element_sizes_[last],
+                                     std::min(rows.size(), line - rows.first % line), columns.size());
+}
+
 void RowResults::Writer::write_bytes(std::byte* sums, int64_t row_bytes, Interval rows, Interval columns) {
     const std::vector<LoopAxis>& axes = results_.row_axes_;
     const int64_t line = axes.back().extent;

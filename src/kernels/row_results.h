@@ -22,6 +22,9 @@ class RowResults {
       public:
         Writer(const RowResults& results, Addresses operands);
 
+        /// Says which block is to be written next, some time before it is.
+        void expect(Interval rows, Interval columns) const;
+
         /// Runs the epilogue on a block with dense rows.
         template <class Sum>
         void write(Sum* sums, Interval rows, Interval columns) {

@@ -148,6 +148,8 @@ void Product::Worker::multiply(const uint8_t* stack, int64_t panel, ZeroPoints z
         for (int64_t row = 0; row < rows_.size(); row += product_.strip_rows_) {
             const int64_t count = std::min(product_.strip_rows_, rows_.size() - row);
             uint32_t* const sums = is_fresh && last == total ? sums_ : sums_ + row * width;
+            const Interval strip{rows_.first + row, rows_.first + row + count};
+            if (last == total) writer_.expect(strip, {first_column, first_column + columns});
             micro_.multiply({.rows = count,
                              .width = width,
                              .words = last - word,
@@ -160,8 +162,7 @@ void Product::Worker::multiply(const uint8_t* stack, int64_t panel, ZeroPoints z
                              .sums_stride = last == total ? columns : width,
                              .ahead = right + last * step + row / micro_.group_rows * (last - word) * fetched,
                              .fetched = fetched});
-            if (last < total) continue;
-            writer_.write(sums, {rows_.first + row, rows_.first + row + count}, {first_column, first_column + columns});
+            if (last == total) writer_.write(sums, strip, {first_column, first_column + columns});
         }
     }
 }
