@@ -11,11 +11,11 @@ struct BlockFormat {
     int64_t elements;
     int64_t bytes;
 
-    /// Decodes one block. Any bytes are valid.
-    void (*decode)(const uint8_t* block, float* values);
+    /// Decodes consecutive blocks. Any bytes are valid.
+    void (*decode)(const uint8_t* blocks, int64_t count, float* values);
 };
 
-/// Returns the format of that name, or raises ModelError.
+/// Returns the format of that name for the SIMD target in use, or raises ModelError.
 const BlockFormat& block_format(std::string_view name);
 
 }  // namespace onnxweld

@@ -29,16 +29,14 @@
 
 namespace onnxweld {
 
+/// The numbers that indices of up to four bits stand for.
+using Levels = std::array<int8_t, 16>;
+
 /// Short vectors whose elements take only a few levels. Each row holds its elements' levels as indices, low bits first.
 template <size_t kRows, unsigned kWidth>
 struct Codebook {
-    std::array<int8_t, 8> levels;
+    Levels levels;
     std::array<uint16_t, kRows> rows;
-
-    float at(unsigned row, unsigned element) const {
-        constexpr unsigned kBits = 16 / kWidth;
-        return levels[(rows[row] >> (element % kWidth * kBits)) % (1U << kBits)];
-    }
 };
 
 // clang-format off

@@ -119,13 +119,7 @@ const Register kNarrow{
            [](const Call& c) {
                Source source = source_of(c);
                if (product_of(c) == Product::Transposed) std::swap(source.depth, source.columns);
-               expect_rank(c, 0, 1, Shape::kMaxRank);
-               if (c.dtype(0) != DType::Float32) fail<ModelError>("input 0 must be float32, not {}", c.dtype(0));
-               Dims dims = c.dims(0);
-               require(dims.back() == source.depth, "shapes {} and {} cannot be multiplied", dims,
-                       Dims{source.depth, source.columns});
-               dims.back() = source.columns;
-               return Type{DType::Float32, dims};
+               return narrow_product_type(c, source.depth, source.columns);
            },
        .by_row = [](const Call& c, size_t input) { return first_by_row(c, input, 2); },
        .kernel =
@@ -146,15 +140,28 @@ const Register kNarrow{
 };
 
 void take_over(Node& node, std::string_view op_name, ValueId first, const NarrowWeights& weights) {
-    node.op = find_op(kInternalDomain, op_name);
-    node.domain = kInternalDomain;
-    node.op_type = op_name;
-    node.inputs = {first};
-    node.inputs.insert(node.inputs.end(), weights.constants.begin(), weights.constants.end());
-    node.attributes = {{"source", as_attribute(weights.source)}};
+    const auto& [values, scales, zero_points] = weights.constants;
+    become_internal(node, op_name, {first, values, scales, zero_points}, {{"source", as_attribute(weights.source)}});
 }
 
 }  // namespace
+
+Type narrow_product_type(const Call& c, int64_t depth, int64_t columns) {
+    expect_rank(c, 0, 1, Shape::kMaxRank);
+    if (c.dtype(0) != DType::Float32) fail<ModelError>("input 0 must be float32, not {}", c.dtype(0));
+    Dims dims = c.dims(0);
+    require(dims.back() == depth, "shapes {} and {} cannot be multiplied", dims, Dims{depth, columns});
+    dims.back() = columns;
+    return {DType::Float32, dims};
+}
+
+void become_internal(Node& node, std::string_view op_name, std::vector<ValueId> inputs, Attributes attributes) {
+    node.op = find_op(kInternalDomain, op_name);
+    node.domain = kInternalDomain;
+    node.op_type = op_name;
+    node.inputs = std::move(inputs);
+    node.attributes = std::move(attributes);
+}
 
 void NarrowWeights::take_over_matmul(Node& node, Product product) const {
     take_over(node, "NarrowMatMul", node.inputs[0], *this);

@@ -6,6 +6,7 @@
 
 #include "cpu/gemm/narrow/source.h"
 #include "graph/graph.h"
+#include "graph/op_table/call.h"
 
 namespace onnxweld {
 
@@ -22,5 +23,11 @@ struct NarrowWeights {
     /// else one `part` of them as it was stored.
     void take_over_gather(Node& node, const Type& table, std::optional<gemm::narrow::Part> part) const;
 };
+
+/// The type of float32 rows, which are input 0, times a matrix of this size.
+Type narrow_product_type(const Call& c, int64_t depth, int64_t columns);
+
+/// Gives a node one of the engine's own operators. Its outputs and origins stay.
+void become_internal(Node& node, std::string_view op_name, std::vector<ValueId> inputs, Attributes attributes);
 
 }  // namespace onnxweld

@@ -68,6 +68,26 @@ std::optional<Located> WeightFinder::stored(const Node& node, size_t input) {
     return found && found->dequantiser == nullptr ? found : std::nullopt;
 }
 
+std::optional<bool> WeightFinder::is_transposed(const Located& matrix) const {
+    const auto whole = constants_of(graph_[matrix.root].type.dims);
+    if (!whole || whole->size() != 2 || matrix.offset != 0) return std::nullopt;
+    const int64_t rows = whole->front();
+    const int64_t columns = whole->back();
+    if (matrix.shape == Shape{rows, columns} && matrix.strides == Shape{columns, 1}) return false;
+    if (matrix.shape == Shape{columns, rows} && matrix.strides == Shape{1, columns}) return true;
+    return std::nullopt;
+}
+
+std::optional<GgufWeights> WeightFinder::gguf_weights_of(const Located& matrix) {
+    const Node* const node = matrix.dequantiser;
+    if (node == nullptr || node->op->name != "DequantizePacked" || matrix.dtype != DType::Float32 ||
+        matrix.shape.count() < kLeastNarrowElements || !stored(*node, 0)) {
+        return std::nullopt;
+    }
+    const std::optional<bool> is_turned = is_transposed(matrix);
+    return is_turned ? std::optional(GgufWeights{node, *is_turned}) : std::nullopt;
+}
+
 std::optional<NarrowWeights> WeightFinder::weights_of(const Located& matrix, size_t column_axis) {
     if (matrix.shape.size() != 2 || matrix.shape[column_axis] < kLeastColumns ||
         matrix.shape.count() < kLeastNarrowElements) {
@@ -81,16 +101,9 @@ std::optional<NarrowWeights> WeightFinder::weights_of(const Located& matrix, siz
         source.planes[kValues] = matrix.plane(column_axis);
         return NarrowWeights{source, {matrix.root, kAbsent, kAbsent}};
     }
-    // It must be all of the node's result, or of its transpose.
-    const auto whole = constants_of(graph_[matrix.root].type.dims);
-    if (!whole || whole->size() != 2 || matrix.offset != 0 || Shape(*whole).count() != matrix.shape.count())
-        return std::nullopt;
-    const size_t own_axis = matrix.strides[column_axis] == 1 ? 1 : 0;
-    const Shape dense = dense_strides(Shape(*whole));
-    if ((*whole)[own_axis] != source.columns || dense[own_axis] != matrix.strides[column_axis] ||
-        dense[1 - own_axis] != matrix.strides[1 - column_axis]) {
-        return std::nullopt;
-    }
+    const std::optional<bool> is_turned = is_transposed(matrix);
+    if (!is_turned) return std::nullopt;
+    const size_t own_axis = *is_turned ? 1 - column_axis : column_axis;
     if (node->op->name == "DequantizeLinear") return linear(*node, source, own_axis);
     if (own_axis != 0) return std::nullopt;
     return node->op->name == "DequantizeBlocks" ? packed_blocks(*node, source) : gguf(*node, source);

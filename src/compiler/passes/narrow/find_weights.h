@@ -5,6 +5,7 @@
 
 #include "graph/builder.h"
 #include "graph/view.h"
+#include "ops/quantise/dequantise_packed.h"
 #include "ops/quantise/narrow_weights.h"
 
 namespace onnxweld {
@@ -42,10 +43,16 @@ class WeightFinder {
     /// Returns nullopt unless there is a kernel for a matrix of this size, stored in this way.
     std::optional<NarrowWeights> weights_of(const Located& matrix, size_t column_axis);
 
+    /// Returns nullopt unless the matrix is in GGUF's blocks, of any format.
+    std::optional<GgufWeights> gguf_weights_of(const Located& matrix);
+
   private:
     using Source = gemm::narrow::Source;
 
     std::optional<std::pair<ValueId, View>> view_of(ValueId id);
+
+    /// Whether a matrix is the transpose of its root. Returns nullopt unless it is that, or all of the root itself.
+    std::optional<bool> is_transposed(const Located& matrix) const;
 
     /// An input of a node that dequantises. Returns nullopt unless it is constant.
     std::optional<Located> stored(const Node& node, size_t input);

@@ -64,7 +64,10 @@ class Narrower {
             return turned->take_over_matmul(node, Product::Transposed);
 
         const std::optional<NarrowWeights> weights = finder_.weights_of(*matrix, 1);
-        if (!weights) return;
+        if (!weights) {
+            if (const auto blocks = finder_.gguf_weights_of(*matrix)) blocks->take_over_matmul(node);
+            return;
+        }
         const bool may_quantise = matrix->dequantiser != nullptr && matrix->dequantiser->attributes.flag("allows_int8");
         weights->take_over_matmul(node, may_quantise ? Product::MayQuantise : Product::Exact);
         for (const Part part : {kValues, kScales}) packed_.emplace(weights->constants[part], std::pair(*weights, part));
@@ -77,7 +80,9 @@ class Narrower {
         if (type.dtype != table.dtype || table.dequantiser != nullptr) {
             const auto weights = type.dtype == DType::Float32 ? finder_.weights_of(table, 0) : std::nullopt;
             if (weights) weights->take_over_gather(node, type, std::nullopt);
-            return weights.has_value();
+            const auto blocks = weights ? std::nullopt : finder_.gguf_weights_of(table);
+            if (blocks && !blocks->is_transposed) blocks->take_over_gather(node);
+            return node.op->name != "Gather";
         }
         const auto found = packed_.find(table.root);
         if (found == packed_.end()) return false;

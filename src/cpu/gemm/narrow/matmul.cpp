@@ -28,11 +28,6 @@ Method method_for(const Format& format, int64_t rows, Product product) {
                : Method{float_micro_kernel(DType::Float32), nullptr, floats.widen};
 }
 
-gemm::Results results_of(std::span<const Operand> arrays, SharedEpilogue epilogue) {
-    const AxisSet columns = AxisSet{1} << (arrays.back().shape.size() - 1);
-    return {std::move(epilogue), arrays, ~columns, columns};
-}
-
 class NarrowMatmul {
   public:
     NarrowMatmul(std::shared_ptr<const Matrix> weights, std::span<const Operand> operands, size_t input_count,
@@ -44,7 +39,7 @@ class NarrowMatmul {
           padded_depth_(is_transposed_ ? depth_ : weights_->padded_depth()),
           rows_(operands.back().shape.count() / operands.back().shape.back()),
           method_(method_for(weights_->format(), rows_, product)),
-          gemm_(method_.micro, padded_depth_, results_of(operands.subspan(input_count), std::move(epilogue)),
+          gemm_(method_.micro, padded_depth_, results_by_row(std::move(epilogue), operands.subspan(input_count)),
                 {.may_use_registers = false}) {
         const auto& [dtype, shape, strides] = operands.front();
         given_ = {dtype, {}, {0, strides.back()}};

@@ -5,8 +5,15 @@
 
 #include "cpu/gemm/narrow/micro_kernels.h"
 #include "cpu/gemm/operands.h"
+#include "cpu/gemm/sink.h"
 
 namespace onnxweld::gemm::narrow {
+
+/// Results whose last axis is GEMM's columns, and whose other axes are all its rows.
+inline Results results_by_row(SharedEpilogue epilogue, std::span<const Operand> arrays) {
+    const AxisSet columns = AxisSet{1} << (arrays.back().shape.size() - 1);
+    return {std::move(epilogue), arrays, ~columns, columns};
+}
 
 struct Method {
     const MicroKernel& micro;

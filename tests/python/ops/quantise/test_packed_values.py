@@ -5,10 +5,10 @@ import re
 import numpy as np
 import onnx.defs
 import pytest
-from onnx import TensorProto
+from onnx import TensorProto, numpy_helper
 
 import onnxweld as ow
-from support import Const, assert_same, check_node, on_reference, run_node
+from support import Const, assert_same, check_node, kernels_of, normal, on_reference, parse, run_node
 
 OPSET = 29
 TABLE = re.findall(r"\| (gguf:\w+) \| \w+ \| (\d+) \| (\d+) \|", onnx.defs.get_schema("DequantizePacked").doc)
@@ -44,12 +44,50 @@ def test_the_schema_lists_the_formats():
     assert len(FORMATS) >= 27
 
 
+@pytest.mark.usefixtures("simd_target")
 @pytest.mark.filterwarnings("ignore:invalid value")  # Random scales include signalling NaNs.
 @pytest.mark.parametrize("name", FORMATS)
 def test_random_blocks_decode_exactly(name):
     elements, size = FORMATS[name]
     options = {"opset": OPSET, "format": name, "shape": [40, 2 * elements], "rtol": 0, "atol": 0}
     check_node("DequantizePacked", [below(256, 80 * size)], oracle=on_reference, **options)
+
+
+def reading_blocks(name, nodes, inputs, outputs, rows=150, length=768):
+    """A model whose `nodes` read the matrix `w`, and that matrix. Bytes under 64 keep every format's scales small."""
+    elements, size = FORMATS[name]
+    decoding = f'w = DequantizePacked<format="{name}", shape=[{rows}, {length}]>(bytes)'
+    models = [parse(f"g ({inputs}) => ({outputs}) {{ {decoding} {nodes} }}", OPSET)]
+    models.append(parse(f"g () => (float[?,?] w) {{ {decoding} }}", OPSET))
+    for model in models:
+        model.graph.initializer.append(numpy_helper.from_array(below(64, rows * length // elements * size), "bytes"))
+    return models[0], on_reference(models[1], {})[0].astype(np.float64)
+
+
+@pytest.mark.usefixtures("simd_target")
+@pytest.mark.parametrize("name", ["gguf:q4_1", "gguf:q2_0", "gguf:q1_0", "gguf:q4_k", "gguf:q6_k", "gguf:iq2_xs"])
+@pytest.mark.parametrize("transposed", [False, True])
+def test_a_matmul_decodes_the_blocks_as_it_goes(name, transposed):
+    model, w = reading_blocks(name, f"y = Gemm<transB={int(transposed)}>(x, w)", "float[M,K] x", "float[M,N] y")
+    w, session = w.T if transposed else w, ow.InferenceSession(model)
+    for rows in (0, 1, 3, 9, 155):
+        x = normal(rows, len(w))
+        np.testing.assert_array_less(abs(session.run(None, {"x": x})[0] - x @ w), 1e-6 * (abs(x) @ abs(w)) + 1e-30)
+    assert kernels_of(model, {"x": x}) == {"GgufMatMul"}
+
+
+@pytest.mark.parametrize("name", FORMATS)
+def test_a_tied_embedding_is_never_widened(name):
+    nodes = "x = Gather(w, ids) t = Transpose(w) p = MatMul(x, t) y = Relu(p)"
+    model, w = reading_blocks(name, nodes, "int64[?,?] ids", "x, y", rows=70, length=256)
+    session, ids = ow.InferenceSession(model), np.array([[0, 69], [-1, 7]])
+    x, y = session.run(None, {"ids": ids})
+    np.testing.assert_array_equal(x, w[ids])
+    np.testing.assert_array_less(abs(y - np.maximum(w[ids] @ w.T, 0)), 1e-6 * (abs(w[ids]) @ abs(w.T)) + 1e-30)
+    kind = "Narrow" if name in ("gguf:q4_0", "gguf:q8_0") else "Gguf"
+    assert kernels_of(model, {"ids": ids}) == {f"{kind}Gather", f"{kind}MatMul+Fused"}
+    with pytest.raises(ow.InputError, match="index 70 is out of range"):
+        session.run(None, {"ids": np.array([[70]])})
 
 
 @pytest.mark.parametrize("dtype", [TensorProto.FLOAT16, TensorProto.BFLOAT16, TensorProto.DOUBLE])
