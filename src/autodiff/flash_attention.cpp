@@ -1,4 +1,4 @@
-// Finds dropout(softmax(q @ k * scale + mask)) @ v on a tape, where the attention operators are already decomposed and
+// Finds dropout(softmax(q @ k * scale + mask)) @ v, perhaps with a cap on the scores, on a tape, where the attention operators are already decomposed and
 // Softmax is still one node. Sizes are open there, so the match relies on no extent that it cannot prove.
 //
 // The matched nodes stay. They are pruned unless something else reads them, as when a model returns its weights too.
@@ -32,15 +32,15 @@ class AttentionMatch {
         const size_t frames_after_dropout = frames_.size();
         const ValueId logits = before_regrouping(before_softmax(before_regrouping(weights)));
         if (frames_.size() > frames_after_dropout) regrouped_weights_ = weights;
-        const ValueId scores = before_scalings(before_regrouping(before_scalings(before_masks(logits))));
+        const ValueId scores = before_scalings(before_regrouping(before_scalings(before_cap(before_masks(logits)))));
         const Node* const first = take(scores, "MatMul");
         if (first == nullptr || rank(first->inputs[0]) < 2 || rank(first->inputs[1]) < 3) return;
         logits_ = logits;
         if (frames_.empty() || only_folds_batch(*first)) first_ = first;
     }
 
-    bool is_found(const std::function<bool(ValueId)>& watched) const {
-        return first_ != nullptr && !watched(kept_) && std::ranges::none_of(added_masks_, watched);
+    bool is_found(const Watched& watched) const {
+        return first_ != nullptr && !watched.dropout(kept_) && std::ranges::none_of(added_masks_, watched.mask);
     }
 
     Expr build(OperandScales scales) {
@@ -144,7 +144,7 @@ class AttentionMatch {
         id = before_numbers(id, gain_);
         const Node* const product = take(id, "Mul");
         if (product == nullptr) return id;
-        const size_t side = comes_from(product->inputs[0], "Softmax") ? 0 : 1;
+        const size_t side = comes_from(product->inputs[0], "Softmax") || comes_from(product->inputs[0], "Exp") ? 0 : 1;
         kept_ = before_numbers(product->inputs[1 - side], gain_);
         if (const ValueId flags = input_of(peek(kept_, "Cast"), 0);
             flags != kAbsent && graph_[flags].type.dtype == DType::Bool)
@@ -152,13 +152,30 @@ class AttentionMatch {
         return before_numbers(product->inputs[side], gain_);
     }
 
+    /// Whether a reduction is along the last axis alone, which it keeps.
+    bool reduces_rows(const Node& node) const {
+        const size_t axes = rank(node.inputs[0]);
+        return !node.deferred && axes > 0 && rank(node.outputs[0]) == axes &&
+               node.op->reduction(Call(builder_, node)).axes == AxisSet{1} << (axes - 1);
+    }
+
+    /// The operator, or e / sum(e) where e = exp(x - max(x)).
+    ValueId before_plain_softmax(ValueId id) {
+        if (const Node* const softmax = take(id, "Softmax"))
+            return rank(id) > 0 && Call(builder_, *softmax).axis(-1) + 1 == rank(id) ? softmax->inputs[0] : kAbsent;
+        const auto with_own_total = [&](const Node* node, std::string_view reduction) {
+            const Node* const total = take(input_of(node, 1), reduction);
+            return total != nullptr && total->inputs[0] == node->inputs[0] && reduces_rows(*total) ? node->inputs[0] : kAbsent;
+        };
+        const Node* const exponential = take(with_own_total(take(id, "Div"), "ReduceSum"), "Exp");
+        return with_own_total(take(input_of(exponential, 0), "Sub"), "ReduceMax");
+    }
+
     /// Whether `live` is any(scores != -inf), along the last axis.
     bool tells_live_queries(ValueId live, ValueId scores) const {
         const Node* const any = peek(live, "ReduceMax");
         const Node* const test = peek(input_of(peek(input_of(any, 0), "Not"), 0), "Equal");
-        return test != nullptr && test->inputs[0] == scores && number(test->inputs[1]) == -kInfinity &&
-               !any->deferred && rank(live) == rank(scores) &&
-               any->op->reduction(Call(builder_, *any)).axes == AxisSet{1} << (rank(scores) - 1);
+        return test != nullptr && test->inputs[0] == scores && number(test->inputs[1]) == -kInfinity && reduces_rows(*any);
     }
 
     bool tells_nan(ValueId flags, ValueId x) const {
@@ -172,13 +189,11 @@ class AttentionMatch {
         const Node* const choose = take(id, "Where");
         const bool zeroes_nan = choose != nullptr && number(choose->inputs[1]) == 0;
         const ValueId weights = choose == nullptr ? id : choose->inputs[zeroes_nan ? 2 : 1];
-        const Node* const softmax = take(weights, "Softmax");
-        if (softmax == nullptr || rank(weights) == 0 || Call(builder_, *softmax).axis(-1) + 1 != rank(weights))
-            return kAbsent;
-        if (choose == nullptr) return softmax->inputs[0];
+        const ValueId logits = before_plain_softmax(weights);
+        if (choose == nullptr || logits == kAbsent) return logits;
         attributes_.set(zeroes_nan ? "zeroes_nan" : "zeroes_blind", 1);
-        if (zeroes_nan) return tells_nan(choose->inputs[0], weights) ? softmax->inputs[0] : kAbsent;
-        const Node* const guard = take(softmax->inputs[0], "Where");
+        if (zeroes_nan) return tells_nan(choose->inputs[0], weights) ? logits : kAbsent;
+        const Node* const guard = take(logits, "Where");
         const bool suits = guard != nullptr && guard->inputs[0] == choose->inputs[0] &&
                            number(choose->inputs[2]) == 0 && tells_live_queries(guard->inputs[0], guard->inputs[1]);
         return suits ? guard->inputs[1] : kAbsent;
@@ -201,6 +216,15 @@ class AttentionMatch {
             id = choose->inputs[side];
         }
         return id;
+    }
+
+    /// cap * tanh(x), as in Gemma 2.
+    ValueId before_cap(ValueId id) {
+        double cap = 1;
+        const Node* const squashing = take(before_numbers(id, cap), "Tanh");
+        if (squashing == nullptr) return id;
+        attributes_.set("cap", cap);
+        return squashing->inputs[0];
     }
 
     /// A scalar that is computed, as from an open depth, or is learned, is left to scale the queries.
@@ -325,7 +349,7 @@ class AttentionMatch {
 
 }  // namespace
 
-Expr as_flash_attention(const Call& matmul, const std::function<bool(ValueId)>& watched, OperandScales scales) try {
+Expr as_flash_attention(const Call& matmul, const Watched& watched, OperandScales scales) try {
     AttentionMatch match(matmul);
     return match.is_found(watched) ? match.build(scales) : Expr();
 } catch (const Undetermined&) {

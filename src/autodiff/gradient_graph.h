@@ -3,6 +3,7 @@
 #include <string>
 #include <vector>
 
+#include "autodiff/flash_attention.h"
 #include "graph/graph.h"
 
 namespace onnxweld {
@@ -20,7 +21,7 @@ struct GradientRequest {
     Seeds seeds = Seeds::Inputs;
     std::string suffix = "_grad";
     bool straight_through = false;
-    bool fuses_attention = false;  ///< As for a Tape.
+    AttentionFusion attention = AttentionFusion::Never;
 };
 
 /// The names of a simplified graph's outputs that are float tensors.

@@ -5,6 +5,7 @@
 #include <map>
 
 #include "autodiff/straight_through.h"
+#include "autodiff/flash_attention.h"
 #include "graph/op_table/backward.h"
 
 namespace onnxweld {
@@ -17,7 +18,7 @@ class Tape final : public Builder {
     explicit Tape(Graph& graph, bool straight_through = false) : Builder(graph), straight_through_(straight_through) {}
 
     /// From now on, builds attention as FlashAttention, whose gradient has no gradient itself.
-    void fuse_attention() { fuses_attention_ = true; }
+    void fuse_attention(AttentionFusion fusion) { attention_fusion_ = fusion; }
 
     /// Call this before building on `x`.
     void watch(Expr x);
@@ -46,7 +47,7 @@ class Tape final : public Builder {
     QuantisedTwins twins_;
     std::vector<bool> watched_;
     bool is_recording_ = true;
-    bool fuses_attention_ = false;
+    AttentionFusion attention_fusion_ = AttentionFusion::Never;
     Exprs gradients_;  ///< By ValueId.
     std::map<size_t, std::shared_ptr<const Origin>> backward_origins_;
 };

@@ -88,7 +88,7 @@ Model grad(const Model& model, const GradOptions& options) {
     GradientRequest request{.seeds = options.loss_output ? Seeds::Ones : Seeds::Inputs,
                             .suffix = options.suffix,
                             .straight_through = options.straight_through,
-                            .fuses_attention = true};
+                            .attention = AttentionFusion::ForExport};
     if (options.loss_output) request.outputs = {*options.loss_output};
     const ModelData& source = ModelAccess::data(model);
     const Graph forward = forward_graph(model, options.wrt, request);
@@ -107,7 +107,7 @@ SplitModel split_for_backward(const Model& model, const std::optional<std::vecto
                             .seeds = Seeds::Trusted,
                             .suffix = free_suffix(model),
                             .straight_through = straight_through,
-                            .fuses_attention = device == "cpu"};
+                            .attention = device == "cpu" ? AttentionFusion::Always : AttentionFusion::Never};
     const Graph forward = with_slices_sunk(with_coin_flips(forward_graph(model, wrt, request), false));
     const Graph joint = optimised(gradient_graph(forward, request));
     const Halves halves = split_gradient_graph(joint, request.outputs.size(), request.wrt.size(), recompute);

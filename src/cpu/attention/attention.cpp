@@ -28,17 +28,11 @@ constexpr int64_t kBlockKeys = 96;
 // the other heads, they would fall on few sets of the caches.
 constexpr int64_t kPanelsNotWorthCopying = 2;
 
-struct Problem {
+struct Problem : TiledProblem {
     Problem(const Settings& given, size_t count, std::span<const Operand> operands, SharedEpilogue epilogue)
-        : settings(given),
-          inputs(operands.first(count), operands.back().shape),
-          queries(operands.back().shape.end()[-2]),
-          keys(operands[kValues].shape.end()[-2]),
-          depth(operands[kQueries].shape.back()),
-          channels(operands.back().shape.back()),
+        : TiledProblem(given, operands.first(count), operands.back().shape),
           block_keys(std::min(keys, round_up(even_part(keys, kBlockKeys), micro.register_rows))),
           panels(divide_up(queries, micro.panel_width)),
-          matrices(inputs[kQueries].batch.extents.count()),
           sink(results_of(operands.subspan(count), std::move(epilogue)),
                {std::min(queries, micro.panel_width), channels}) {}
 
@@ -51,18 +45,9 @@ struct Problem {
         return 2 * static_cast<double>(micro.panel_width * (depth + channels + 8)) * static_cast<double>(keys);
     }
 
-    const MicroKernel& micro = float_micro_kernel(DType::Float32);
-    const InnerLoops& inner = inner_loops();
     MoveFunction scatter = scatter_function(DType::Float32);
-    Settings settings;
-    Inputs inputs;
-    int64_t queries;
-    int64_t keys;
-    int64_t depth;
-    int64_t channels;
     int64_t block_keys;
     int64_t panels;  ///< Of queries, in one matrix.
-    int64_t matrices;
     Sink sink;
 };
 
@@ -129,13 +114,8 @@ class Worker {
           scores_(panel_bytes(problem.block_keys)),
           running_(panel_bytes(problem.channels + 2)) {
         const int64_t width = problem.micro.panel_width;
-        if (problem.inputs.has(kKept))
-            dropout_.emplace(problem.settings, problem.inputs, operands, width * problem.block_keys);
-        if (!problem.inputs.has(kMask)) return;
-        const MatrixStack& mask = problem.inputs[kMask];
-        mask_.emplace(problem.settings, mask,
-                      Matrix{mask.dtype, operands[kMask], problem.queries, problem.keys, mask.strides}, width,
-                      problem.block_keys, problem.block_keys);
+        if (problem.inputs.has(kKept)) dropout_.emplace(problem, operands, width * problem.block_keys);
+        if (problem.inputs.has(kMask)) mask_.emplace(problem, operands, width, problem.block_keys, problem.block_keys);
     }
 
     void run(const Context& context, int64_t matrix, Interval queries) {
@@ -160,11 +140,7 @@ class Worker {
             context.check_cancellation();
             const MaskSummary::Tile mask = summary != nullptr ? *summary++ : MaskSummary::Tile{0, true};
             if (vanishes(mask, width)) continue;
-            const ScoreTile tile{matrix, queries, {key, std::min(key + problem_.block_keys, problem_.keys)}};
-            ScoreBlock block{scores_.data<float>(), tile.keys.size(), problem_.settings.scale};
-            if (mask_ && !mask.is_zero) mask_->load(tile, block);
-            if (dropout_) dropout_->load(tile);
-            add_block(block, key, running);
+            add_block({matrix, queries, {key, std::min(key + problem_.block_keys, problem_.keys)}}, !mask.is_zero, running);
         }
         problem_.inner.normalise(running);
         weigh_blind_queries_zero(running, queries.size());
@@ -184,20 +160,25 @@ class Worker {
             const Range range = problem_.inner.range_of(queries_.data<float>(), problem_.depth * width);
             const float bound =
                 std::max(-range.least, range.most) * keys_.largest() * static_cast<float>(problem_.depth);
-            largest_score_ = bound * std::abs(problem_.settings.scale) + 0 * values_.largest();
+            largest_score_ = bound * problem_.settings.steepest_slope() + 0 * values_.largest();
         }
         return mask.vanishes(*largest_score_);
     }
 
-    void add_block(const ScoreBlock& block, int64_t key, const RunningSoftmax& running) const {
+    void add_block(const ScoreTile& tile, bool is_masked, const RunningSoftmax& running) {
         const int64_t width = running.width;
-        problem_.micro.multiply({.rows = block.keys,
-                                 .a = keys_.from(key),
+        problem_.micro.multiply({.rows = tile.keys.size(),
+                                 .a = keys_.from(tile.keys.first),
                                  .b = {queries_.data(), width, problem_.depth, width},
-                                 .c = {block.scores, width}});
+                                 .c = {scores_.data(), width}});
+        ScoreBlock block = problem_.block_of(scores_.data<float>(), tile.keys.size(), width);
+        if (mask_ && is_masked) mask_->load(tile, block);
         problem_.inner.weigh(block, running);
-        if (dropout_) dropout_->apply(block.scores);
-        const Rows values = values_.from(key);
+        if (dropout_) {
+            dropout_->load(tile);
+            dropout_->apply(block.scores);
+        }
+        const Rows values = values_.from(tile.keys.first);
         problem_.micro.multiply({.rows = problem_.channels,
                                  .a = {values.data, {values.strides.column, values.strides.row}},
                                  .b = {block.scores, width, block.keys, width},

@@ -1,6 +1,8 @@
 // softmax(q @ k * scale + mask) @ v in float32, a tile at a time, so that the scores never leave the first-level cache.
 #pragma once
 
+#include <cmath>
+
 #include "cpu/gemm/sink.h"
 
 namespace onnxweld::attention {
@@ -30,6 +32,12 @@ struct Settings {
     /// stands for the CoinFlips of this chance.
     float gain = 1;
     double chance = 0;
+
+    /// In training, unless it is 0: a scaled score `s` becomes `cap * tanh(s)`, before the mask.
+    float cap = 0;
+
+    /// No score is more than this many times its query's product with its key.
+    float steepest_slope() const { return std::abs(scale * (cap == 0 ? 1 : cap)); }
 
     /// Whether a query gets weights of zero, given the sum of its exponentials.
     bool zeroes_weights(float sum) const { return zeroes_nan ? !(sum > 0) : zeroes_blind && sum == 0; }

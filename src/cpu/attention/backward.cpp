@@ -5,8 +5,10 @@
 //
 // A thread takes a whole matrix, so the sums over its queries have one order. It goes through them a *band* at a time,
 // with all the keys that the band sees. Each softmax is then whole, so the forward pass need save neither its result
-// nor its maxima and sums, and the memory is still linear in the length.
-#include <cmath>
+// nor its maxima and sums, and the memory is still linear in the length. Matrices that share a mask add to
+// the same gradient of it, so one thread takes them all, in order.
+#include <algorithm>
+#include <numeric>
 
 #include "cpu/attention/inputs.h"
 #include "cpu/attention/training.h"
@@ -27,33 +29,29 @@ constexpr int64_t kSkippedKeys = 16;
 // A panel of this depth stays in the first-level cache, though its rows are not next to each other.
 constexpr int64_t kKBlock = 64;
 
-enum Gradient : uint8_t { kOfQueries = kResultGradient + 1, kOfKeys, kOfValues };
+enum Gradient : uint8_t { kOfQueries = kResultGradient + 1, kOfKeys, kOfValues, kOfMask };
 
-struct Problem {
+struct Problem : TiledProblem {
     Problem(const Settings& given, std::span<const Operand> operands)
-        : settings(given),
-          inputs(operands.first(kOfQueries), operands[kResultGradient].shape),
-          queries(operands[kResultGradient].shape.end()[-2]),
-          keys(operands[kValues].shape.end()[-2]),
-          depth(operands[kQueries].shape.back()),
-          channels(operands[kValues].shape.back()),
+        : TiledProblem(given, operands.first(kOfQueries), operands[kResultGradient].shape),
           band(std::min(micro.padded(queries), round_up(kBandQueries, micro.panel_width))),
-          matrices(inputs[kQueries].batch.extents.count()) {}
+          order(static_cast<size_t>(matrices)) {
+        std::iota(order.begin(), order.end(), 0);
+        if (operands.size() <= kOfMask || matrices == 0) return;
+        of_mask = broadcast_stack(operands[kOfMask], operands[kResultGradient].shape);
+        const auto place = [&](int64_t matrix) { return of_mask->batch.offset(matrix); };
+        std::ranges::stable_sort(order, {}, place);
+        sharing = std::ranges::count(order, 0, place);
+    }
 
     double matrix_flops() const {
         return 2 * static_cast<double>(queries * (3 * depth + 2 * channels)) * static_cast<double>(keys);
     }
 
-    const MicroKernel& micro = float_micro_kernel(DType::Float32);
-    const InnerLoops& inner = inner_loops();
-    Settings settings;
-    Inputs inputs;
-    int64_t queries;
-    int64_t keys;
-    int64_t depth;
-    int64_t channels;
     int64_t band;
-    int64_t matrices;
+    std::optional<MatrixStack> of_mask;
+    std::vector<int64_t> order;  ///< Of the matrices.
+    int64_t sharing = 1;         ///< So many in a row of those go to one thread.
 };
 
 /// Dense rows of floats.
@@ -80,14 +78,11 @@ class Worker {
           band_(floats(problem.band, std::max(problem.depth, problem.channels))),
           weights_(floats(problem.keys, problem.band)),
           gradients_(floats(problem.keys, problem.band)),
+          slopes_(problem.settings.cap == 0 ? 0 : floats(problem.keys, problem.band)),
+          of_mask_(problem.of_mask ? floats(problem.keys, problem.band) : 0),
           softmax_(floats(2, problem.band)) {
-        if (problem.inputs.has(kKept))
-            dropout_.emplace(problem.settings, problem.inputs, operands, problem.band * problem.keys);
-        if (!problem.inputs.has(kMask)) return;
-        const MatrixStack& mask = problem.inputs[kMask];
-        mask_.emplace(problem.settings, mask,
-                      Matrix{mask.dtype, operands[kMask], problem.queries, problem.keys, mask.strides}, problem.band,
-                      problem.keys, kSkippedKeys);
+        if (problem.inputs.has(kKept)) dropout_.emplace(problem, operands, problem.band * problem.keys);
+        if (problem.inputs.has(kMask)) mask_.emplace(problem, operands, problem.band, problem.keys, kSkippedKeys);
     }
 
     void run(const Context& context, int64_t matrix) {
@@ -115,7 +110,8 @@ class Worker {
         const Dense gradients{gradients_.data<float>(), keys.rows, width, width};
 
         multiply(keys.as_left(), query_columns, weights);
-        ScoreBlock block{weights.data, keys.rows, problem_.settings.scale};
+        float* const slopes = problem_.settings.cap == 0 ? nullptr : slopes_.data<float>();
+        ScoreBlock block = problem_.block_of(weights.data, keys.rows, width, slopes);
         if (mask_ && is_masked) mask_->load(tile, block);
         const RunningSoftmax softmax = weigh(block, width);
 
@@ -124,7 +120,8 @@ class Worker {
             dropout_->load(tile);
             dropout_->apply(gradients.data);
         }
-        problem_.inner.differentiate(block, softmax, gradients.data);
+        problem_.inner.differentiate(block, softmax, {gradients.data, slopes, problem_.of_mask ? of_mask_.data<float>() : nullptr});
+        if (problem_.of_mask) add_to_mask_gradient(*problem_.of_mask, tile, width);
         if (dropout_) dropout_->apply(weights.data);
 
         multiply(weights.as_left(), packed(band_, seeds), result(kOfValues, tile.matrix).part(tile.keys), true);
@@ -132,11 +129,27 @@ class Worker {
         multiply(gradients.transposed(), keys, result(kOfQueries, tile.matrix).part(tile.queries));
     }
 
+    /// Some keys at a time are turned into rows of queries, as the mask has them.
+    void add_to_mask_gradient(const MatrixStack& layout, const ScoreTile& tile, int64_t width) const {
+        const auto [row_stride, key_stride] = layout.strides;
+        float* const corner = static_cast<float*>(operands_[kOfMask]) + layout.batch.offset(tile.matrix) +
+                              tile.queries.first * row_stride + tile.keys.first * key_stride;
+        const Scratch memory(floats(tile.queries.size(), kKBlock));
+        for (int64_t first = 0; first < tile.keys.size(); first += kKBlock) {
+            const int64_t count = std::min(kKBlock, tile.keys.size() - first);
+            const Dense turned = packed(memory, {DType::Float32, of_mask_.data<float>() + first * width, tile.queries.size(), count, {1, width}});
+            for (int64_t query = 0; query < turned.rows; ++query) {
+                float* const sums = corner + query * row_stride + first * key_stride;
+                for (int64_t key = 0; key < count; ++key) sums[key * key_stride] += turned.data[query * turned.stride + key];
+            }
+        }
+    }
+
     /// Leaves out the keys at either end whose weights are all zero. Returns whether the rest need the mask.
     bool narrow_to_seen_keys(ScoreTile& tile, const Dense& queries) {
         if (!mask_) return false;
         const float bound =
-            largest(queries) * largest_key_ * static_cast<float>(problem_.depth) * std::abs(problem_.settings.scale);
+            largest(queries) * largest_key_ * static_cast<float>(problem_.depth) * problem_.settings.steepest_slope();
         const MaskSummary::Tile* const summary = mask_->summary(tile.matrix, tile.queries.first);
         int64_t first = 0;
         int64_t last = divide_up(problem_.keys, kSkippedKeys);
@@ -212,31 +225,31 @@ class Worker {
     Scratch band_;  ///< The band's queries or its result's gradient, as the product at hand wants them.
     Scratch weights_;
     Scratch gradients_;  ///< Of the weights, and then of the scores.
+    Scratch slopes_;
+    Scratch of_mask_;
     Scratch softmax_;
     std::optional<DropoutTiles> dropout_;
     std::optional<MaskTiles> mask_;
     float largest_key_ = 0;  ///< NaN if a value is not finite.
 };
 
-Task zeroing_task(std::span<const Operand> given) {
-    return {[operands = std::vector(given.begin(), given.end())](const Context&, Addresses addresses) {
-        for (const Gradient which : {kOfQueries, kOfKeys, kOfValues})
-            std::fill_n(static_cast<float*>(addresses[which]), operands[which].shape.count(), 0.0F);
-    }};
-}
-
 }  // namespace
 
 Kernel backward_kernel(const Settings& settings) {
     return [settings](std::span<const Operand> operands) {
         const auto problem = std::make_shared<const Problem>(settings, operands);
-        if (problem->queries == 0 || problem->keys == 0) return zeroing_task(operands);
-        const auto run = [problem](const Context& context, Addresses addresses) {
-            context.parallel_for(kLayerSharing, problem->matrices, problem->matrix_flops() / 2 / kFlopsPerCycle,
-                                 [&](int64_t first, int64_t last) {
-                                     Worker worker(*problem, addresses);
-                                     for (int64_t matrix = first; matrix < last; ++matrix) worker.run(context, matrix);
-                                 });
+        const bool is_empty = problem->queries == 0 || problem->keys == 0;
+        std::vector<int64_t> zeroed(operands.size());  // How many elements of each.
+        for (size_t i = is_empty ? kOfQueries : kOfMask; i < operands.size(); ++i) zeroed[i] = operands[i].shape.count();
+        const auto run = [problem, is_empty, zeroed](const Context& context, Addresses addresses) {
+            for (size_t i = kOfQueries; i < zeroed.size(); ++i) std::fill_n(static_cast<float*>(addresses[i]), zeroed[i], 0.0F);
+            if (is_empty) return;
+            const int64_t sharing = problem->sharing;
+            const double cycles = static_cast<double>(sharing) * problem->matrix_flops() / 2 / kFlopsPerCycle;
+            context.parallel_for(kLayerSharing, problem->matrices / sharing, cycles, [&](int64_t first, int64_t last) {
+                Worker worker(*problem, addresses);
+                for (int64_t i = first * sharing; i < last * sharing; ++i) worker.run(context, problem->order[i]);
+            });
         };
         return Task{run, static_cast<double>(problem->matrices) * problem->matrix_flops()};
     };

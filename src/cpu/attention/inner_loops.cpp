@@ -147,7 +147,16 @@ void multiply(float* scores, const float* factors, float gain, int64_t count) {
     }
 }
 
-void differentiate(const ScoreBlock& given, const RunningSoftmax& running, float* gradients) {
+void cap(float* scores, float* slopes, float scale, int64_t count) {
+    for (int64_t i = 0; i < count; i += kStep) {
+        const Floats capped = math::tanh(hn::Load(kTag, scores + i) * splat(scale));
+        hn::Store(capped, kTag, scores + i);
+        if (slopes != nullptr) hn::Store(hn::NegMulAdd(capped, capped, splat(1)) * splat(scale), kTag, slopes + i);
+    }
+}
+
+void differentiate(const ScoreBlock& given, const RunningSoftmax& running, ScoreGradients arrays) {
+    const auto [gradients, slopes, of_mask] = arrays;
     const ScoreBlock block = given;
     const int64_t width = running.width;
     const bool has_replaced = block.mask != nullptr && block.mask_replaces;
@@ -163,7 +172,9 @@ void differentiate(const ScoreBlock& given, const RunningSoftmax& running, float
         }
         for (int64_t key = 0, i = lane; key < block.keys; ++key, i += width) {
             const Floats weight = hn::Load(kTag, block.scores + i);
-            Floats gradient = weight * (hn::Load(kTag, gradients + i) - expected) * splat(block.scale);
+            Floats gradient = weight * (hn::Load(kTag, gradients + i) - expected);
+            if (of_mask != nullptr) hn::Store(gradient, kTag, of_mask + i);
+            gradient *= slopes == nullptr ? splat(block.scale) : splat(block.scale) * hn::Load(kTag, slopes + i);
             if (has_replaced) {
                 const Floats mask = block.mask_is_by_key ? splat(block.mask[key]) : hn::Load(kTag, block.mask + i);
                 gradient = hn::IfThenElseZero(mask == splat(0), gradient);
@@ -173,7 +184,7 @@ void differentiate(const ScoreBlock& given, const RunningSoftmax& running, float
     }
 }
 
-constexpr InnerLoops kInnerLoops{&weigh, &weigh_row, &normalise, &range_of, &multiply, &differentiate};
+constexpr InnerLoops kInnerLoops{&weigh, &weigh_row, &normalise, &range_of, &multiply, &cap, &differentiate};
 
 }  // namespace
 

@@ -32,6 +32,13 @@ struct RunningRow {
     int64_t channels;
 };
 
+/// What the softmax's backward pass works on, besides the weights. Each lies as the scores do.
+struct ScoreGradients {
+    float* values;                  ///< Those of the weights, which become those of the scores before the scale.
+    const float* slopes = nullptr;  ///< Of a cap.
+    float* of_mask = nullptr;
+};
+
 /// A NaN makes both infinite.
 struct Range {
     float least;
@@ -53,10 +60,12 @@ struct InnerLoops {
     /// Multiplies whole vectors of scores by a factor each, and by `gain`.
     void (*multiply)(float* scores, const float* factors, float gain, int64_t count);
 
-    /// The softmax's backward pass, for a block that has been weighed and holds all of its queries' keys. Divides the
-    /// weights by the sums, and turns their gradients into those of the scores before the scale. A query whose sum is
-    /// infinite gets zeros.
-    void (*differentiate)(const ScoreBlock& block, const RunningSoftmax& running, float* gradients);
+    /// Turns whole vectors of scores into `tanh(scale * score)`, and stores the slopes of that if it is given room.
+    void (*cap)(float* scores, float* slopes, float scale, int64_t count);
+
+    /// The softmax's backward pass, for a block that has been weighed and holds all of its queries' keys. It divides
+    /// the weights by the sums too. A query whose sum is infinite gets zeros.
+    void (*differentiate)(const ScoreBlock& block, const RunningSoftmax& running, ScoreGradients gradients);
 };
 
 const InnerLoops& inner_loops();

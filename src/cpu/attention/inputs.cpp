@@ -20,6 +20,13 @@ gemm::Rows read(const MaskReader& reader, const gemm::MatrixStack& layout, const
 
 }  // namespace
 
+gemm::MatrixStack broadcast_stack(const Operand& operand, const Shape& result) {
+    const Shape strides = broadcast_operand(operand, result).strides;
+    gemm::MatrixStack stack{operand.dtype, {}, {strides.end()[-2], strides.back()}};
+    for (size_t axis = 0; axis + 2 < result.size(); ++axis) stack.batch.push_back(result[axis], strides[axis]);
+    return stack;
+}
+
 Inputs::Inputs(std::span<const Operand> operands, const Shape& result) : stacks_(operands.size()) {
     const bool is_seeded = operands.size() > kSeed && operands[kSeed].dtype != DType::Undefined;
     for (size_t i = 0; i < operands.size(); ++i) {
@@ -29,17 +36,31 @@ Inputs::Inputs(std::span<const Operand> operands, const Shape& result) : stacks_
             input.strides = dense_strides(input.shape);
             if (!input.shape.empty()) flips_in_row_ = input.shape.back();
         }
-        const Shape strides = broadcast_operand(input, result).strides;
-        stacks_[i] = {input.dtype, {}, {strides.end()[-2], strides.back()}};
-        for (size_t axis = 0; axis + 2 < result.size(); ++axis) stacks_[i].batch.push_back(result[axis], strides[axis]);
+        stacks_[i] = broadcast_stack(input, result);
     }
 }
 
-MaskTiles::MaskTiles(const Settings& settings, const gemm::MatrixStack& layout, const gemm::Matrix& whole,
-                     int64_t most_queries, int64_t most_keys, int64_t summary_keys)
-    : replaces_(settings.mask_replaces),
-      layout_(layout),
-      reader_(whole, settings.mask_values, most_queries * most_keys),
+TiledProblem::TiledProblem(const Settings& given, std::span<const Operand> operands, const Shape& result)
+    : settings(given),
+      inputs(operands, result),
+      queries(result.end()[-2]),
+      keys(operands[kValues].shape.end()[-2]),
+      depth(operands[kQueries].shape.back()),
+      channels(result.back()),
+      matrices(inputs[kQueries].batch.extents.count()) {}
+
+ScoreBlock TiledProblem::block_of(float* products, int64_t key_count, int64_t width, float* slopes) const {
+    if (settings.cap == 0) return {products, key_count, settings.scale};
+    inner.cap(products, slopes, settings.scale, key_count * width);
+    return {products, key_count, settings.cap};
+}
+
+MaskTiles::MaskTiles(const TiledProblem& problem, Addresses operands, int64_t most_queries, int64_t most_keys,
+                     int64_t summary_keys)
+    : replaces_(problem.settings.mask_replaces),
+      layout_(problem.inputs[kMask]),
+      reader_({layout_.dtype, operands[kMask], problem.queries, problem.keys, layout_.strides},
+              problem.settings.mask_values, most_queries * most_keys),
       summary_(inner_loops(), reader_, most_queries, summary_keys),
       panel_(bytes_of(DType::Float32, {most_keys, most_queries})) {}
 
@@ -51,13 +72,13 @@ void MaskTiles::load(const ScoreTile& tile, ScoreBlock& block) const {
     if (!block.mask_is_by_key) pack_as_scores(panel_.data<float>(), piece, tile);
 }
 
-DropoutTiles::DropoutTiles(const Settings& settings, const Inputs& inputs, Addresses operands, int64_t most_scores)
-    : gain_(settings.gain),
-      chance_(settings.chance),
-      inputs_(inputs),
+DropoutTiles::DropoutTiles(const TiledProblem& problem, Addresses operands, int64_t most_scores)
+    : gain_(problem.settings.gain),
+      chance_(problem.settings.chance),
+      inputs_(problem.inputs),
       operands_(operands),
-      reader_({inputs[kKept].dtype, operands[kKept], 0, 0, inputs[kKept].strides}, {0, 1},
-              inputs.has(kSeed) ? 0 : most_scores),
+      reader_({inputs_[kKept].dtype, operands[kKept], 0, 0, inputs_[kKept].strides}, {0, 1},
+              inputs_.has(kSeed) ? 0 : most_scores),
       factors_(bytes_of(DType::Float32, {most_scores})) {}
 
 void DropoutTiles::load(const ScoreTile& tile) {

@@ -6,7 +6,10 @@
 
 namespace onnxweld::attention {
 
-/// The inputs as stacks of matrices, broadcast to the batch of a result of some shape. Seeded flips have the strides of
+/// An operand as a stack of matrices, broadcast to the batch of a result of some shape.
+gemm::MatrixStack broadcast_stack(const Operand& operand, const Shape& result);
+
+/// The inputs as such stacks. Seeded flips have the strides of
 /// a dense array, so that an offset tells which flip is meant.
 class Inputs {
   public:
@@ -24,6 +27,24 @@ class Inputs {
     int64_t flips_in_row_ = 1;
 };
 
+/// The settings and the sizes of an attention, given its inputs and the shape of its result.
+struct TiledProblem {
+    TiledProblem(const Settings& given, std::span<const Operand> operands, const Shape& result);
+
+    /// Starts a block from the products of some keys and `width` queries. `slopes` gets those of the cap, if any.
+    ScoreBlock block_of(float* products, int64_t key_count, int64_t width, float* slopes = nullptr) const;
+
+    const gemm::MicroKernel& micro = gemm::float_micro_kernel(DType::Float32);
+    const InnerLoops& inner = inner_loops();
+    Settings settings;
+    Inputs inputs;
+    int64_t queries;
+    int64_t keys;
+    int64_t depth;
+    int64_t channels;
+    int64_t matrices;
+};
+
 /// Some queries by some keys of one matrix of the scores.
 struct ScoreTile {
     int64_t matrix;
@@ -34,8 +55,7 @@ struct ScoreTile {
 /// One thread's view of the mask, for tiles of at most `most_queries` x `most_keys`.
 class MaskTiles {
   public:
-    MaskTiles(const Settings& settings, const gemm::MatrixStack& layout, const gemm::Matrix& whole,
-              int64_t most_queries, int64_t most_keys, int64_t summary_keys);
+    MaskTiles(const TiledProblem& problem, Addresses operands, int64_t most_queries, int64_t most_keys, int64_t summary_keys);
     MaskTiles(const MaskTiles&) = delete;
     MaskTiles& operator=(const MaskTiles&) = delete;
 
@@ -58,7 +78,7 @@ class MaskTiles {
 /// One thread's view of what dropout multiplies the weights by, for tiles of at most `most_scores`, when padded.
 class DropoutTiles {
   public:
-    DropoutTiles(const Settings& settings, const Inputs& inputs, Addresses operands, int64_t most_scores);
+    DropoutTiles(const TiledProblem& problem, Addresses operands, int64_t most_scores);
 
     /// Finds the factors of a tile.
     void load(const ScoreTile& tile);

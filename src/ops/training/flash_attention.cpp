@@ -57,16 +57,28 @@ Exprs attend_to_no_keys(const Call& c) {
 }
 
 Exprs flash_attention_gradient(const Backward& b) {
-    if (b.wants(kMask) || b.wants(kKept)) refuse_gradient(b);
+    if (b.wants(kKept)) refuse_gradient(b);
     Exprs inputs = b.inputs();
     inputs.resize(kResultGradient);
     inputs.push_back(b.grad());
-    Exprs gradients = apply_many(text("{}:FlashAttentionGradient", kTrainingDomain), 3, inputs, b.attributes);
-    for (size_t i = 0; i < gradients.size(); ++i) gradients[i] = sum_to(gradients[i], b.in(i), {gradients[i]}, 1);
+    const size_t count = b.has(kMask) && b.wants(kMask) ? kMask + 1 : kMask;
+    Exprs gradients = apply_many(text("{}:FlashAttentionGradient", kTrainingDomain), count, inputs, b.attributes);
+    for (size_t i = 0; i < kMask; ++i) gradients[i] = sum_to(gradients[i], b.in(i), {gradients[i]}, 1);
     return gradients;
 }
 
+Types infer_gradients(const Call& c) {
+    if (!c.has(kResultGradient)) fail<ModelError>("the result's gradient may not be left out");
+    expect_shape(c, kResultGradient, broadcast_type(c, kResultGradient).dims);
+    Types types{broadcast_type(c, kQueries), broadcast_type(c, kKeys), broadcast_type(c, kValues)};
+    if (c.node().outputs.size() <= kMask) return types;
+    if (!c.has(kMask) || c.dtype(kMask) != DType::Float32) fail<ModelError>("only a float32 mask has a gradient");
+    types.push_back({DType::Float32, c.dims(kMask)});
+    return types;
+}
+
 Exprs spell_gradients(const Call& c) {
+    if (c.node().outputs.size() > kMask) fail<UnsupportedError>("the mask's gradient cannot be exported");
     Exprs gradients;
     for (const auto& [left, right] : SpelledAttention(c).gradient_factors(c.in(kResultGradient)))
         gradients.push_back(matmul(left, right));
@@ -91,14 +103,9 @@ const Register kFlashAttention{
     Op{.name = "FlashAttentionGradient",
        .domain = kTrainingDomain,
        .inputs = {3, kResultGradient + 1},
-       .outputs = {3},
+       .outputs = {kMask, kMask + 1},
        .strided = true,
-       .infer =
-           [](const Call& c) {
-               if (!c.has(kResultGradient)) fail<ModelError>("the result's gradient may not be left out");
-               expect_shape(c, kResultGradient, broadcast_type(c, kResultGradient).dims);
-               return Types{broadcast_type(c, kQueries), broadcast_type(c, kKeys), broadcast_type(c, kValues)};
-           },
+       .infer = infer_gradients,
        .expand = spell_gradients,
        .kernel = [](const KernelCall& c) { return attention::backward_kernel(attention_settings(c)); }},
 };
@@ -115,7 +122,8 @@ attention::Settings attention_settings(const Call& c) {
             .zeroes_nan = c.attributes.flag("zeroes_nan"),
             .zeroes_blind = c.attributes.flag("zeroes_blind"),
             .gain = number("gain", 1),
-            .chance = c.attributes.real("chance", 0)};
+            .chance = c.attributes.real("chance", 0),
+            .cap = number("cap", 0)};
 }
 
 Expr with_matrices_transposed(Expr x) {
@@ -132,6 +140,10 @@ SpelledAttention::SpelledAttention(const Call& c) : settings_(attention_settings
     if (c.has(kSeed)) fail<UnsupportedError>("no standard operator draws its dropout");
     inputs_.resize(kSeed);
     Expr logits = scaled(matmul(c.in(kQueries), with_matrices_transposed(c.in(kKeys))));
+    if (settings_.cap != 0) {
+        tanh_ = tanh(logits);
+        logits = tanh_ * settings_.cap;
+    }
     if (const Expr mask = c.in(kMask); c.has(kMask)) {
         const auto [if_false, if_true] = settings_.mask_values;
         logits = settings_.mask_replaces       ? where(mask, if_true, logits)
@@ -152,6 +164,7 @@ SpelledAttention::SpelledAttention(const Call& c) : settings_(attention_settings
 std::array<std::array<Expr, 2>, 3> SpelledAttention::gradient_factors(Expr seed) const {
     const Expr of_softmax = after_dropout(matmul(seed, with_matrices_transposed(inputs_[kValues])));
     Expr of_scores = scaled(softmax_ * (of_softmax - reduce_sum(of_softmax * softmax_, {-1})));
+    if (settings_.cap != 0) of_scores = of_scores * ((1 - tanh_ * tanh_) * settings_.cap);
     if (settings_.mask_replaces) of_scores = where(inputs_[kMask], 0, of_scores);
     // A mask may have stretched one query, or one key.
     const auto rows = [&](attention::Input input, int64_t axis) {

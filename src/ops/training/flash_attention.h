@@ -30,6 +30,7 @@ class SpelledAttention {
 
     attention::Settings settings_;
     Exprs inputs_;
+    Expr tanh_;  ///< Of the scaled scores, if they are capped.
     Expr softmax_;
     Expr dropout_;  ///< What it multiplies the weights by.
 };

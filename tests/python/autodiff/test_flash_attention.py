@@ -89,6 +89,14 @@ SPELLINGS = {
     "replaced": ("m = Where(M, low, s) p = Softmax(m)", "bool", lambda s, m: s.where(~m, -3).softmax(-1)),
     "given dropout": ("w = Softmax(s) d = Div(M, half) p = Mul(d, w)", "float", lambda s, m: s.softmax(-1) * 2 * m),
     "halved": ("m = Add(s, M) w = Softmax(m) p = Mul(w, half)", "float", lambda s, m: (s + m).softmax(-1) / 2),
+    "capped": ("h = Mul(s, half) c = Tanh(h) e = Mul(low, c) m = Add(e, M) p = Softmax(m)", "float", lambda s, m: (m - 3 * (s / 2).tanh()).softmax(-1)),
+    "capped and hidden": ("c = Tanh(s) m = Where(M, c, lowest) p = Softmax(m)", "bool", lambda s, m: s.tanh().where(m, -np.inf).softmax(-1)),
+    "with Exp": (
+        "a = Constant<value_ints = [-1]>() m = Add(s, M) x = ReduceMax(m, a) d = Sub(m, x) "
+        "e = Exp(d) z = ReduceSum(e, a) p = Div(e, z)",
+        "float",
+        lambda s, m: (s + m).softmax(-1),
+    ),
     "given flags": (
         "w = Softmax(s) d = Cast<to = 1>(M) p = Mul(w, d)",
         "bool",
@@ -132,13 +140,39 @@ def test_the_gradients_are_those_of_finite_differences():
         np.testing.assert_allclose(got, central_differences(*wide, {"Y": seed}, name), rtol=1e-4, atol=1e-5)
 
 
-def test_a_mask_that_is_trained_gets_its_gradient():
-    feeds = operands() | {"M": normal(1, 2, 70, 101)}
-    passes = ow.ForwardBackward(model_of("Y = Attention(Q, K, V, M)", "float"))
-    tensors = [torch.tensor(x, requires_grad=True) for x in feeds.values()]
-    F.scaled_dot_product_attention(*tensors).sum().backward()
-    got = passes.backward(passes.forward(feeds)[1], [np.ones((2, 2, 70, 21), np.float32)])
-    assert_same(list(got.values()), [x.grad.numpy() for x in tensors], rtol=1e-3, atol=1e-4)
+def test_the_operator_caps_its_scores():
+    def attend(q, k, v):
+        scores = 1.5 * (q @ k.mT / 3 / 1.5).tanh()
+        return scores.masked_fill(torch.ones(scores.shape).triu(1).bool(), -np.inf).softmax(-1) @ v
+
+    check(model_of("Y = Attention<is_causal = 1, softcap = 1.5>(Q, K, V)"), operands(key_heads=1), attend)
+
+
+def test_a_sum_of_exponentials_along_the_queries_is_no_softmax_of_attention():
+    body = "a = Constant<value_ints = [2]>() x = ReduceMax(s, a) d = Sub(s, x) e = Exp(d) z = ReduceSum(e, a)"
+    feeds = operands()
+    [y], _ = ow.ForwardBackward(model_of(f"{SCORES} {body} p = Div(e, z) {RESULT}")).forward(feeds)
+    q, k, v = map(torch.tensor, feeds.values())
+    assert_same(y, ((q @ k.mT).softmax(2) @ v).numpy(), rtol=1e-4, atol=2e-5)
+
+
+@pytest.mark.usefixtures("simd_target")
+@pytest.mark.parametrize("shape", [(1, 2, 70, 101), (2, 1, 70, 101), (2, 2, 70, 101), (1, 2, 1, 101), (1, 1, 70, 1)])
+@pytest.mark.parametrize("cap", [0, 2])
+def test_a_mask_that_is_trained_gets_its_gradient(shape, cap):
+    mask, seed = normal(*shape), normal(2, 2, 70, 21, seed=9)
+    mask[..., 80:] = -np.inf
+    feeds = operands() | {"M": mask}
+    model = model_of(f"{SCORES} {'c = Tanh(s) e = Div(c, half)' if cap else 'e = Identity(s)'} m = Add(e, M) p = Softmax(m) {RESULT}", "float")
+    q, k, v, m = tensors = [torch.tensor(np.float64(x), requires_grad=True) for x in feeds.values()]
+    y = ((cap * (q @ k.mT).tanh() if cap else q @ k.mT) + m).softmax(-1) @ v
+    wanted = [x.float().numpy() for x in torch.autograd.grad(y, tensors, torch.tensor(seed).double())]
+    passes = ow.ForwardBackward(model)
+    saved = passes.forward(feeds)[1]
+    assert saved.nbytes <= sum(x.nbytes for x in feeds.values())
+    exported = ow.InferenceSession(ow.grad(model)).run(None, feeds | {"Y_grad": seed})[1:]
+    for got in list(passes.backward(saved, [seed]).values()), exported:
+        assert_same(got, wanted, rtol=1e-4, atol=5e-5)
 
 
 @pytest.mark.usefixtures("simd_target")
@@ -196,7 +230,13 @@ def with_heads_in_the_batch(q, k, v, seen):
     return torch.bmm(F.dropout(scores.flatten(0, 1).softmax(-1), 0.1), v.flatten(0, 1)).view(q.shape)
 
 
+def with_a_trained_bias(q, k, v, seen):
+    return F.scaled_dot_product_attention(q, k, v, k.sum(-1)[:, :, None])
+
+
 IN_TORCH = {
+    "trained bias": with_a_trained_bias,
+    "capped": lambda q, k, v, _: (torch.tanh(q @ k.mT / 5) * 5).softmax(-1) @ v,
     "padded": F.scaled_dot_product_attention,
     "causal": lambda q, k, v, _: F.scaled_dot_product_attention(q, k[:, :2], v[:, :2], is_causal=True, enable_gqa=True),
     "dropout": functools.partial(F.scaled_dot_product_attention, dropout_p=0.1),

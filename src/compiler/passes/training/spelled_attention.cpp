@@ -54,7 +54,8 @@ class AttentionFuser final : public Rewriter {
     }
 
     Expr as_attention(const Call& matmul) {
-        const Expr result = as_flash_attention(matmul, [](ValueId) { return false; }, OperandScales::Leave);
+        const auto never = [](ValueId) { return false; };
+        const Expr result = as_flash_attention(matmul, {never, never}, OperandScales::Leave);
         const Node* const node = producer_of(graph(), id_of(result));
         if (node == nullptr || node->op->domain != kTrainingDomain) return result;
         const Call fused(*this, *node);
