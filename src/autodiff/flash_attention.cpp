@@ -1,5 +1,6 @@
-// Finds dropout(softmax(q @ k * scale + mask)) @ v, perhaps with a cap on the scores, on a tape, where the attention operators are already decomposed and
-// Softmax is still one node. Sizes are open there, so the match relies on no extent that it cannot prove.
+// Finds dropout(softmax(q @ k * scale + mask)) @ v, perhaps with a cap on the scores, on a tape, where the attention
+// operators are already decomposed and Softmax is still one node. Sizes are open there, so the match relies on no
+// extent that it cannot prove.
 //
 // The matched nodes stay. They are pruned unless something else reads them, as when a model returns its weights too.
 #include "autodiff/flash_attention.h"
@@ -165,7 +166,8 @@ class AttentionMatch {
             return rank(id) > 0 && Call(builder_, *softmax).axis(-1) + 1 == rank(id) ? softmax->inputs[0] : kAbsent;
         const auto with_own_total = [&](const Node* node, std::string_view reduction) {
             const Node* const total = take(input_of(node, 1), reduction);
-            return total != nullptr && total->inputs[0] == node->inputs[0] && reduces_rows(*total) ? node->inputs[0] : kAbsent;
+            return total != nullptr && total->inputs[0] == node->inputs[0] && reduces_rows(*total) ? node->inputs[0]
+                                                                                                   : kAbsent;
         };
         const Node* const exponential = take(with_own_total(take(id, "Div"), "ReduceSum"), "Exp");
         return with_own_total(take(input_of(exponential, 0), "Sub"), "ReduceMax");
@@ -175,7 +177,8 @@ class AttentionMatch {
     bool tells_live_queries(ValueId live, ValueId scores) const {
         const Node* const any = peek(live, "ReduceMax");
         const Node* const test = peek(input_of(peek(input_of(any, 0), "Not"), 0), "Equal");
-        return test != nullptr && test->inputs[0] == scores && number(test->inputs[1]) == -kInfinity && reduces_rows(*any);
+        return test != nullptr && test->inputs[0] == scores && number(test->inputs[1]) == -kInfinity &&
+               reduces_rows(*any);
     }
 
     bool tells_nan(ValueId flags, ValueId x) const {

@@ -4,8 +4,8 @@
 
 #include <map>
 
-#include "autodiff/straight_through.h"
 #include "autodiff/flash_attention.h"
+#include "autodiff/straight_through.h"
 #include "graph/op_table/backward.h"
 
 namespace onnxweld {

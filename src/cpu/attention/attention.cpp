@@ -140,7 +140,8 @@ class Worker {
             context.check_cancellation();
             const MaskSummary::Tile mask = summary != nullptr ? *summary++ : MaskSummary::Tile{0, true};
             if (vanishes(mask, width)) continue;
-            add_block({matrix, queries, {key, std::min(key + problem_.block_keys, problem_.keys)}}, !mask.is_zero, running);
+            add_block({matrix, queries, {key, std::min(key + problem_.block_keys, problem_.keys)}}, !mask.is_zero,
+                      running);
         }
         problem_.inner.normalise(running);
         weigh_blind_queries_zero(running, queries.size());

@@ -120,7 +120,8 @@ class Worker {
             dropout_->load(tile);
             dropout_->apply(gradients.data);
         }
-        problem_.inner.differentiate(block, softmax, {gradients.data, slopes, problem_.of_mask ? of_mask_.data<float>() : nullptr});
+        problem_.inner.differentiate(block, softmax,
+                                     {gradients.data, slopes, problem_.of_mask ? of_mask_.data<float>() : nullptr});
         if (problem_.of_mask) add_to_mask_gradient(*problem_.of_mask, tile, width);
         if (dropout_) dropout_->apply(weights.data);
 
@@ -137,10 +138,13 @@ class Worker {
         const Scratch memory(floats(tile.queries.size(), kKBlock));
         for (int64_t first = 0; first < tile.keys.size(); first += kKBlock) {
             const int64_t count = std::min(kKBlock, tile.keys.size() - first);
-            const Dense turned = packed(memory, {DType::Float32, of_mask_.data<float>() + first * width, tile.queries.size(), count, {1, width}});
+            const Dense turned = packed(
+                memory,
+                {DType::Float32, of_mask_.data<float>() + first * width, tile.queries.size(), count, {1, width}});
             for (int64_t query = 0; query < turned.rows; ++query) {
                 float* const sums = corner + query * row_stride + first * key_stride;
-                for (int64_t key = 0; key < count; ++key) sums[key * key_stride] += turned.data[query * turned.stride + key];
+                for (int64_t key = 0; key < count; ++key)
+                    sums[key * key_stride] += turned.data[query * turned.stride + key];
             }
         }
     }
@@ -240,9 +244,11 @@ Kernel backward_kernel(const Settings& settings) {
         const auto problem = std::make_shared<const Problem>(settings, operands);
         const bool is_empty = problem->queries == 0 || problem->keys == 0;
         std::vector<int64_t> zeroed(operands.size());  // How many elements of each.
-        for (size_t i = is_empty ? kOfQueries : kOfMask; i < operands.size(); ++i) zeroed[i] = operands[i].shape.count();
+        for (size_t i = is_empty ? kOfQueries : kOfMask; i < operands.size(); ++i)
+            zeroed[i] = operands[i].shape.count();
         const auto run = [problem, is_empty, zeroed](const Context& context, Addresses addresses) {
-            for (size_t i = kOfQueries; i < zeroed.size(); ++i) std::fill_n(static_cast<float*>(addresses[i]), zeroed[i], 0.0F);
+            for (size_t i = kOfQueries; i < zeroed.size(); ++i)
+                std::fill_n(static_cast<float*>(addresses[i]), zeroed[i], 0.0F);
             if (is_empty) return;
             const int64_t sharing = problem->sharing;
             const double cycles = static_cast<double>(sharing) * problem->matrix_flops() / 2 / kFlopsPerCycle;

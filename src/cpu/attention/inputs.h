@@ -55,7 +55,8 @@ struct ScoreTile {
 /// One thread's view of the mask, for tiles of at most `most_queries` x `most_keys`.
 class MaskTiles {
   public:
-    MaskTiles(const TiledProblem& problem, Addresses operands, int64_t most_queries, int64_t most_keys, int64_t summary_keys);
+    MaskTiles(const TiledProblem& problem, Addresses operands, int64_t most_queries, int64_t most_keys,
+              int64_t summary_keys);
     MaskTiles(const MaskTiles&) = delete;
     MaskTiles& operator=(const MaskTiles&) = delete;
 

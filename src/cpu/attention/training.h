@@ -11,8 +11,8 @@ namespace onnxweld::attention {
 Kernel forward_kernel(const Settings& settings, size_t input_count, std::optional<LoopProgram> epilogue);
 
 /// Takes every Input, with the keys as rows, and gives the dense gradients of the queries, the keys and the values.
-/// Those have the result's batch: nothing is summed over an axis that was broadcast. A fourth result, if there is one, is
-/// the gradient of a mask that is added, in the mask's own shape.
+/// Those have the result's batch: nothing is summed over an axis that was broadcast. A fourth result, if there is one,
+/// is the gradient of a mask that is added, in the mask's own shape.
 Kernel backward_kernel(const Settings& settings);
 
 }  // namespace onnxweld::attention

@@ -7,6 +7,7 @@
 #include "cpu/gemm/narrow/matmul.h"
 
 #include "cpu/gemm/gemm.h"
+#include "cpu/gemm/int8/micro_kernel.h"
 #include "cpu/gemm/narrow/operands.h"
 
 namespace onnxweld::gemm::narrow {
@@ -18,9 +19,18 @@ constexpr int64_t kFewRows = 8;
 // A GEMV's weights come from memory, and a thread reads them fastest in one piece.
 constexpr Sharing kGemvSharing{.least_cycles = kParallelCycles / 4, .pieces = 1};
 
+const MicroKernel& for_widened(const Int8Kernels& kernels, [[maybe_unused]] const Format& format) {
+#ifdef __x86_64__
+    // A shorter block fills half of a tile's depth, and its sums would be stored and scaled twice as often.
+    constexpr int64_t kLeastTiledBlock = 64;
+    if (format.block_size >= kLeastTiledBlock && &int8::best_micro_kernel() == &int8::kAmx) return kAmx;
+#endif
+    return kernels.for_widened;
+}
+
 Method method_for(const Format& format, int64_t rows, Product product) {
     if (const Int8Kernels* const int8 = product == Product::MayQuantise ? int8_kernels(format) : nullptr) {
-        return rows <= kFewRows ? Method{int8->micro, int8} : Method{int8->for_widened, int8, int8->widen};
+        return rows <= kFewRows ? Method{int8->micro, int8} : Method{for_widened(*int8, format), int8, int8->widen};
     }
     const FloatKernels& floats = float_kernels(format);
     return rows <= kFewRows && product != Product::Transposed
@@ -60,7 +70,8 @@ class NarrowMatmul {
     LoopExecutor executor() const { return gemm_.executor(); }
 
     void operator()(const Context& context, Addresses operands) const {
-        const Scratch prepared(is_read_in_place_ ? 0 : bytes_of(left_.dtype, {rows_, left_.strides.row}));
+        const int64_t room = rows_ + method_.micro.register_rows;  // AMX reads whole groups of rows.
+        const Scratch prepared(is_read_in_place_ ? 0 : bytes_of(left_.dtype, {room, left_.strides.row}));
         if (!is_read_in_place_) {
             context.parallel_for(kLayerSharing, rows_, static_cast<double>(depth_), [&](int64_t first, int64_t last) {
                 prepare({first, last}, operands[0], prepared.data());

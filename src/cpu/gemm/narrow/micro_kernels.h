@@ -52,6 +52,9 @@ struct Int8Kernels {
     }
 };
 
+/// Stands for AVX-512 VNNI's `for_widened`, with blocks of 64 or more. It reads A's rows to the end of a group of 16.
+extern const MicroKernel kAmx;
+
 /// Returns null if this processor has none for the format.
 const Int8Kernels* int8_kernels(const Format& format);
 

@@ -1,49 +1,17 @@
 // AMX, which multiplies tiles of 16 rows x 16 words x 16 columns in one instruction. It reads the words and panels of
 // the AVX-512 micro-kernels as they lie, and leaves to those whatever does not fill a tile.
-#include <array>
-
 #include "cpu/gemm/bfloat16.h"
 #include "cpu/gemm/int8/micro_kernel.h"
+#include "cpu/gemm/x86/tiles.h"
 
 namespace onnxweld::gemm {
 namespace {
 
-constexpr int64_t kSide = 16;
-constexpr int64_t kCacheLine = 64;
-constexpr uint16_t kTileRowBytes = kSide * kWordBytes;
+using namespace amx;
 
 // Tiles 0 to 3 hold 2 x 2 sums.
 constexpr int kLeftTile = 4;
 constexpr int kRightTile = 6;
-constexpr int kTiles = 8;
-
-/// Every tile at its full size. Other libraries choose the same, and some take it to stay once they have loaded it.
-struct alignas(kCacheLine) TileShapes {
-    uint8_t palette = 1;
-    std::array<uint8_t, 15> reserved{};
-    std::array<uint16_t, 16> row_bytes{};
-    std::array<uint8_t, 16> rows{};
-
-    constexpr TileShapes() {
-        for (int tile = 0; tile < kTiles; ++tile) {
-            row_bytes[tile] = kTileRowBytes;
-            rows[tile] = kSide;
-        }
-    }
-};
-
-constexpr TileShapes kTileShapes;
-
-// GCC's intrinsics take only literal tile numbers, and do not say that they touch memory.
-template <int kTile, class Element>
-void load_tile(const Element* from, int64_t stride) {
-    asm volatile("tileloadd (%1,%2), %%tmm%c0" : : "i"(kTile), "r"(from), "r"(stride * sizeof(Element)) : "memory");
-}
-
-template <int kTile>
-void store_tile(void* to, int64_t stride) {
-    asm volatile("tilestored %%tmm%c0, (%1,%2)" : : "i"(kTile), "r"(to), "r"(stride * sizeof(uint32_t)) : "memory");
-}
 
 /// `T` is uint8_t for int8, and uint16_t for bfloat16.
 template <class T, int kDown, int kAcross>
@@ -123,7 +91,7 @@ void multiply(const Tile& tile, const MicroKernel& in_vectors) {
     // Tiles store whole vectors.
     if (rows == 0 || depth == 0 || tile.b.columns < tile.b.stride) return in_vectors.multiply(tile);
 
-    asm volatile("ldtilecfg %0" : : "m"(kTileShapes));
+    configure_tiles();
     const std::byte* ahead = tile.prefetch.data();
     int64_t row = 0;
     for (; row + kSide < rows; row += 2 * kSide) multiply_rows<T, true>(tile, row, ahead);
