@@ -29,8 +29,10 @@ def run(body, **feeds):
     constants = f"float zero = {{0}}, float least = {{{LEAST:.9e}}}, int64[1] one = {{1}}, int64[1] two = {{2}}"
     model = parse(f"g () => (y) <{constants}, int64[1] last = {{-1}}, int64[1] far = {{9999}}> {{ {body} }}")
     model.graph.input.extend(declare(name, x) for name, x in feeds.items())
-    assert kernels_of(model, feeds) <= {"Attention", "Attention+Fused"}
-    [alone], [shared] = (ow.InferenceSession(model, threads=n).run(None, feeds) for n in (1, 2))
+    sessions = [ow.InferenceSession(model, threads=n) for n in (1, 2)]
+    if sessions[0].device == "cpu":  # A GPU takes a few queries in ordinary steps.
+        assert kernels_of(model, feeds) <= {"Attention", "Attention+Fused"}
+    [alone], [shared] = (session.run(None, feeds) for session in sessions)
     np.testing.assert_array_equal(alone, shared)
     return alone
 
