@@ -22,6 +22,9 @@ namespace {
 constexpr int64_t kPointsPerThread = 4;
 constexpr int kMostUnrolledInstructions = 96;
 
+// What a thread loads for its points stays in registers. A quarter of its 255 leaves room for the arithmetic.
+constexpr int64_t kMostLoadedBytes = 256;
+
 // A part of a row gives each lane at least this many elements.
 constexpr int64_t kLeastPartPerLane = 16;
 
@@ -111,7 +114,15 @@ class LoopPrinter {
         return text("op::{}{}({})", function_of(instruction.opcode), to, join(arguments, ", "));
     }
 
-    int64_t unrolled() const { return program_.size() <= kMostUnrolledInstructions ? kPointsPerThread : 1; }
+    /// How many points a thread takes at a time.
+    int64_t unrolled() const {
+        if (program_.size() > kMostUnrolledInstructions) return 1;
+        int64_t bytes = 0;
+        for (const Instruction& instruction : program_.instructions()) {
+            if (instruction.opcode == Opcode::Load) bytes += static_cast<int64_t>(size_of(instruction.dtype));
+        }
+        return std::clamp<int64_t>(kMostLoadedBytes / std::max<int64_t>(bytes, 1), 1, kPointsPerThread);
+    }
 
     /// Statements for the points `start + k * step` below `end`. `values` are computed in order, and then comes `last`.
     std::string at_points(const AxisGroup& points, std::string_view start, std::string_view step, std::string_view end,
