@@ -23,12 +23,15 @@ constexpr int64_t kLeastTrainedFilters = 12;
 constexpr double kProductsInNhwc = 28;
 constexpr double kProductsInNchw = 24;
 constexpr double kProductsByWinograd = 50;
-constexpr double kDepthwiseProductsInNhwc = 22;
-constexpr double kDepthwiseProductsInNchw = 7;
+constexpr double kSlidingTaps = 22;
+constexpr double kTiledElements = 4;   ///< Into a sliding window's tile, in NHWC.
+constexpr double kFramedElements = 2;  ///< Into a stencil's frame, in NCHW, at a stride of up to 2.
 constexpr double kPackedElements = 6;
 constexpr double kIm2colElements = 3;
 constexpr double kSpacedIm2colElements = 1;  ///< At a stride of over 2.
 constexpr double kScatteredElements = 1;
+
+constexpr double kCyclesToStartStencil = 170;
 
 /// A sliding window transposes NCHW a line at a time. Images with shorter lines are better transposed whole.
 constexpr int64_t kLeastTransposedLine = 48;
@@ -169,11 +172,7 @@ double saving_of(const Call& c, Method method) {
     const Shape weights = weights_shape(c);
     const Dims result = convolved_dims(c, 1);
     const int64_t depth = weights.count(1, weights.size());
-    if (method == Method::Depthwise) {
-        const double in_nchw = padding_factor(result.back()) / kDepthwiseProductsInNchw;
-        const double in_nhwc = padding_factor(result[1]) / kDepthwiseProductsInNhwc;
-        return (in_nchw - in_nhwc) * static_cast<double>(depth * weights[0]) * typical_count(spatial_dims(result));
-    }
+    if (method == Method::Depthwise) return sliding_saving(rule_of(c), depth, result);
     const int64_t groups = group_count(c);
     const bool is_spaced = rule_of(c).axes.back().stride > 2;
     const double copied = is_spaced ? kSpacedIm2colElements : depth == weights[1] ? kPackedElements : kIm2colElements;
@@ -274,6 +273,19 @@ bool gains_from_bfloat16(const Call& c, const gemm::MicroKernel& micro) {
     if (channels % micro.k_step != 0 || depth < kLeastBfloat16Depth || filters < kLeastBfloat16Filters) return false;
     return is_transposed || static_cast<double>(micro.products_per_cycle) > kProductsByWinograd ||
            nhwc_method(c) != Method::Winograd;
+}
+
+double sliding_saving(const WindowRule& rule, int64_t taps, const Dims& result) {
+    double read = 1;  // The elements of the images for each result.
+    for (const Sliding& axis : rule.axes) read *= static_cast<double>(axis.stride);
+    const double folding = static_cast<double>(taps) / kSlidingTaps;
+    // A stencil's lines share their loads only at a stride of 1.
+    const bool shares_loads = rule.axes.size() >= 2 && rule.axes.end()[-2].stride == 1;
+    const double framed = rule.axes.back().stride > 2 ? kSpacedIm2colElements : kFramedElements;
+    const double in_nchw = (read / framed + folding * (shares_loads ? 1 : 2)) * padding_factor(result.back());
+    const double in_nhwc = (read / kTiledElements + folding) * padding_factor(result[1]);
+    return ((in_nchw - in_nhwc) * typical_count(spatial_dims(result)) + kCyclesToStartStencil) *
+           typical_count({&result[1], 1});
 }
 
 ImageLayouts sliding_layouts(const Call& c) {

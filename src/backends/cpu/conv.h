@@ -17,6 +17,9 @@ bool gains_from_bfloat16(const Call& c, const gemm::MicroKernel& micro);
 
 /// For a depthwise convolution or a pool.
 ImageLayouts sliding_layouts(const Call& c);
+
+/// The cycles that NHWC saves on each image, against a stencil, for such a window of so many taps.
+double sliding_saving(const WindowRule& rule, int64_t taps, const Dims& result);
 nhwc::Dequantising dequantising_of(const Call& c);
 
 /// The inputs of ExpandedDepthwise.

@@ -14,25 +14,29 @@ WindowRule pool_rule(const Call& c) {
     return window_rule(c, spatial_rank(c));
 }
 
-std::optional<NhwcKernel> nhwc_pool(const Call& c, std::string_view op, double cycles_in_nchw) {
+std::optional<NhwcKernel> nhwc_pool(const Call& c, std::string_view op, bool halves = false) {
     if (c.output_count() != 1 || !nhwc::suits_sliding(pool_rule(c), kernel_shape(c))) return std::nullopt;
     if (c.attributes.has(kScaleAttribute)) return NhwcKernel{.op = op};
     if (c.dtype(0) != DType::Float32) return std::nullopt;
     const Dims& images = c.dims(0);
-    const double saved = cycles_in_nchw - kCyclesInNhwc * padding_factor(images[1]);
-    return NhwcKernel{
-        .saving = saved * typical_count(std::span(images).subspan(1)), .layouts = sliding_layouts(c), .op = op};
+    const int64_t taps = kernel_shape(c).count();
+    const double saved = (halves ? kCyclesToHalveInNchw : kCyclesInNchw) - kCyclesInNhwc * padding_factor(images[1]);
+    const double saving =
+        taps <= kMostStencilTaps && !halves
+            ? sliding_saving(pool_rule(c), taps, c.builder().graph()[c.node().outputs.front()].type.dims)
+            : saved * typical_count(std::span(images).subspan(1));
+    return NhwcKernel{.saving = saving, .layouts = sliding_layouts(c), .op = op};
 }
 
 std::optional<NhwcKernel> nhwc_max(const Call& c, bool /*has_several_convolutions*/) {
     const bool halves =
         kernel_shape(c) == Shape{2, 2} && c.attributes.integers("strides") == std::vector<int64_t>{2, 2};
-    return nhwc_pool(c, "NhwcMaxPool", halves ? kCyclesToHalveInNchw : kCyclesInNchw);
+    return nhwc_pool(c, "NhwcMaxPool", halves);
 }
 
 /// The NHWC kernel sums in float32.
 std::optional<NhwcKernel> nhwc_mean(const Call& c, bool /*has_several_convolutions*/) {
-    return kernel_shape(c).count() <= kMostNarrowTerms ? nhwc_pool(c, "NhwcAveragePool", kCyclesInNchw) : std::nullopt;
+    return kernel_shape(c).count() <= kMostNarrowTerms ? nhwc_pool(c, "NhwcAveragePool") : std::nullopt;
 }
 
 bool always_by_row(const Call& /*c*/, size_t /*input*/) {

@@ -14,9 +14,6 @@ HWY_BEFORE_NAMESPACE();
 namespace onnxweld::HWY_NAMESPACE {
 namespace {
 
-// Independent sums that share each weight, and hide the latency of a multiply-add.
-constexpr int kLinesAtOnce = 4;
-
 /// Up to a vector of elements that lie `kStride` apart. Touches no memory after the last.
 template <int kStride, class T>
 HWY_INLINE Vector<T> load_spaced(const T* from, size_t count) {
@@ -130,48 +127,8 @@ void add_runs(void* image, const void* row, std::span<const Run> runs, int64_t s
     }
 }
 
-template <class T, int kLines>
-HWY_INLINE void sum_lines(T* result, const T* source, const T* weights, const Stencil& stencil, size_t first_line) {
-    const Tag<T> tag;
-    const auto length = static_cast<size_t>(stencil.line_length);
-    const std::span<const int64_t> taps = stencil.tap_offsets;
-    const T* lines[kLines];
-    for (int line = 0; line < kLines; ++line) lines[line] = source + stencil.line_offsets[first_line + line];
-    for (size_t i = 0; i < length; i += kLanes<T>) {
-        Vector<T> sums[kLines];
-        for (Vector<T>& sum : sums) sum = hn::Zero(tag);
-        for (size_t tap = 0; tap < taps.size(); ++tap) {
-            const Vector<T> weight = hn::Set(tag, weights[tap]);
-            for (int line = 0; line < kLines; ++line) {
-                sums[line] = hn::MulAdd(weight, hn::LoadU(tag, lines[line] + taps[tap] + i), sums[line]);
-            }
-        }
-        for (int line = 0; line < kLines; ++line) {
-            T* to = result + (first_line + line) * length + i;
-            if (i + kLanes<T> <= length) {
-                hn::StoreU(sums[line], tag, to);
-            } else {
-                store_first(sums[line], to, length - i);
-            }
-        }
-    }
-}
-
 template <class T>
-void apply_stencil(void* result, const void* source, const void* weights, const Stencil& stencil) {
-    T* const to = static_cast<T*>(result);
-    const T* const from = static_cast<const T*>(source);
-    const T* const factors = static_cast<const T*>(weights);
-    const size_t count = stencil.line_offsets.size();
-    size_t line = 0;
-    for (; line + kLinesAtOnce <= count; line += kLinesAtOnce) {
-        sum_lines<T, kLinesAtOnce>(to, from, factors, stencil, line);
-    }
-    for (; line < count; ++line) sum_lines<T, 1>(to, from, factors, stencil, line);
-}
-
-template <class T>
-constexpr ConvLoops kConvLoops{&copy_windows, &copy_runs<T>, &add_runs<T>, &apply_stencil<T>};
+constexpr ConvLoops kConvLoops{&copy_windows, &copy_runs<T>, &add_runs<T>};
 
 }  // namespace
 

@@ -25,13 +25,6 @@ struct ImageLine {
     Interval positions;
 };
 
-/// result[line][i] = the sum over the taps of weights[tap] * source[line_offsets[line] + tap_offsets[tap] + i].
-struct Stencil {
-    std::vector<int64_t> line_offsets;
-    std::vector<int64_t> tap_offsets;
-    int64_t line_length;
-};
-
 struct ConvLoops {
     /// For each position, copies the pixels that the window reads of the line to a row. It takes any dtype.
     void (*copy_windows)(std::byte* to, int64_t row_bytes, const ImageLine& line);
@@ -42,9 +35,6 @@ struct ConvLoops {
 
     /// The reverse, for one channel: adds the row, times the one number at `factor`, to the image.
     void (*add_runs)(void* image, const void* row, std::span<const Run> runs, int64_t stride, const void* factor);
-
-    /// `source` must be readable to the end of each line's last vector.
-    void (*apply_stencil)(void* result, const void* source, const void* weights, const Stencil& stencil);
 };
 
 /// For float32 or float64.

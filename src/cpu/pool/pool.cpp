@@ -1,12 +1,14 @@
 // A maximum, sum or mean over a box is one over each of its axes in turn. That takes the sum of the window's extents in
-// steps, not their product, and all but the last pass work on whole rows.
+// steps, not their product, and all but the last pass work on whole rows. A small window in float32 is a stencil.
 #include "cpu/pool/pool.h"
 
 #include <cmath>
+#include <ranges>
 
 #include "base/context.h"
 #include "base/dtypes.h"
 #include "base/memory.h"
+#include "cpu/stencil/stencil.h"
 #include "loop_ir/element_operations.h"
 
 namespace onnxweld {
@@ -137,6 +139,56 @@ class Pool {
     double steps_ = 0;
 };
 
+/// A float32 pool of a small window, which is faster whole than an axis at a time.
+class StencilPool {
+  public:
+    StencilPool(Window window, Pooling pooling, int64_t channels)
+        : window_(std::move(window)), pooling_(pooling), channels_(channels), stencil_(DType::Float32, window_) {}
+
+    double steps() const { return static_cast<double>(window_.positions.count() * window_.taps.count()); }
+
+    void operator()(const Context& context, Addresses operands) const {
+        const bool is_max = pooling_ == Pooling::Max;
+        const int64_t image_size = window_.image.count();
+        const int64_t result_size = window_.positions.count();
+        const Scratch divisors(is_max ? 0 : bytes_of(DType::Float32, window_.positions));
+        if (!is_max) find_divisors(divisors.data<float>());
+        const double cycles = static_cast<double>(image_size) / 2 + steps() / 8;
+        context.parallel_for(channels_, cycles, [&](int64_t first, int64_t last) {
+            const stencil::InnerLoops& loops = stencil_.loops;
+            const stencil::Frame frame(stencil_, is_max ? -std::numeric_limits<double>::infinity() : 0);
+            for (int64_t channel = first; channel < last; ++channel) {
+                const bool may_have_nan = frame.load({operands[0], channels_ * image_size, channel * image_size});
+                frame.fold(!is_max        ? loops.mean
+                           : may_have_nan ? loops.max
+                                          : loops.max_of_numbers,
+                           static_cast<float*>(operands[1]) + channel * result_size, divisors.data());
+            }
+        });
+    }
+
+  private:
+    /// From the last axis to the first, each position gets a multiple of what the later axes have so far.
+    void find_divisors(float* divisors) const {
+        divisors[0] = 1;
+        int64_t done = 1;
+        for (const WindowAxis& axis : std::views::reverse(window_.axes)) {
+            for (int64_t position = axis.positions; position-- > 0;) {
+                const Interval taps =
+                    pooling_ == Pooling::PaddedMean ? axis.taps_inside_padding(position) : axis.taps_inside(position);
+                for (int64_t i = 0; i < done; ++i)
+                    divisors[position * done + i] = divisors[i] * static_cast<float>(taps.size());
+            }
+            done *= axis.positions;
+        }
+    }
+
+    Window window_;
+    Pooling pooling_;
+    int64_t channels_;
+    stencil::Stencil stencil_;
+};
+
 template <class T, Pooling kPooling>
 Kernel pool_kernel_of(WindowRule rule, const Shape& taps) {
     return [rule = std::move(rule), taps](std::span<const Operand> operands) {
@@ -145,6 +197,11 @@ Kernel pool_kernel_of(WindowRule rule, const Shape& taps) {
         Window window = rule.place(operands[0].shape, taps, result);
         if (std::is_same_v<T, float> && kPooling == Pooling::Max && is_halving(window)) {
             return halving_max_pool(window, result.count(0, 2), false);
+        }
+        if (std::is_same_v<T, float> && kPooling != Pooling::SumOfMagnitudes && taps.count() <= kMostStencilTaps &&
+            stencil::suits(window)) {
+            const StencilPool pool(std::move(window), kPooling, result.count(0, 2));
+            return Task{pool, pool.steps() * static_cast<double>(result.count(0, 2))};
         }
         const Pool<T, kPooling> pool(std::move(window), result.count(0, 2));
         return Task{pool, pool.flops()};

@@ -12,6 +12,9 @@ enum class Pooling : uint8_t { Max, Mean, PaddedMean, SumOfMagnitudes };
 /// A float32 sum of more terms than this is kept in float64, so that its error does not grow with the window.
 constexpr int64_t kMostNarrowTerms = 256;
 
+/// A float32 window of more taps than this is taken an axis at a time.
+constexpr int64_t kMostStencilTaps = 27;
+
 Kernel pool_kernel(DType dtype, Pooling pooling, WindowRule rule, const Shape& taps);
 
 /// The order in which an index counts a channel's elements.

@@ -219,10 +219,13 @@ void pad(const Arrays& a, Mode mode) {
     const T value = a.has(2) && a.in(2).shape.count() == 1 ? *a.in(2).data<T>() : T();
     const Padder<T> padder(x, y, axes, value);
 
-    // Threads share slices, by the outer axes, of up to about this many elements.
+    // Threads share slices, by the outer axes. Each costs as much to start as a few hundred elements.
     constexpr int64_t kSliceElements = 1 << 14;
+    constexpr int64_t kEnoughSlices = 16;
     size_t outer = 0;
-    while (outer + 1 < axes.size() && y.shape.count(outer, y.shape.size()) > kSliceElements) ++outer;
+    while (outer + 1 < axes.size() && y.shape.count(outer, y.shape.size()) > kSliceElements &&
+           y.shape.count(0, outer) < kEnoughSlices)
+        ++outer;
     const Shape slices(std::span(y.shape.begin(), outer));
     const Shape strides = dense_strides(x.shape);
     const int64_t length = y.shape.count(outer, y.shape.size());

@@ -89,8 +89,16 @@ SPELLINGS = {
     "replaced": ("m = Where(M, low, s) p = Softmax(m)", "bool", lambda s, m: s.where(~m, -3).softmax(-1)),
     "given dropout": ("w = Softmax(s) d = Div(M, half) p = Mul(d, w)", "float", lambda s, m: s.softmax(-1) * 2 * m),
     "halved": ("m = Add(s, M) w = Softmax(m) p = Mul(w, half)", "float", lambda s, m: (s + m).softmax(-1) / 2),
-    "capped": ("h = Mul(s, half) c = Tanh(h) e = Mul(low, c) m = Add(e, M) p = Softmax(m)", "float", lambda s, m: (m - 3 * (s / 2).tanh()).softmax(-1)),
-    "capped and hidden": ("c = Tanh(s) m = Where(M, c, lowest) p = Softmax(m)", "bool", lambda s, m: s.tanh().where(m, -np.inf).softmax(-1)),
+    "capped": (
+        "h = Mul(s, half) c = Tanh(h) e = Mul(low, c) m = Add(e, M) p = Softmax(m)",
+        "float",
+        lambda s, m: (m - 3 * (s / 2).tanh()).softmax(-1),
+    ),
+    "capped and hidden": (
+        "c = Tanh(s) m = Where(M, c, lowest) p = Softmax(m)",
+        "bool",
+        lambda s, m: s.tanh().where(m, -np.inf).softmax(-1),
+    ),
     "with Exp": (
         "a = Constant<value_ints = [-1]>() m = Add(s, M) x = ReduceMax(m, a) d = Sub(m, x) "
         "e = Exp(d) z = ReduceSum(e, a) p = Div(e, z)",
@@ -163,7 +171,10 @@ def test_a_mask_that_is_trained_gets_its_gradient(shape, cap):
     mask, seed = normal(*shape), normal(2, 2, 70, 21, seed=9)
     mask[..., 80:] = -np.inf
     feeds = operands() | {"M": mask}
-    model = model_of(f"{SCORES} {'c = Tanh(s) e = Div(c, half)' if cap else 'e = Identity(s)'} m = Add(e, M) p = Softmax(m) {RESULT}", "float")
+    model = model_of(
+        f"{SCORES} {'c = Tanh(s) e = Div(c, half)' if cap else 'e = Identity(s)'} m = Add(e, M) p = Softmax(m) {RESULT}",
+        "float",
+    )
     q, k, v, m = tensors = [torch.tensor(np.float64(x), requires_grad=True) for x in feeds.values()]
     y = ((cap * (q @ k.mT).tanh() if cap else q @ k.mT) + m).softmax(-1) @ v
     wanted = [x.float().numpy() for x in torch.autograd.grad(y, tensors, torch.tensor(seed).double())]
