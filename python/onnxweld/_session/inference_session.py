@@ -39,8 +39,9 @@ class InferenceSession(SessionWithOrtValues):
         threads: The most threads that one call uses. By default `sess_options.intra_op_num_threads`, or else every CPU
             that the process may use.
         optimize: If false, the graph runs node by node, as written.
-        precision: With "bfloat16", float32 matmuls and convolutions round their operands to that, on a processor that
-            multiplies it faster. With "full", nothing has fewer bits than the model asks for.
+        precision: With "bfloat16", float32 matmuls, convolutions, attention and recurrent layers round their operands
+            to that, on a processor that multiplies it faster. With "full", nothing has fewer bits than the model asks
+            for.
         memory_limit: The most bytes of tensors and working memory that reading the model, preparing it, or any one
             call may hold at once. A call that needs more raises an `InputError`.
         operators: For each operator that onnxweld lacks, such as "my.domain::Swish", a numpy function that is called as

@@ -33,8 +33,8 @@ class CpuBackend final : public Backend {
         absorb_dequantising(stage);
         absorb_pads(stage);
         if (has_several_convolutions(stage)) find_window_gradients(stage);
-        join_expansions(stage);
         if (const gemm::MicroKernel* const micro = bfloat16_kernel()) use_bfloat16(stage, *micro);
+        join_expansions(stage);
         budget_winograd(stage);
     }
 

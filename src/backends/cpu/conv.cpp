@@ -39,10 +39,6 @@ constexpr int64_t kLeastTransposedLine = 48;
 /// Each phase of a transposed convolution is a GEMM of its own.
 constexpr int64_t kMostPhases = 64;
 
-/// With a shorter depth, or fewer filters, converting the images costs more than bfloat16 saves.
-constexpr int64_t kLeastBfloat16Depth = 32;
-constexpr int64_t kLeastBfloat16Filters = 16;
-
 /// Weights that are not constant are packed at each call, which takes this many pixels to repay.
 constexpr int64_t kLeastPixelsToPack = 32;
 
@@ -270,7 +266,7 @@ bool gains_from_bfloat16(const Call& c, const gemm::MicroKernel& micro) {
     const int64_t channels = weights[is_transposed ? 0 : 1];
     const int64_t filters = is_transposed ? weights[1] : weights[0] / group_count(c);
     const int64_t depth = is_transposed ? channels : weights.count(1, weights.size());
-    if (channels % micro.k_step != 0 || depth < kLeastBfloat16Depth || filters < kLeastBfloat16Filters) return false;
+    if (channels % micro.k_step != 0 || !gemm::bfloat16::repays(depth, filters)) return false;
     return is_transposed || static_cast<double>(micro.products_per_cycle) > kProductsByWinograd ||
            nhwc_method(c) != Method::Winograd;
 }

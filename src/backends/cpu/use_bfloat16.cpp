@@ -1,16 +1,19 @@
 // Only the left operand gets a Cast, which fuses with whatever makes it. The weights are rounded as they are packed,
-// and the sums and all that follows them stay in float32.
+// and the sums and all that follows them stay in float32. Attention and recurrent layers round for themselves.
 #include <map>
 
 #include "backends/cpu/conv.h"
 #include "backends/cpu/passes.h"
+#include "cpu/gemm/bfloat16.h"
 
 namespace onnxweld {
 namespace {
 
-// A smaller matrix is multiplied in less time than its left operand takes to convert.
-constexpr int64_t kLeastDepth = 32;
-constexpr int64_t kLeastColumns = 16;
+bool rounds_for_itself(const Call& c) {
+    const std::string_view name = c.node().op->name;
+    return (name == "TiledAttention" || name == "LSTM" || name == "GRU" || name == "RNN") &&
+           c.dtype(0) == DType::Float32;
+}
 
 }  // namespace
 
@@ -26,13 +29,14 @@ void use_bfloat16(Graph& graph, const gemm::MicroKernel& micro) {
         if (name != "MatMul" || c.dtype(0) != DType::Float32 || !is_constant(c.node().inputs[1])) return false;
         const Dims& weights = c.dims(1);
         return weights.size() == 2 && constants_of(weights) &&
-               holds(weights[0] % micro.k_step == 0 && weights[0] >= kLeastDepth && weights[1] >= kLeastColumns);
+               gemm::bfloat16::repays(weights[0].settle(), weights[1].settle());
     };
     std::map<ValueId, ValueId> rounded;
     for (Node& node : std::exchange(graph.nodes, {})) {
         if (node.op->view)
             is_constant_view[node.outputs.front()] =
                 std::ranges::all_of(node.inputs, [&](ValueId id) { return id == kAbsent || is_constant(id); });
+        if (rounds_for_itself(Call(builder, node))) node.attributes.set(std::string(gemm::bfloat16::kFlag), 1);
         if (gains(Call(builder, node))) {
             ValueId& left = node.inputs.front();
             builder.origins = node.origins;

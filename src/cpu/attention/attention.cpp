@@ -12,6 +12,7 @@
 
 #include "cpu/attention/decode.h"
 #include "cpu/attention/inputs.h"
+#include "cpu/attention/rounded_products.h"
 #include "cpu/attention/row_products.h"
 #include "cpu/attention/training.h"
 #include "cpu/gemm/gemm.h"
@@ -49,6 +50,9 @@ struct Problem : TiledProblem {
     int64_t block_keys;
     int64_t panels;  ///< Of queries, in one matrix.
     Sink sink;
+    std::optional<bfloat16::Kernels> rounding = settings.may_round && depth % bfloat16::kWordDepth == 0
+                                                    ? std::optional(bfloat16::best_kernels())
+                                                    : std::nullopt;
 };
 
 /// A matrix's keys or its values, with a row of floats for each key.
@@ -61,12 +65,13 @@ class KeyRows {
           columns_(columns),
           is_dense_(dtype_ == DType::Float32 && strides.column == 1 && strides.row == columns) {}
 
-    /// Moves on to the matrix at this address.
-    void take(const void* source) {
-        if (std::exchange(source_, source) == source) return;
+    /// Moves on to the matrix at this address. Returns whether that is another.
+    bool take(const void* source) {
+        if (std::exchange(source_, source) == source) return false;
         largest_.reset();
         rows_ = {source, strides_};
-        if (problem_.panels > kPanelsNotWorthCopying || dtype_ != DType::Float32) make_dense();
+        if (problem_.panels > kPanelsNotWorthCopying || dtype_ != DType::Float32 || problem_.rounding) make_dense();
+        return true;
     }
 
     Rows from(int64_t key) const {
@@ -114,6 +119,7 @@ class Worker {
           scores_(panel_bytes(problem.block_keys)),
           running_(panel_bytes(problem.channels + 2)) {
         const int64_t width = problem.micro.panel_width;
+        if (problem.rounding) rounded_.emplace(problem, *problem.rounding, problem.block_keys);
         if (problem.inputs.has(kKept)) dropout_.emplace(problem, operands, width * problem.block_keys);
         if (problem.inputs.has(kMask)) mask_.emplace(problem, operands, width, problem.block_keys, problem.block_keys);
     }
@@ -127,8 +133,12 @@ class Worker {
                                      problem_.depth,
                                      queries.size(),
                                      {strides.column, strides.row}});
-        keys_.take(at(kKeys, matrix, 0, 0));
-        values_.take(at(kValues, matrix, 0, 0));
+        const bool has_new_keys = keys_.take(at(kKeys, matrix, 0, 0));
+        const bool has_new_values = values_.take(at(kValues, matrix, 0, 0));
+        if (rounded_) {
+            if (has_new_keys || has_new_values) rounded_->take_head(keys_.from(0).data, values_.from(0).data);
+            rounded_->take_queries(queries_.data<float>(), width);
+        }
         largest_score_.reset();
 
         auto* const state = running_.data<float>();
@@ -168,10 +178,14 @@ class Worker {
 
     void add_block(const ScoreTile& tile, bool is_masked, const RunningSoftmax& running) {
         const int64_t width = running.width;
-        problem_.micro.multiply({.rows = tile.keys.size(),
-                                 .a = keys_.from(tile.keys.first),
-                                 .b = {queries_.data(), width, problem_.depth, width},
-                                 .c = {scores_.data(), width}});
+        if (rounded_) {
+            rounded_->score(tile.keys, scores_.data<float>());
+        } else {
+            problem_.micro.multiply({.rows = tile.keys.size(),
+                                     .a = keys_.from(tile.keys.first),
+                                     .b = {queries_.data(), width, problem_.depth, width},
+                                     .c = {scores_.data(), width}});
+        }
         ScoreBlock block = problem_.block_of(scores_.data<float>(), tile.keys.size(), width);
         if (mask_ && is_masked) mask_->load(tile, block);
         problem_.inner.weigh(block, running);
@@ -179,6 +193,7 @@ class Worker {
             dropout_->load(tile);
             dropout_->apply(block.scores);
         }
+        if (rounded_) return rounded_->add_values(tile.keys, block.scores, running.results);
         const Rows values = values_.from(tile.keys.first);
         problem_.micro.multiply({.rows = problem_.channels,
                                  .a = {values.data, {values.strides.column, values.strides.row}},
@@ -221,6 +236,7 @@ class Worker {
     Scratch queries_;  ///< A packed panel; likewise the scores.
     Scratch scores_;
     Scratch running_;
+    std::optional<RoundedProducts> rounded_;
     std::optional<DropoutTiles> dropout_;
     std::optional<MaskTiles> mask_;
     std::optional<float> largest_score_;  ///< A bound on the magnitude of the panel's, before the mask.

@@ -36,6 +36,9 @@ struct Settings {
     /// In training, unless it is 0: a scaled score `s` becomes `cap * tanh(s)`, before the mask.
     float cap = 0;
 
+    /// Whether the tiled kernel may round the operands of its products to bfloat16. It must have a micro-kernel.
+    bool may_round = false;
+
     /// No score is more than this many times its query's product with its key.
     float steepest_slope() const { return std::abs(scale * (cap == 0 ? 1 : cap)); }
 

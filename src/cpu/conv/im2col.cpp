@@ -50,7 +50,8 @@ size_t bytes_for(int64_t count) {
 
 }  // namespace
 
-Im2col::Im2col(const ConvLoops& loops, Window window, const Operand& images, int64_t channels)
+Im2col::Im2col(const gemm::MicroKernel& micro, const ConvLoops& loops, Window window, const Operand& images,
+               int64_t channels)
     : loops_(loops),
       window_(std::move(window)),
       dtype_(images.dtype),
@@ -73,7 +74,7 @@ Im2col::Im2col(const ConvLoops& loops, Window window, const Operand& images, int
     } else if (is_pointwise && !axes.empty() && axes.back().strides.front() == 1 &&
                axes.back().extent == window_.image.count()) {
         way_ = Way::Transposed;
-    } else if (dtype_ == DType::Float32 && is_dense && channels >= kLeastIndirectChannels) {
+    } else if (micro.takes_runs && is_dense && channels >= kLeastIndirectChannels * micro.k_step) {
         way_ = Way::Indirect;
     }
 }
@@ -115,7 +116,9 @@ gemm::Rows Im2colRows::rows(const gemm::Block& block) {
         case Im2col::Way::Copied: im2col_.copy_rows(rows_.data(), depth_, images, block.rows, padding_); break;
         case Im2col::Way::Indirect:
             if (std::exchange(pointed_, block.rows) != block.rows) point_at(block.rows);
-            runs_ = {rows_.data<const float*>(), block.rows.size(), im2col_.channels_, channel};
+            runs_ = {rows_.data<const float*>(), block.rows.size(),
+                     im2col_.channels_ * im2col_.element_bytes_ / gemm::kWordBytes,
+                     channel * im2col_.element_bytes_ / gemm::kWordBytes};
             return {.data = images, .runs = &runs_};
     }
     return {rows_.data(), {depth_, 1}};
@@ -135,16 +138,17 @@ void Im2colRows::transpose(const std::byte* images, Interval pixels) {
 
 void Im2colRows::point_at(Interval pixels) {
     const WindowAxis axis = im2col_.window_.axes.back();
-    const int64_t stride = im2col_.strides_.back();
+    const int64_t stride = im2col_.strides_.back() * im2col_.element_bytes_;
     const float* const zeros = zeros_.data<float>();
     for_each_line(im2col_.window_, im2col_.strides_, pixels, [&](const Line& line) {
-        const float* const first = static_cast<const float*>(images_) + line.offset.value_or(0);
+        const std::byte* const first =
+            static_cast<const std::byte*>(images_) + line.offset.value_or(0) * im2col_.element_bytes_;
         const auto width = static_cast<uint64_t>(line.offset ? axis.image : 0);
         for (int64_t tap = 0; tap < axis.taps; ++tap) {
             const float** to = rows_.data<const float*>() + (line.first_tap + tap) * pixels.size() + line.in_range;
             int64_t x = axis.coordinate(line.positions.first, tap);
             for (int64_t left = line.positions.size(); left > 0; --left, x += axis.stride) {
-                *to++ = static_cast<uint64_t>(x) < width ? first + x * stride : zeros;
+                *to++ = static_cast<uint64_t>(x) < width ? reinterpret_cast<const float*>(first + x * stride) : zeros;
             }
         }
     });

@@ -1,5 +1,5 @@
 // im2col: what a window reads at each position, as a matrix that GEMM can multiply. Only one block of it ever exists,
-// and of float32 in NHWC not even that: an indirection buffer says where each tap's channels lie.
+// and in NHWC often not even that: an indirection buffer says where each tap's channels lie.
 //
 // One walk over the window's lines serves both layouts. They differ in which way a line is copied:
 //
@@ -18,7 +18,8 @@ namespace onnxweld {
 class Im2col {
   public:
     /// `channels` is how many of the images' a row takes, which may be one group's.
-    Im2col(const ConvLoops& loops, Window window, const Operand& images, int64_t channels);
+    Im2col(const gemm::MicroKernel& micro, const ConvLoops& loops, Window window, const Operand& images,
+           int64_t channels);
 
     int64_t depth() const { return window_.taps.count() * channels_; }
 

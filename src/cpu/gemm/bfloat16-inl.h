@@ -9,7 +9,7 @@ namespace {
 
 template <class Set>
 void multiply_from_zeros(const Tile& tile) {
-    multiply<Set>(with_addend(tile));
+    tile.a.runs == nullptr ? multiply<Set>(with_addend(tile)) : multiply<Set, true>(with_addend(tile));
 }
 
 template <class Set>
@@ -24,6 +24,7 @@ constexpr MicroKernel make_micro_kernel(int64_t products_per_cycle) {
             .k_block = kKBlockBytes / kPanelWidth / Set::kRightBytes,
             .k_step = kWordDepth,
             .products_per_cycle = products_per_cycle,
+            .takes_runs = true,
             .multiply = &multiply_from_zeros<Set>,
             .pack = &pack_panel};
 }

@@ -3,6 +3,7 @@
 #include <array>
 
 #include "base/cpu.h"
+#include "base/errors.h"
 #include "base/os.h"
 #include "cpu/simd/targets.h"
 #include "loop_ir/element_operations.h"
@@ -22,6 +23,13 @@ const MicroKernel* best_micro_kernel() {
     }
 #endif
     return nullptr;
+}
+
+Kernels best_kernels() {
+#ifdef __x86_64__
+    if (const MicroKernel* const micro = best_micro_kernel()) return {*micro, kAvx512Rounding};
+#endif
+    fail<UnsupportedError>("this processor has no dot product of bfloat16");
 }
 
 void pack_panel(void* panel, const Matrix& from) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/cpu.h"
+#include "cpu/gemm/bfloat16.h"
 #include "cpu/gemm/gemm.h"
 #include "cpu/gemm/int8/zero_points.h"
 
@@ -276,6 +277,27 @@ Kernel matmul_kernel(const MicroKernel& micro, PackedWeights packed, std::option
         const bool swaps = !packed && is_better_transposed(micro, operands);
         const Stacks stacks = swaps ? Stacks(transposed(operands), 2, program) : Stacks(operands, 2, program);
         return task_of(FloatMatmul(micro, packed, stacks, swaps), flops_of(operands, program, micro.flops_per_pair));
+    };
+}
+
+Kernel rounding_matmul_kernel(PackedWeights packed, std::optional<LoopProgram> epilogue) {
+    const bfloat16::Kernels kernels = bfloat16::best_kernels();
+    return [kernels, inner = matmul_kernel(kernels.micro, std::move(packed), std::move(epilogue))](
+               std::span<const Operand> given) {
+        const Operand& a = given[kLeft];
+        std::vector<Operand> operands(given.begin(), given.end());
+        operands[kLeft] = {DType::BFloat16, a.shape, dense_strides(a.shape)};
+        const Task task = inner(operands);
+        const auto run = [=, count = given.size()](const Context& context, Addresses addresses) {
+            const Scratch rounded(bytes_of(DType::BFloat16, a.shape));
+            kernels.rounding.round_rows(rounded.data<uint16_t>(),
+                                        {a.dtype, addresses[kLeft], a.shape[0], a.shape[1], {a.strides[0], 1}});
+            const Scratch own(count * sizeof(void*));
+            std::copy_n(addresses, count, own.data<void*>());
+            own.data<void*>()[kLeft] = rounded.data();
+            task.run(context, own.data<void*>());
+        };
+        return Task{run, task.flops, task.executor};
     };
 }
 

@@ -415,6 +415,7 @@ constexpr MicroKernel kMicroKernel{.a_bytes = sizeof(T),
                                    .k_step = 1,
                                    .products_per_cycle = kWidth<T>,
                                    .flops_per_pair = kPairing == Pairing::Product ? 2 : 3,
+                                   .takes_runs = kPairing == Pairing::Product && sizeof(T) == sizeof(float),
                                    .multiply = &multiply<T, kPairing>,
                                    .pack = &pack<T>};
 

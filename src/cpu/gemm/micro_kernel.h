@@ -9,8 +9,8 @@
 
 namespace onnxweld::gemm {
 
-/// An indirection buffer for a float32 A whose rows are made of dense runs, such as a pixel's channels for each tap.
-/// B must be packed ahead.
+/// An indirection buffer for an A whose rows are made of dense runs, such as a pixel's channels for each tap. It counts
+/// floats, or words of narrower values. B must be packed ahead.
 struct Runs {
     const float* const* starts;  ///< For each run, where each row has it.
     int64_t rows;
@@ -126,6 +126,7 @@ struct MicroKernel {
     int64_t k_step;         ///< How many elements of a column lie side by side in a panel: 1, or a word's.
     int64_t products_per_cycle;
     int64_t flops_per_pair = 2;
+    bool takes_runs = false;
 
     void (*multiply)(const Tile& tile);
 

@@ -40,7 +40,7 @@ template <class Set>
 }
 
 /// A group of rows x vectors stays in registers while the depth is walked.
-template <class Set, int kRows, int kVectors, bool kPrefetches>
+template <class Set, bool kByRuns, int kRows, int kVectors, bool kPrefetches>
 [[gnu::always_inline]] inline void multiply_in_registers(const Tile& tile, int64_t first_row, const std::byte*& ahead,
                                                          int64_t share) {
     using Vector = typename Set::Vector;
@@ -48,8 +48,6 @@ template <class Set, int kRows, int kVectors, bool kPrefetches>
     constexpr int64_t kStep = kVectors * kVectorBytes;
     const auto last = static_cast<int>(tile.b.columns - (kVectors - 1) * kLanes<Set>);
     const auto is_whole = [last](int i) { return i % kVectors < kVectors - 1 || last == kLanes<Set>; };
-    const int64_t left_stride = tile.a.strides.row * (kWordBytes / Set::kWordDepth);
-    const uint8_t* left = static_cast<const uint8_t*>(tile.a.data) + first_row * left_stride;
     const auto* right = static_cast<const uint8_t*>(tile.b.data);
 
     Vector sums[kRows][kVectors];
@@ -61,7 +59,7 @@ template <class Set, int kRows, int kVectors, bool kPrefetches>
         sums[i / kVectors][i % kVectors] = is_whole(i) ? load<Set>(from) : Set::load_first(from, last);
     }
     const uint8_t* const end = right + divide_up(tile.b.depth, Set::kWordDepth) * kStep;
-    for (; right != end; right += kStep, left += kWordBytes) {
+    const auto add_step = [&](auto word_of) __attribute__((always_inline)) {
         if constexpr (kPrefetches) {
             __builtin_prefetch(ahead, 0, 2);
             if constexpr (kStep > 64) __builtin_prefetch(ahead + share / 2, 0, 2);
@@ -73,11 +71,28 @@ template <class Set, int kRows, int kVectors, bool kPrefetches>
 #pragma GCC unroll 6
         for (int row = 0; row < kRows; ++row) {
             uint32_t word = 0;
-            std::memcpy(&word, left + row * left_stride, sizeof(word));
+            std::memcpy(&word, word_of(row), sizeof(word));
             const Vector words = Vector{} + word;
 #pragma GCC unroll 4
             for (int v = 0; v < kVectors; ++v) sums[row][v] = Set::add_products(sums[row][v], words, columns[v]);
         }
+        right += kStep;
+    };
+    if constexpr (kByRuns) {
+        const Runs runs = *tile.a.runs;
+        const int64_t first_word = tile.a.first_column / Set::kWordDepth;
+        const float* const* starts = runs.starts + first_word / runs.length * runs.rows + first_row;
+        for (int64_t skipped = first_word % runs.length; right != end; starts += runs.rows, skipped = 0) {
+            const float* rows[kRows];
+#pragma GCC unroll 6
+            for (int row = 0; row < kRows; ++row) rows[row] = starts[row];
+            const uint8_t* const stop = right + std::min(end - right, (runs.length - skipped) * kStep);
+            for (int64_t k = runs.shift + skipped; right != stop; ++k) add_step([&](int row) { return rows[row] + k; });
+        }
+    } else {
+        const int64_t left_stride = tile.a.strides.row * (kWordBytes / Set::kWordDepth);
+        const uint8_t* left = static_cast<const uint8_t*>(tile.a.data) + first_row * left_stride;
+        for (; right != end; left += kWordBytes) add_step([&](int row) { return left + row * left_stride; });
     }
     const int64_t stride = tile.c.stride;
     uint32_t* const results = static_cast<uint32_t*>(tile.c.data) + first_row * stride;
@@ -90,25 +105,27 @@ template <class Set, int kRows, int kVectors, bool kPrefetches>
 }
 
 /// Takes as many groups of kRows rows as there are from `row` on, and hands the rest to a smaller group.
-template <class Set, int kRows, int kVectors>
+template <class Set, bool kByRuns, int kRows, int kVectors>
 [[gnu::noinline]] void multiply_rows(const Tile& tile, int64_t row, const std::byte* ahead) {
     const int64_t share = ahead != nullptr ? tile.prefetch_share(kRows, tile.b.depth / Set::kWordDepth) : 0;
     for (; row + kRows <= tile.rows; row += kRows) {
-        share > 0 ? multiply_in_registers<Set, kRows, kVectors, kVectors == Set::kMostVectors>(tile, row, ahead, share)
-                  : multiply_in_registers<Set, kRows, kVectors, false>(tile, row, ahead, share);
+        share > 0 ? multiply_in_registers<Set, kByRuns, kRows, kVectors, kVectors == Set::kMostVectors>(tile, row,
+                                                                                                        ahead, share)
+                  : multiply_in_registers<Set, kByRuns, kRows, kVectors, false>(tile, row, ahead, share);
     }
     if constexpr (kRows > 1) {
-        if (row < tile.rows) multiply_rows<Set, kRows == kGroupRows ? 4 : kRows / 2, kVectors>(tile, row, ahead);
+        if (row < tile.rows)
+            multiply_rows<Set, kByRuns, kRows == kGroupRows ? 4 : kRows / 2, kVectors>(tile, row, ahead);
     }
 }
 
 /// The tile must have an addend, and a plain Output.
-template <class Set, int kVectors = Set::kMostVectors>
+template <class Set, bool kByRuns = false, int kVectors = Set::kMostVectors>
 void multiply(const Tile& tile) {
     if constexpr (kVectors > 1) {
-        if (tile.b.stride < kVectors * kLanes<Set>) return multiply<Set, kVectors - 1>(tile);
+        if (tile.b.stride < kVectors * kLanes<Set>) return multiply<Set, kByRuns, kVectors - 1>(tile);
     }
-    multiply_rows<Set, kGroupRows, kVectors>(tile, 0, tile.prefetch.data());
+    multiply_rows<Set, kByRuns, kGroupRows, kVectors>(tile, 0, tile.prefetch.data());
 }
 
 }  // namespace

@@ -7,6 +7,7 @@
 #include "base/dtypes.h"
 #include "base/memory.h"
 #include "base/shapes.h"
+#include "cpu/gemm/bfloat16.h"
 #include "cpu/gemm/matmul.h"
 #include "ops/formula.h"
 #include "ops/packed_weights.h"
@@ -46,17 +47,24 @@ Operand weights_layout(DType dtype, Pass pass, int64_t rows, int64_t depth) {
                                   : Operand{dtype, {depth, rows}, {1, depth}};
 }
 
-/// The weights of `gate_count` gates, counted through all the directions. Null unless they are constant.
-gemm::PackedWeights pack_gates(const KernelCall& c, size_t input, const Cell& cell, int64_t first_gate,
-                               int64_t gate_count) {
+/// The GEMM by the weights of `gate_count` gates, counted through all the directions. It packs them if they are
+/// constant.
+Kernel gates_matmul(const KernelCall& c, size_t input, const Cell& cell, int64_t first_gate, int64_t gate_count,
+                    std::optional<LoopProgram> epilogue = {}) {
+    const gemm::MicroKernel& micro = gemm::float_micro_kernel(c.dtype(input));
     std::optional<ConstantOperand> gates = c.constant_operand(input);
-    if (!gates || gates->layout.shape.count() == 0) return nullptr;
+    if (!gates || gates->layout.shape.count() == 0) return gemm::matmul_kernel(micro, nullptr, std::move(epilogue));
     const int64_t hidden = gates->layout.shape[1] / cell.gate_count;
     const int64_t depth = gates->layout.shape[2];
     gates->offset += first_gate * hidden * depth;
     gates->layout = weights_layout(c.dtype(input), cell.pass, gate_count * hidden, depth);
-    return pack_weights(c, input, *gates, gemm::float_micro_kernel(c.dtype(input)),
-                        gemm::WeightLayout::of_matrices(gates->layout));
+    const auto pack_for = [&](const gemm::MicroKernel& kernel) {
+        return pack_weights(c, input, *gates, kernel, gemm::WeightLayout::of_matrices(gates->layout));
+    };
+    if (c.attributes.flag(gemm::bfloat16::kFlag) && gemm::bfloat16::repays(depth, hidden)) {
+        return gemm::rounding_matmul_kernel(pack_for(gemm::bfloat16::best_kernels().micro), std::move(epilogue));
+    }
+    return gemm::matmul_kernel(micro, pack_for(micro), std::move(epilogue));
 }
 
 LoopProgram add_bias(DType dtype) {
@@ -91,17 +99,13 @@ PhaseKernels loop_of(const Phase& phase, DType dtype, Pass pass) {
 
 Direction prepare_direction(const KernelCall& c, const Cell& cell, int64_t index) {
     const DType dtype = c.dtype(kSequence);
-    const gemm::MicroKernel& micro = gemm::float_micro_kernel(dtype);
     const int64_t first_gate = index * cell.gate_count;
     Direction direction{.cell = cell};
-    if (cell.pass != Pass::Backward) {
-        auto packed = pack_gates(c, kInputWeights, cell, first_gate, cell.gate_count);
-        direction.project = gemm::matmul_kernel(micro, std::move(packed), add_bias(dtype));
-    }
+    if (cell.pass != Pass::Backward)
+        direction.project = gates_matmul(c, kInputWeights, cell, first_gate, cell.gate_count, add_bias(dtype));
     for (Phase& phase : direction.cell.phases) {
-        auto packed = pack_gates(c, kRecurrentWeights, cell, first_gate + phase.first_gate, phase.gate_count);
         direction.phases.emplace_back(loop_of(phase, dtype, cell.pass)).matmul =
-            gemm::matmul_kernel(micro, std::move(packed));
+            gates_matmul(c, kRecurrentWeights, cell, first_gate + phase.first_gate, phase.gate_count);
         phase.equations = nullptr;
     }
     return direction;

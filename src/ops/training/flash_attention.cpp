@@ -3,6 +3,7 @@
 #include "ops/training/flash_attention.h"
 
 #include "cpu/attention/training.h"
+#include "cpu/gemm/bfloat16.h"
 #include "graph/lookups.h"
 #include "ops/gradient_pieces.h"
 #include "ops/rules.h"
@@ -123,7 +124,8 @@ attention::Settings attention_settings(const Call& c) {
             .zeroes_blind = c.attributes.flag("zeroes_blind"),
             .gain = number("gain", 1),
             .chance = c.attributes.real("chance", 0),
-            .cap = number("cap", 0)};
+            .cap = number("cap", 0),
+            .may_round = c.attributes.flag(gemm::bfloat16::kFlag)};
 }
 
 Expr with_matrices_transposed(Expr x) {

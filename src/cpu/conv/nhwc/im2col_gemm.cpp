@@ -12,7 +12,8 @@ class Im2colGemm {
   public:
     explicit Im2colGemm(Problem problem)
         : problem_(std::move(problem)),
-          im2col_(problem_.loops, problem_.geometry, problem_.operands[Problem::kImages], problem_.channels),
+          im2col_(problem_.micro, problem_.loops, problem_.geometry, problem_.operands[Problem::kImages],
+                  problem_.channels),
           weights_{{0, im2col_.depth()}, {{problem_.groups}, {1}}},
           gemm_(problem_.micro, im2col_.depth(), problem_.by_pixel(),
                 {.is_right_packed = true, .is_left_copied = im2col_.is_copied()}) {

@@ -71,7 +71,7 @@ class Phase {
   public:
     Phase(const Problem& problem, const Shape& phase, PhaseWindow own)
         : taps_(std::move(own.taps)),
-          im2col_(problem.loops, own.window, problem.operands[Problem::kImages], problem.channels),
+          im2col_(problem.micro, problem.loops, own.window, problem.operands[Problem::kImages], problem.channels),
           gemm_(problem.micro, im2col_.depth(), results_of(problem, phase, own.window),
                 {.is_right_packed = true,
                  .may_use_registers = taps_.size() == 1,

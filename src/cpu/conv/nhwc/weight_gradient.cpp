@@ -43,7 +43,8 @@ class WeightGradient {
     WeightGradient(const WindowRule& rule, bool is_depthwise, std::span<const Operand> operands)
         : window_(rule.place(operands[0].shape, operands[2].shape, operands[1].shape)),
           channels_(operands[0].shape[1]),
-          im2col_(conv_loops(DType::Float32), window_, operands[0], channels_),
+          im2col_(gemm::float_micro_kernel(DType::Float32), conv_loops(DType::Float32), window_, operands[0],
+                  channels_),
           is_depthwise_(is_depthwise),
           may_skip_values_(is_depthwise && std::ranges::any_of(window_.axes, may_have_window_of_padding)),
           filters_(is_depthwise ? 1 : operands[1].shape[1]),

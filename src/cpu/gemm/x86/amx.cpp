@@ -118,6 +118,7 @@ template <class Micro>
 Micro with_tiles(Micro micro, void (*multiply_in_tiles)(const Tile&)) {
     micro.register_rows = 2 * kSide;
     micro.products_per_cycle = 128 * micro.k_step;
+    micro.takes_runs = false;
     micro.multiply = multiply_in_tiles;
     return micro;
 }

@@ -32,6 +32,8 @@ CASES = [
     ("Gemm", (64, 50), (80, 64), {"transA": 1, "transB": 1}),
     ("Conv", (2, 34, 9, 9), (70, 34, 1, 1), {}),
     ("Conv", (1, 32, 19, 21), (64, 16, 3, 3), {"pads": [1] * 4, "strides": [2, 1], "group": 2}),
+    ("Conv", (2, 70, 6, 7), (90, 70, 3, 3), {"pads": [1] * 4}),
+    ("Conv", (1, 4, 19, 21), (20, 4, 5, 5), {"pads": [2] * 4, "strides": [2, 2]}),
     ("Conv", (1, 16, 300), (48, 16, 7), {"dilations": [3]}),
     ("ConvTranspose", (2, 64, 7, 9), (64, 32, 3, 3), {"strides": [2, 2]}),
 ]
@@ -52,6 +54,35 @@ def test_the_operands_are_rounded_and_the_sums_are_not(op_type, shape, weights, 
 def test_an_odd_or_small_matmul_stays_in_float32(shape, weights):
     model, feeds = node_model("MatMul", [normal(*shape), Const(normal(*weights))])
     assert_close(ow.InferenceSession(model, precision="bfloat16").run(None, feeds)[0], on_onnxruntime(model, feeds)[0])
+
+
+@pytest.mark.parametrize(
+    ("queries", "keys", "depth", "channels"), [(70, 201, 64, 40), (13, 17, 6, 1), (130, 96, 9, 64)]
+)
+@pytest.mark.parametrize("is_causal", [0, 1])
+def test_attention_rounds_its_operands_and_its_weights(queries, keys, depth, channels, is_causal):
+    shapes = (2, 4, queries, depth), (2, 2, keys, depth), (2, 2, keys, channels)
+    given = [normal(*shape, seed=seed) for seed, shape in enumerate(shapes)]
+    model, feeds = node_model("Attention", given, opset=23, is_causal=is_causal, scale=0.25)
+    [got] = ow.InferenceSession(model, precision="bfloat16").run(None, feeds)
+    [full] = on_onnxruntime(model, feeds)
+    if not has_bfloat16() or depth % 2:
+        assert_close(got, full)
+        return
+    q, k, v = map(rounded, given)
+    [expected], [bound] = (on_onnxruntime(model, dict(zip(feeds, [q, k, x], strict=True))) for x in (v, abs(v)))
+    np.testing.assert_array_less(abs(got - expected), 2**-8 * bound)
+    assert np.linalg.norm(got - expected) < np.linalg.norm(got - full)
+
+
+@pytest.mark.parametrize(("op_type", "gates"), [("RNN", 1), ("GRU", 3), ("LSTM", 4)])
+@pytest.mark.parametrize("batch", [1, 7])
+def test_a_recurrent_layer_rounds_the_operands_of_its_matmuls(op_type, gates, batch):
+    weights = [Const(normal(2, gates * 48, depth, seed=depth) / 16) for depth in (34, 48)]
+    model, feeds = node_model(op_type, [normal(9, batch, 34), *weights], hidden_size=48, direction="bidirectional")
+    [got], [full] = ow.InferenceSession(model, precision="bfloat16").run(None, feeds), on_onnxruntime(model, feeds)
+    error = np.linalg.norm(got - full) / np.linalg.norm(full)
+    assert 2**-12 < error < 2**-8 if has_bfloat16() else error < 1e-6
 
 
 def test_a_pickled_session_keeps_its_precision_and_its_whole_weights():
