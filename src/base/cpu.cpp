@@ -12,6 +12,7 @@ const Cpu kThisCpu = [] {
     Cpu cpu{.l2_bytes = std::clamp<int64_t>(static_cast<int64_t>(os::l2_cache_bytes()), 256 << 10, 2 << 20)};
 #ifdef __x86_64__
     __builtin_cpu_init();
+    cpu.follows_streams = __builtin_cpu_is("amd");
     cpu.has_avx_vnni = __builtin_cpu_supports("avxvnni");
     cpu.has_avx512_vnni = __builtin_cpu_supports("avx512vnni");
     cpu.has_amx_int8 = __builtin_cpu_supports("amx-int8");

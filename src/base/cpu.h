@@ -9,6 +9,10 @@ namespace onnxweld {
 struct Cpu {
     int64_t l2_bytes = 0;  ///< Of one core's second-level cache.
 
+    /// Whether its own prefetcher reads one long stream at the memory's full speed, as AMD's does. Intel's stops at
+    /// each page.
+    bool follows_streams = false;
+
     // Instructions for int8 dot products.
     bool has_avx_vnni = false;
     bool has_avx512_vnni = false;

@@ -24,8 +24,11 @@ constexpr int64_t kStrideWorthCopying = 256;
 constexpr int64_t kRowsNotWorthPacking = 8;
 
 // For this many rows, transposing a B that comes from memory costs more than dot products with its columns do.
-constexpr int64_t kRowsOfDotProducts = 4;
+constexpr int64_t kRowsOfDotProducts = 8;
 constexpr int64_t kUncachedElements = 1 << 20;
+
+// Dot products take eight columns at once, and prefetch those after the next eight.
+constexpr int64_t kDotColumnsAhead = 16;
 
 // A float32 panel of this depth is 256 KB, and stays in the second-level cache.
 constexpr int64_t kDeepestKeptPanel = 1024;
@@ -156,16 +159,22 @@ class FloatMatmul {
         // Short rows are nearly a packed panel already.
         const bool is_compact = std::abs(right.strides.row) <= 2 * micro_.panel_width;
         const bool is_in_place = right.strides.column == 1 && rows <= (is_compact ? kFewRows : kRowsNotWorthPacking);
+        const bool is_large = depth * stacks.columns() >= kUncachedElements;
+        const bool is_streamed = is_large && right.strides.row == 1 && right.strides.column == depth;
         int64_t narrow = 0;
         if (left_.strides.column == 1 && (packed_ ? packed_->narrow() != nullptr : right.strides.row == 1)) {
             // One row is best paired with each dense column where that lies. So are a few, if those come from memory.
-            const bool is_large = depth * stacks.columns() >= kUncachedElements;
             const bool has_few_long_rows =
                 !packed_ && depth >= micro_.panel_width && (rows == 1 || (is_large && rows <= kRowsOfDotProducts));
             narrow = has_few_long_rows ? stacks.columns() : narrow_columns(micro_, depth, stacks.columns());
         }
-        return {right, depth, rereads_left ? kKBlockBesideLeft : micro_.k_block_for(depth),
-                is_in_place ? Packing::LastRow : Packing::EachKBlock, stacks.columns() - narrow};
+        const int64_t columns_ahead = narrow == stacks.columns() ? kDotColumnsAhead : micro_.panel_width;
+        return {right,
+                depth,
+                rereads_left ? kKBlockBesideLeft : micro_.k_block_for(depth),
+                is_in_place ? Packing::LastRow : Packing::EachKBlock,
+                stacks.columns() - narrow,
+                is_streamed ? columns_ahead * depth : 0};
     }
 
     /// Returns nullopt unless B is one matrix that is worth packing whole. Its sums are the same either way.

@@ -6,6 +6,7 @@
 #include <tuple>
 
 #include "base/dtypes.h"
+#include "base/memory.h"
 #include "cpu/simd/targets.h"
 #include "loop_ir/window.h"
 
@@ -313,15 +314,24 @@ void gemv(Tile tile) {
     if constexpr (kBlocks > 1) gemv<T, kBlocks - 1>(tile);
 }
 
+/// What to prefetch, and how many bytes of it at each step.
+struct Ahead {
+    const std::byte* next;
+    int64_t share;
+};
+
 /// Adds the dot products of kRows dense rows, `stride` apart, with one dense column to `c`, or stores them there.
 template <class T, Pairing kPairing, int kRows>
-HWY_INLINE void dot_rows(const T* rows, int64_t stride, const T* column, size_t depth, T* c, int64_t step, bool adds) {
+HWY_INLINE void dot_rows(const T* rows, int64_t stride, const T* column, size_t depth, T* c, int64_t step, bool adds,
+                         Ahead& ahead) {
     const Tag<T> tag;
     Vector<T> sums[kRows];
 #pragma GCC unroll 8
     for (int row = 0; row < kRows; ++row) sums[row] = hn::Zero(tag);
     size_t k = 0;
     for (; k + kLanes<T> <= depth; k += kLanes<T>) {
+        for (int64_t byte = 0; byte < ahead.share; byte += kAlignment) __builtin_prefetch(ahead.next + byte, 0, 2);
+        ahead.next += ahead.share;
         const Vector<T> right = hn::LoadU(tag, column + k);
 #pragma GCC unroll 8
         for (int row = 0; row < kRows; ++row) {
@@ -359,13 +369,16 @@ void multiply_dots(const Tile& tile) {
     if (a.count == 1 || a.count < b.count) std::swap(a, b);
     const auto depth = static_cast<size_t>(tile.b.depth);
     const bool adds = tile.addend.data != nullptr;
+    const int64_t steps = divide_up<int64_t>(a.count, kRows) * b.count * divide_up(tile.b.depth, kWidth<T>);
+    Ahead ahead{tile.prefetch.data(), tile.prefetch.empty() ? 0 : divide_up(std::ssize(tile.prefetch), steps)};
     for (int64_t row = 0; row < a.count; row += row + kRows <= a.count ? kRows : 1) {
         const T* const rows = a.data + row * a.stride;
         T* c = static_cast<T*>(tile.c.data) + row * a.c_stride;
         for (int64_t column = 0; column < b.count; ++column, c += b.c_stride) {
             const T* const other = b.data + column * b.stride;
-            row + kRows <= a.count ? dot_rows<T, kPairing, kRows>(rows, a.stride, other, depth, c, a.c_stride, adds)
-                                   : dot_rows<T, kPairing, 1>(rows, a.stride, other, depth, c, a.c_stride, adds);
+            row + kRows <= a.count
+                ? dot_rows<T, kPairing, kRows>(rows, a.stride, other, depth, c, a.c_stride, adds, ahead)
+                : dot_rows<T, kPairing, 1>(rows, a.stride, other, depth, c, a.c_stride, adds, ahead);
         }
     }
 }

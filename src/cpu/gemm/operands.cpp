@@ -63,10 +63,18 @@ StridedRight::StridedRight(const MicroKernel& micro, const Options& options, con
                                   (options.packing == Packing::WholePanel ? options.depth : options.k_block))) {}
 
 Panel StridedRight::panel(int64_t matrix, Interval columns, int64_t k) {
-    const auto& [layout, depth, k_block, packing, first_narrow] = options_;
+    const auto& [layout, depth, k_block, packing, first_narrow, prefetch_distance] = options_;
     const std::byte* const from = layout.at(data_, matrix, k, columns.first);
+    // Dense columns are read side by side, a little of each, which no processor's own prefetcher follows.
+    const auto with_ahead = [&, distance = prefetch_distance * micro_.b_bytes](Panel panel) {
+        const std::byte* const first = options_.layout.at(data_, matrix, 0, columns.first);
+        const int64_t bytes_per_row = panel.columns * micro_.b_bytes;
+        if (distance > 0)
+            panel.ahead = {first + distance + k * bytes_per_row, static_cast<size_t>(panel.depth * bytes_per_row)};
+        return panel;
+    };
     if (columns.first >= first_narrow)
-        return column_major_panel(from, layout.strides.column, depth - k, columns.size());
+        return with_ahead(column_major_panel(from, layout.strides.column, depth - k, columns.size()));
     const int64_t count = std::min({micro_.panel_width, columns.size(), first_narrow - columns.first});
     const int64_t width = micro_.padded(count);
     if (packing == Packing::Never || packing == Packing::LastRow) {
@@ -78,7 +86,7 @@ Panel StridedRight::panel(int64_t matrix, Interval columns, int64_t k) {
     const int64_t rows = std::min(k_block, depth - k);
     if (packing != Packing::WholePanel) {
         micro_.pack(packed_.data(), {layout.dtype, from, rows, count, layout.strides});
-        return {packed_.data(), width, rows, count};
+        return with_ahead({packed_.data(), width, rows, count});
     }
     if (const std::pair<const void*, int64_t> source(from, count); k == 0 && std::exchange(kept_, source) != source) {
         micro_.pack(packed_.data(), {layout.dtype, from, depth, count, layout.strides});

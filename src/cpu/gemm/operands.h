@@ -125,6 +125,9 @@ class StridedRight final : public RightOperand {
         int64_t k_block;
         Packing packing;
         int64_t first_narrow_column = std::numeric_limits<int64_t>::max();  ///< From there on, its columns are dense.
+
+        /// If its columns lie end to end and come from memory: how many elements ahead they are prefetched.
+        int64_t prefetch_distance = 0;
     };
 
     StridedRight(const MicroKernel& micro, const Options& options, const void* data);

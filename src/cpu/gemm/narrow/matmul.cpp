@@ -6,6 +6,7 @@
 //              first-level cache, for the float kernel
 #include "cpu/gemm/narrow/matmul.h"
 
+#include "base/cpu.h"
 #include "cpu/gemm/gemm.h"
 #include "cpu/gemm/int8/micro_kernel.h"
 #include "cpu/gemm/narrow/operands.h"
@@ -92,7 +93,7 @@ class NarrowMatmul {
     /// Returns what a thread that takes these blocks should prefetch within.
     Bytes start_prefetching(Interval blocks) const {
         // A thread that works alone runs on into the next matrix, which usually follows in memory.
-        if (rows_ > kFewRows || blocks.size() == gemm_.block_count()) {
+        if (rows_ > kFewRows || kThisCpu.follows_streams || blocks.size() == gemm_.block_count()) {
             return {weights_->at(0, 0), static_cast<size_t>(weights_->bytes() + 2 * Prefetcher::kWindowBytes)};
         }
         const auto start_of = [&](int64_t block) {

@@ -1,5 +1,7 @@
 #include "cpu/gemm/narrow/operands.h"
 
+#include "base/cpu.h"
+
 namespace onnxweld::gemm::narrow {
 
 NarrowRight::NarrowRight(const Matrix& weights, const Method& method, Bytes prefetch_bounds)
@@ -25,7 +27,7 @@ Panel NarrowRight::panel(int64_t /*matrix*/, Interval columns, int64_t k) {
     const int64_t distance = !widened_                 ? Prefetcher::kWindowBytes
                              : method_.int8 != nullptr ? Prefetcher::kWindowBytes + bytes
                                                        : bytes;
-    panel.ahead = {first + distance, static_cast<size_t>(bytes)};
+    if (widened_ || !kThisCpu.follows_streams) panel.ahead = {first + distance, static_cast<size_t>(bytes)};
     blocks_ = {&format, first, blocks_.prefetch_bounds};
     if (!widened_) return panel;
     method_.widen(widened_->data(), blocks_, panel.depth);
