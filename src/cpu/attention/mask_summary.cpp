@@ -21,6 +21,20 @@ gemm::Rows MaskReader::read(const std::byte* corner, int64_t queries, int64_t ke
     return {converted_.data(), {row_step == 0 ? 0 : keys, 1}};
 }
 
+Range MaskReader::range_of(const InnerLoops& inner, const std::byte* first, int64_t count) const {
+    if (layout.dtype != DType::Bool) return inner.range_of(reinterpret_cast<const float*>(first), count);
+    uint8_t least = 1;
+    uint8_t most = 0;
+    for (int64_t i = 0; i < count; ++i) {
+        least = std::min(least, static_cast<uint8_t>(first[i]));
+        most = std::max(most, static_cast<uint8_t>(first[i]));
+    }
+    const float a = values_[least];
+    const float b = values_[most != 0 ? 1 : 0];
+    constexpr float kEndless = std::numeric_limits<float>::infinity();
+    return std::isunordered(a, b) ? Range{-kEndless, kEndless} : Range{std::min(a, b), std::max(a, b)};
+}
+
 MaskSummary::MaskSummary(const InnerLoops& inner, const MaskReader& reader, int64_t tile_queries, int64_t tile_keys)
     : inner_(inner),
       reader_(reader),
@@ -53,8 +67,7 @@ void MaskSummary::summarise(Tile* tiles, const std::byte* mask, Interval queries
         for (int64_t i = 0, key = 0; i < across_; ++i, key += tile_keys_) {
             const int64_t count = std::min(tile_keys_, layout_.columns - key);
             const int64_t offset = (query * layout_.strides.row + key) * static_cast<int64_t>(size_of(layout_.dtype));
-            const Range range =
-                inner_.range_of(static_cast<const float*>(reader_.read(mask + offset, 1, count).data), count);
+            const Range range = reader_.range_of(inner_, mask + offset, count);
             maxima[i] = range.most;
             tiles[i].is_zero &= range.least == 0 && range.most == 0;
         }

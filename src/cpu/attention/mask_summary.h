@@ -15,6 +15,9 @@ class MaskReader {
     /// The piece that starts at `corner`. It lasts until the next one is read.
     gemm::Rows read(const std::byte* corner, int64_t queries, int64_t keys) const;
 
+    /// Of some dense elements.
+    Range range_of(const InnerLoops& inner, const std::byte* first, int64_t count) const;
+
     const gemm::Matrix layout;
 
   private:

@@ -25,9 +25,6 @@ using attention::RowProduct;
 constexpr int64_t kMostRows = HWY_TARGET == HWY_AVX2 ? 3 : 4;
 constexpr int64_t kSums = 4;
 
-// Some kilobytes: enough to hide the latency of memory, and a small part of the first-level cache.
-constexpr int64_t kRowsAhead = 24;
-
 template <DType kType>
 using Stored = std::conditional_t<kType == DType::Float32, float, uint16_t>;
 
@@ -61,21 +58,18 @@ HWY_INLINE Floats load_widened(const Stored<kType>* row, VectorPart<kWhole> part
     }
 }
 
-/// A row of `b`. Each load prefetches its counterpart in a later row, which near the end of `b` is one of what follows.
+/// A row of `b`. Each load prefetches its counterpart in what follows, into the second-level cache.
 template <DType kType>
 class Row {
   public:
     Row(const RowProduct& p, int64_t index)
-        : data_(static_cast<const Stored<kType>*>(p.b.data) + index * p.b.strides.row) {
-        const int64_t later = index + std::min(kRowsAhead, p.b.rows);
-        const bool is_own = later < p.b.rows;
-        const auto elements = static_cast<uintptr_t>((is_own ? later : later - p.b.rows) * p.b.strides.row);
-        later_ = std::bit_cast<uintptr_t>(is_own ? p.b.data : p.next) + elements * sizeof(Stored<kType>);
-    }
+        : data_(static_cast<const Stored<kType>*>(p.b.data) + index * p.b.strides.row),
+          later_(std::bit_cast<uintptr_t>(p.next) +
+                 static_cast<uintptr_t>(index * p.b.strides.row) * sizeof(Stored<kType>)) {}
 
     template <bool kWhole>
     HWY_INLINE Floats load(VectorPart<kWhole> part, int64_t shift = 0) const {
-        __builtin_prefetch(std::bit_cast<const void*>(later_ + (part.first + shift) * sizeof(Stored<kType>)));
+        __builtin_prefetch(std::bit_cast<const void*>(later_ + (part.first + shift) * sizeof(Stored<kType>)), 0, 2);
         return load_widened<kType>(data_ + shift, part);
     }
 

@@ -12,7 +12,7 @@ struct RowProduct {
     float* c;
     int64_t c_stride;
 
-    /// What is read after `b`, if it lies as `b` does. Its first rows are prefetched, so that memory is never idle.
+    /// What is read after `b`, if it lies as `b` does. It is prefetched, so that memory is never idle.
     const void* next;
 
     bool adds = false;  ///< Whether `multiply` adds to `c`.
