@@ -65,12 +65,27 @@ bool is_first_layer(const Call& c) {
            nhwc::suits_first_layer(rule_of(c), weights_shape(c)) && holds(c.dims(0)[3] >= nhwc::kLeastFirstLayerWidth);
 }
 
+bool may_take_winograd(const Call& c) {
+    return c.dtype(0) == DType::Float32 && group_count(c) == 1 &&
+           nhwc::suits_winograd(rule_of(c), weights_shape(c), c.is_constant(1) ? nhwc::kMostWinogradDilation : 1);
+}
+
+/// Tiles that interleave cover a long stretch, much of which may lie beyond the result. Two fifths must be used.
+bool fills_dilated_tiles(const WindowRule& rule, const Dims& result) {
+    const auto covered = [&](size_t axis) {
+        const int64_t stretch = nhwc::kLargeTileSide * rule.axes[axis].dilation;
+        return (result[2 + axis] + (stretch - 1)) / stretch * stretch;
+    };
+    return (rule.axes[0].dilation == 1 && rule.axes[1].dilation == 1) ||
+           holds(2 * covered(0) * covered(1) <= 5 * result[2] * result[3]);
+}
+
 Method nhwc_method(const Call& c) {
     if (is_depthwise(c)) return Method::Depthwise;
     if (is_first_layer(c)) return Method::FirstLayer;
-    const bool may_transform = c.dtype(0) == DType::Float32 && group_count(c) == 1;
-    if (!may_transform || !nhwc::suits_winograd(rule_of(c), weights_shape(c))) return Method::Im2col;
+    if (!may_take_winograd(c)) return Method::Im2col;
     const Dims result = convolved_dims(c, 1);
+    if (!fills_dilated_tiles(rule_of(c), result)) return Method::Im2col;
     const Dim positions = product(spatial_dims(result));
     if (holds(positions >= nhwc::kLeastWinogradPositions)) return Method::Winograd;
     // With constant weights, an image's results do not depend on the size of its batch.
@@ -226,8 +241,7 @@ void budget_winograd(Graph& graph) {
     for (Node& node : graph.nodes) {
         if (node.op->name != "Conv") continue;
         const Call c(builder, node);
-        if (c.dtype(0) != DType::Float32 || !c.is_constant(1) || group_count(c) != 1) continue;
-        if (!nhwc::suits_winograd(rule_of(c), weights_shape(c))) continue;
+        if (!c.is_constant(1) || !may_take_winograd(c)) continue;
         by_size.emplace(nhwc::kWinogradGrowth * bytes_of(c.dtype(1), weights_shape(c)), &node);
     }
     for (size_t total = 0; const auto& [bytes, node] : by_size) {

@@ -52,8 +52,8 @@ bool is_3x3(const WindowRule& rule, const Shape& weights) {
            std::ranges::all_of(rule.axes, suits);
 }
 
-bool suits_winograd(const WindowRule& rule, const Shape& weights) {
-    const auto is_plain = [](const Sliding& axis) { return axis.stride == 1 && axis.dilation == 1; };
+bool suits_winograd(const WindowRule& rule, const Shape& weights, int64_t most_dilation) {
+    const auto is_plain = [=](const Sliding& axis) { return axis.stride == 1 && axis.dilation <= most_dilation; };
     return weights.size() == 4 && weights[2] == 3 && weights[3] == 3 && std::ranges::all_of(rule.axes, is_plain) &&
            std::min(weights[0], weights[1]) >= kLeastWinogradChannels;
 }

@@ -23,7 +23,10 @@ bool suits_first_layer(const WindowRule& rule, const Shape& weights);
 constexpr int64_t kLeastFirstLayerWidth = 16;
 
 /// Whether Winograd would be faster than Im2col, given results of `kLeastWinogradPositions`.
-bool suits_winograd(const WindowRule& rule, const Shape& weights);
+bool suits_winograd(const WindowRule& rule, const Shape& weights, int64_t most_dilation = 1);
+
+/// For constant weights. With more, the tiles that interleave would not stay in the cache.
+constexpr int64_t kMostWinogradDilation = 8;
 constexpr int64_t kLeastWinogradPositions = 144;
 
 /// Whether Depthwise or a pool can take this window: its tile must be of a bounded size.

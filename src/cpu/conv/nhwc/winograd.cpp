@@ -2,6 +2,9 @@
 // 4 x 4 results reads 6 x 6 inputs. Those become 36 frequencies, each of which has a GEMM of its own over the
 // channels. A block is some rows of tiles, so its results are consecutive pixels. Weights that are not constant
 // take F(3x3, 3x3) instead where that has fewer multiplications.
+//
+// With a dilation, a tile's results and inputs lie that far apart, and so many consecutive tiles interleave. A block
+// has all the rows of tiles that interleave.
 #include "base/cpu.h"
 #include "cpu/conv/nhwc/problem.h"
 #include "cpu/conv/nhwc/winograd_transforms.h"
@@ -125,13 +128,26 @@ class Filters {
     int64_t channels_;
 };
 
+/// The tiles along one axis.
+struct TileAxis {
+    int64_t side;
+    int64_t dilation;
+    int64_t positions;
+    int64_t count = divide_up(positions, side* dilation) * dilation;
+
+    int64_t first_position(int64_t tile) const { return tile / dilation * side * dilation + tile % dilation; }
+    int64_t results_from(int64_t position) const { return steps_inside(position, dilation, side, positions).last; }
+};
+
 int64_t block_rows_for(const Problem& problem, int64_t frequencies, int64_t across, int64_t down) {
     const bool is_resident =
         problem.channels * problem.filters <= kThisCpu.l2_bytes / frequencies / problem.micro.b_bytes;
     const bool is_one_block =
         !problem.weights.matrix && !is_resident && problem.batch * down * across <= 2 * kManyTiles;
     if (is_one_block) return problem.batch * down;
-    return even_part(problem.batch * down, divide_up(is_resident ? kFewTiles : kManyTiles, across));
+    const int64_t together = problem.rows.dilation;
+    return together * even_part(problem.batch * down / together,
+                                divide_up(is_resident ? kFewTiles : kManyTiles, across * together));
 }
 
 bool transforms_by_pieces(const Problem& problem, int64_t row_blocks) {
@@ -146,11 +162,11 @@ class Winograd {
           transforms_(problem_.weights.matrix
                           ? winograd_transforms(kLargeTileSide)
                           : best_winograd_transforms(problem_.rows.positions, problem_.columns.positions)),
-          across_(divide_up(problem_.columns.positions, transforms_.side)),
-          down_(divide_up(problem_.rows.positions, transforms_.side)),
+          across_{transforms_.side, problem_.columns.dilation, problem_.columns.positions},
+          down_{transforms_.side, problem_.rows.dilation, problem_.rows.positions},
           block_filters_(std::min(problem_.filters, problem_.micro.panel_width)),
-          block_rows_(block_rows_for(problem_, transforms_.frequencies, across_, down_)),
-          is_by_pieces_(transforms_by_pieces(problem_, divide_up(problem_.batch * down_, block_rows_))),
+          block_rows_(block_rows_for(problem_, transforms_.frequencies, across_.count, down_.count)),
+          is_by_pieces_(transforms_by_pieces(problem_, divide_up(problem_.batch * down_.count, block_rows_))),
           piece_channels_(is_by_pieces_ ? kTransformedChannels : round_up(problem_.channels, problem_.micro.lanes)),
           sink_(problem_.by_pixel(), {block_rows_ * transforms_.side * problem_.columns.positions, block_filters_}) {}
 
@@ -168,8 +184,8 @@ class Winograd {
                 std::make_shared<const gemm::PackedMatrix>(weights.given.transformed(context, transforms_));
         }
         const int64_t blocks =
-            divide_up(problem_.batch * down_, block_rows_) * divide_up(problem_.filters, block_filters_);
-        const auto cycles = static_cast<double>(block_rows_ * across_ * block_filters_ * problem_.channels);
+            divide_up(problem_.batch * down_.count, block_rows_) * divide_up(problem_.filters, block_filters_);
+        const auto cycles = static_cast<double>(block_rows_ * across_.count * block_filters_ * problem_.channels);
         context.parallel_for(kLayerSharing, blocks, cycles,
                              [&](int64_t first, int64_t last) { run_blocks(context, operands, weights, first, last); });
     }
@@ -181,15 +197,15 @@ class Winograd {
     };
 
     /// The frequencies of the inputs are [piece, frequency, tile, channel], which is the order that GEMM reads them in.
-    int64_t input_stride() const { return block_rows_ * across_ * piece_channels_ + kGap; }
+    int64_t input_stride() const { return block_rows_ * across_.count * piece_channels_ + kGap; }
     int64_t piece_offset(int64_t channel) const {
         return channel / piece_channels_ * transforms_.frequencies * input_stride();
     }
-    int64_t product_stride() const { return block_rows_ * across_ * block_filters_ + kGap; }
+    int64_t product_stride() const { return block_rows_ * across_.count * block_filters_ + kGap; }
 
     /// The first line of the result in a row of tiles, counted through the batch.
     int64_t line_of(int64_t row) const {
-        return row / down_ * problem_.rows.positions + row % down_ * transforms_.side;
+        return row / down_.count * problem_.rows.positions + down_.first_position(row % down_.count);
     }
 
     void run_blocks(const Context& context, Addresses operands, const CallWeights& weights, int64_t first,
@@ -202,10 +218,10 @@ class Winograd {
         for (int64_t block = first; block < last; ++block) {
             const int64_t row = block / filter_blocks * block_rows_;
             const int64_t filter = block % filter_blocks * block_filters_;
-            const Interval rows{row, std::min(row + block_rows_, problem_.batch * down_)};
+            const Interval rows{row, std::min(row + block_rows_, problem_.batch * down_.count)};
             const Interval filters{filter, std::min(filter + block_filters_, problem_.filters)};
             if (block == first || filter == 0) transform_inputs(operands, rows, inputs.data<float>());
-            multiply(context, weights, inputs.data<float>(), {0, {0, rows.size() * across_}, filters},
+            multiply(context, weights, inputs.data<float>(), {0, {0, rows.size() * across_.count}, filters},
                      products.data<float>());
             const int64_t width = problem_.columns.positions;
             const gemm::Block pixels{0, {line_of(rows.first) * width, line_of(rows.last) * width}, filters};
@@ -247,14 +263,15 @@ class Winograd {
 
     void transform_inputs(Addresses operands, Interval rows, float* to) const {
         for (int64_t row = rows.first; row < rows.last; ++row) {
-            const int64_t y = problem_.rows.coordinate(row % down_ * transforms_.side, 0);
-            for (int64_t column = 0; column < across_; ++column, to += piece_channels_) {
-                const int64_t x = problem_.columns.coordinate(column * transforms_.side, 0);
-                InputTile tile{.corner = problem_.input_at(operands, row / down_, y, x),
-                               .line_stride = problem_.columns.image * problem_.pixel_stride,
-                               .pixel_stride = problem_.pixel_stride,
-                               .lines = {-y, problem_.rows.image - y},
-                               .columns = {-x, problem_.columns.image - x}};
+            const int64_t y = problem_.rows.coordinate(down_.first_position(row % down_.count), 0);
+            for (int64_t column = 0; column < across_.count; ++column, to += piece_channels_) {
+                const int64_t x = problem_.columns.coordinate(across_.first_position(column), 0);
+                InputTile tile{
+                    .corner = problem_.input_at(operands, row / down_.count, y, x),
+                    .line_stride = down_.dilation * problem_.columns.image * problem_.pixel_stride,
+                    .pixel_stride = across_.dilation * problem_.pixel_stride,
+                    .lines = steps_inside(y, down_.dilation, transforms_.side + 2, problem_.rows.image),
+                    .columns = steps_inside(x, across_.dilation, transforms_.side + 2, problem_.columns.image)};
                 for (int64_t first = 0; first < problem_.channels;
                      first += piece_channels_, tile.corner += piece_channels_) {
                     tile.channels = std::min(piece_channels_, problem_.channels - first);
@@ -268,22 +285,25 @@ class Winograd {
                             const float* from, const gemm::Output& output) const {
         const int64_t width = problem_.columns.positions;
         for (int64_t row = rows.first; row < rows.last; ++row) {
-            const int64_t y = row % down_ * transforms_.side;
-            for (int64_t x = 0; x < width; x += transforms_.side, from += filters.size()) {
+            const int64_t y = down_.first_position(row % down_.count);
+            for (int64_t column = 0; column < across_.count; ++column, from += filters.size()) {
+                const int64_t x = across_.first_position(column);
+                if (y >= down_.positions || x >= width) continue;
                 const ResultTile tile{.corner = static_cast<float*>(output.data) +
                                                 ((line_of(row) - line_of(rows.first)) * width + x) * output.stride,
-                                      .line_stride = width * output.stride,
-                                      .pixel_stride = output.stride,
+                                      .line_stride = down_.dilation * width * output.stride,
+                                      .pixel_stride = across_.dilation * output.stride,
                                       .filters = filters.size(),
-                                      .lines = std::min(transforms_.side, problem_.rows.positions - y),
-                                      .columns = std::min(transforms_.side, width - x)};
+                                      .lines = down_.results_from(y),
+                                      .columns = across_.results_from(x)};
                 if (transforms_.products(tile, from, product_stride())) continue;
                 for (int64_t i = 0; i < tile.lines * tile.columns; ++i) {
-                    float* const results =
-                        tile.corner + i / tile.columns * tile.line_stride + i % tile.columns * output.stride;
+                    const auto [down, across] = std::div(i, tile.columns);
+                    float* const results = tile.corner + down * tile.line_stride + across * tile.pixel_stride;
                     for (int64_t filter = filters.first; filter < filters.last; ++filter) {
-                        results[filter - filters.first] = sum_directly(
-                            operands, weights, row / down_, y + i / tile.columns, x + i % tile.columns, filter);
+                        results[filter - filters.first] =
+                            sum_directly(operands, weights, row / down_.count, y + down * down_.dilation,
+                                         x + across * across_.dilation, filter);
                     }
                 }
             }
@@ -312,8 +332,8 @@ class Winograd {
 
     Problem problem_;
     const WinogradTransforms& transforms_;
-    int64_t across_;
-    int64_t down_;  ///< Rows of tiles in one image.
+    TileAxis across_;
+    TileAxis down_;  ///< In one image.
     int64_t block_filters_;
     int64_t block_rows_;
     bool is_by_pieces_;  ///< Whether each block transforms the weights that it reads.

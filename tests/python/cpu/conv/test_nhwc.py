@@ -52,6 +52,17 @@ def test_winograd_is_within_2e_5_of_the_largest_result(channels, filters):
         np.testing.assert_allclose(got, expected, rtol=0, atol=2e-5 * np.abs(expected).max(), strict=True)
 
 
+@pytest.mark.parametrize("dilations", [(2, 2), (1, 3), (4, 1), (8, 6)])
+def test_dilated_tiles_of_winograd_interleave(dilations):
+    for shape, pads in [((3, 33, 29), dilations), ((1, 50, 41), (0, 1))]:
+        x, w = normal(shape[0], 20, *shape[1:]), normal(70, 20, 3, 3, seed=1)
+        x[0, 3, 17, 16] = np.inf
+        expected = in_torch(functional.conv2d, x, w, padding=pads, dilation=dilations)
+        got = run_node("Conv", [x, Const(w)], pads=[*pads, *pads], dilations=list(dilations))
+        bound = 2e-5 * np.abs(expected[np.isfinite(expected)]).max()
+        np.testing.assert_allclose(got, expected, rtol=0, atol=bound, strict=True)
+
+
 def test_winograd_spreads_an_infinity_or_a_nan_no_further_than_its_window():
     x, w = normal(1, 32, 14, 14), normal(40, 32, 3, 3, seed=1)
     x[0, 3, 5, 5], x[0, 9, 13, 0] = np.inf, np.nan

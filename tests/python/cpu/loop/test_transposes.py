@@ -14,7 +14,7 @@ SIDES = [3, 5, 16, 17, 33, 70]
 
 @pytest.mark.parametrize("dtype", [np.uint8, np.float32, np.int64])
 def test_a_transpose_moves_every_element(dtype):
-    for shape in itertools.product([2], SIDES, SIDES):
+    for shape in itertools.product([2], [2, 4, *SIDES], [9, *SIDES]):
         x = np.arange(np.prod(shape)).reshape(shape).astype(dtype)
         np.testing.assert_array_equal(run_node("Transpose", [x], perm=[0, 2, 1]), x.transpose(0, 2, 1), strict=True)
 
