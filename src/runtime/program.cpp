@@ -74,7 +74,10 @@ Tensor room_for(const Plan& plan, size_t output, const std::vector<Datum>& slots
 
 /// A kernel's strings are counted once it has made them, since a loop may keep any number of its results.
 void charge_for_strings(std::span<Datum> outputs) {
-    for (Datum& output : outputs) output = charged_for(count_characters(output.tensor()), output.tensor());
+    for (Datum& output : outputs) {
+        const Tensor& tensor = output.tensor();
+        if (tensor.dtype() == DType::String) output = charged_for(count_characters(tensor), tensor);
+    }
 }
 
 }  // namespace
