@@ -53,12 +53,14 @@ Sink::Options sink_options(const MicroKernel& micro, int64_t depth, const Blocki
             blocking.strip_rows};
 }
 
-/// Some of a tile's rows, with their share of its prefetch.
+/// Some of a tile's rows, with their share of its prefetch. Its A may not be made of runs.
 Tile strip_of(const MicroKernel& micro, const Tile& whole, int64_t row, int64_t count) {
     const auto after = [](const void* data, int64_t bytes) { return static_cast<const std::byte*>(data) + bytes; };
     const int64_t bytes_per_row = std::ssize(whole.prefetch) / whole.rows;
+    Rows a = whole.a;
+    a.data = after(a.data, row * a.strides.row * micro.a_bytes);
     return {count,
-            {after(whole.a.data, row * whole.a.strides.row * micro.a_bytes), whole.a.strides},
+            a,
             whole.b,
             {after(whole.addend.data, row * whole.addend.stride * micro.c_bytes), whole.addend.stride},
             whole.c.from(row, 0, micro.c_bytes),

@@ -220,6 +220,15 @@ def test_the_rows_may_be_any_view_and_the_result_has_an_epilogue(level):
     np.testing.assert_allclose(got, np.maximum(x @ real, 0).T, atol=1e-6 * np.abs(x @ real).max())
 
 
+@pytest.mark.usefixtures("simd_target")
+@pytest.mark.parametrize(("bits", "block_size", "level"), [(4, 32, 0), (4, 32, 4), (8, 128, 4)])
+@pytest.mark.parametrize("rows", [1, 40, 150])
+def test_an_epilogue_follows_a_sum_of_many_k_blocks(bits, block_size, level, rows):
+    nodes, constants, real = nbits(bits, block_size, depth=6400, level=level)
+    model, x = model_of(f"{nodes} out = Neg(y)", constants, outputs="out"), exact_in_int8(rows, 6400)
+    assert_product(ow.InferenceSession(model).run(None, {"x": x})[0], x, -real)
+
+
 def test_another_reader_gets_the_real_weights():
     nodes, constants, real = linear(np.int8)
     session = ow.InferenceSession(model_of(f"{nodes} sum = Add(r, y)", constants, outputs="y, r, sum"))
