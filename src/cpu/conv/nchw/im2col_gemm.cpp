@@ -11,6 +11,9 @@ using Use = std::function<void(gemm::RightOperand&)>;
 // With no more filters than this, a panel is read too few times to repay copying it to aligned rows.
 constexpr int64_t kFiltersNotWorthPacking = 32;
 
+// Channels that lie a multiple of this apart all fall on one set of the cache, and so are always packed.
+constexpr int64_t kAliasingBytes = 4096;
+
 class Im2colGemm {
   public:
     Im2colGemm(ConvProblem problem, WithColumns with_columns)
@@ -43,8 +46,9 @@ class Im2colGemm {
             {problem.dtype, {{problem.batch * problem.groups}, {problem.channels * size}}, {size, 1}},
             problem.channels,
             problem.micro.k_block_for(problem.channels),
-            problem.filters <= kFiltersNotWorthPacking ? StridedRight::Packing::LastRow
-                                                       : StridedRight::Packing::EachKBlock};
+            problem.filters <= kFiltersNotWorthPacking && size * problem.micro.b_bytes % kAliasingBytes != 0
+                ? StridedRight::Packing::LastRow
+                : StridedRight::Packing::EachKBlock};
         StridedRight images(problem.micro, options, operands[ConvProblem::kImages]);
         use(images);
     }
