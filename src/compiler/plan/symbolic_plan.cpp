@@ -49,7 +49,11 @@ class Lowerer {
         for (const Region& region : regions_) {
             for_each_node(region, [&](const Node& node) {
                 for (const ValueId input : node.inputs) {
-                    if (input != kAbsent) last_reader[placements_[input].buffer] = &region;
+                    // To read a part of a Concat is to read that too.
+                    for (ValueId id = input == kAbsent ? kAbsent : placements_[input].buffer; id != kAbsent;
+                         id = placements_[id].whole) {
+                        last_reader[id] = &region;
+                    }
                 }
             });
         }

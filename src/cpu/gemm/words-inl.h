@@ -76,7 +76,6 @@ template <class Set, bool kByRuns, int kRows, int kVectors, bool kPrefetches>
 #pragma GCC unroll 4
             for (int v = 0; v < kVectors; ++v) sums[row][v] = Set::add_products(sums[row][v], words, columns[v]);
         }
-        right += kStep;
     };
     if constexpr (kByRuns) {
         const Runs runs = *tile.a.runs;
@@ -87,12 +86,14 @@ template <class Set, bool kByRuns, int kRows, int kVectors, bool kPrefetches>
 #pragma GCC unroll 6
             for (int row = 0; row < kRows; ++row) rows[row] = starts[row];
             const uint8_t* const stop = right + std::min(end - right, (runs.length - skipped) * kStep);
-            for (int64_t k = runs.shift + skipped; right != stop; ++k) add_step([&](int row) { return rows[row] + k; });
+            for (int64_t k = runs.shift + skipped; right != stop; ++k, right += kStep)
+                add_step([&](int row) { return rows[row] + k; });
         }
     } else {
         const int64_t left_stride = tile.a.strides.row * (kWordBytes / Set::kWordDepth);
         const uint8_t* left = static_cast<const uint8_t*>(tile.a.data) + first_row * left_stride;
-        for (; right != end; left += kWordBytes) add_step([&](int row) { return left + row * left_stride; });
+        for (; right != end; left += kWordBytes, right += kStep)
+            add_step([&](int row) { return left + row * left_stride; });
     }
     const int64_t stride = tile.c.stride;
     uint32_t* const results = static_cast<uint32_t*>(tile.c.data) + first_row * stride;

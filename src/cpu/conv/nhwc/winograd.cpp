@@ -133,7 +133,7 @@ struct TileAxis {
     int64_t side;
     int64_t dilation;
     int64_t positions;
-    int64_t count = divide_up(positions, side* dilation) * dilation;
+    int64_t count = divide_up(divide_up(positions, dilation), side) * dilation;
 
     int64_t first_position(int64_t tile) const { return tile / dilation * side * dilation + tile % dilation; }
     int64_t results_from(int64_t position) const { return steps_inside(position, dilation, side, positions).last; }

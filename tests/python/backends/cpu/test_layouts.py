@@ -103,6 +103,13 @@ def test_a_concats_inputs_may_be_computed_in_its_result(body):
     check(network(body, 2, **weights), (1, 5, 2, 2), (1, 5, 14, 30), (40, 5, 14, 14))
 
 
+def test_an_update_of_a_concat_spares_a_part_that_is_read_later():
+    body = """p = Conv(c, w) q = Conv(c, v) j = Concat <axis = 1> (p, q) t = Transpose <perm = [0, 2, 3, 1]> (j)
+        y = ScatterND(t, place, update) m = ReduceMax(y) scaled = Mul(p, m) z = Conv(scaled, w)"""
+    weights = {"w": (32, 32, 3, 3), "v": (32, 32, 3, 3), "place": [[0, 1]], "update": (1, 8, 64)}
+    check(network(body, 2, "y, z", **weights), (1, 5, 10, 10))
+
+
 def test_a_concat_in_place_needs_no_memory_for_its_inputs():
     model = network("r = Relu(c) j = Concat <axis = 1> (c, r) y = Conv(j, last)", 2, last=(16, 64, 3, 3))
     [arena] = ow.profile(model, {"x": normal(1, 5, 64, 64)}, repeat=1, number=1).arena.values()
