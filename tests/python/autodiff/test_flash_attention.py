@@ -171,10 +171,8 @@ def test_a_mask_that_is_trained_gets_its_gradient(shape, cap):
     mask, seed = normal(*shape), normal(2, 2, 70, 21, seed=9)
     mask[..., 80:] = -np.inf
     feeds = operands() | {"M": mask}
-    model = model_of(
-        f"{SCORES} {'c = Tanh(s) e = Div(c, half)' if cap else 'e = Identity(s)'} m = Add(e, M) p = Softmax(m) {RESULT}",
-        "float",
-    )
+    capped = "c = Tanh(s) e = Div(c, half)" if cap else "e = Identity(s)"
+    model = model_of(f"{SCORES} {capped} m = Add(e, M) p = Softmax(m) {RESULT}", "float")
     q, k, v, m = tensors = [torch.tensor(np.float64(x), requires_grad=True) for x in feeds.values()]
     y = ((cap * (q @ k.mT).tanh() if cap else q @ k.mT) + m).softmax(-1) @ v
     wanted = [x.float().numpy() for x in torch.autograd.grad(y, tensors, torch.tensor(seed).double())]
