@@ -174,7 +174,7 @@ def test_ctrl_c_stops_a_fit_and_leaves_the_trainer_working():
     threading.Timer(0.2, _thread.interrupt_main).start()
     with pytest.raises(KeyboardInterrupt):
         trainer.fit(X, Y, epochs=2_000_000)
-    assert trainer.step(X, Y) < 1e-6
+    assert trainer.fit(X, Y, epochs=200).step(X, Y) < 1e-6
 
 
 def test_the_bar_the_plot_and_the_profile(capsys):
