@@ -67,10 +67,10 @@ Panel StridedRight::panel(int64_t matrix, Interval columns, int64_t k) {
     const std::byte* const from = layout.at(data_, matrix, k, columns.first);
     // Dense columns are read side by side, a little of each, which no processor's own prefetcher follows.
     const auto with_ahead = [&, distance = prefetch_distance * micro_.b_bytes](Panel panel) {
+        if (distance == 0) return panel;
         const std::byte* const first = options_.layout.at(data_, matrix, 0, columns.first);
         const int64_t bytes_per_row = panel.columns * micro_.b_bytes;
-        if (distance > 0)
-            panel.ahead = {first + distance + k * bytes_per_row, static_cast<size_t>(panel.depth * bytes_per_row)};
+        panel.ahead = {first + distance + k * bytes_per_row, static_cast<size_t>(panel.depth * bytes_per_row)};
         return panel;
     };
     if (columns.first >= first_narrow)

@@ -13,8 +13,6 @@ constexpr int64_t kRowsOfDotProducts = 8;
 constexpr int64_t kDotColumns = 8;
 constexpr int64_t kDotDepth = 512;
 
-constexpr int64_t kCacheLine = 64;
-
 /// A matrix whose *lines* are whole blocks. Each is a column of B, or else a row.
 struct Layout {
     const BlockFormat& format;
@@ -60,7 +58,7 @@ class DecodedRight final : public RightOperand {
         if (const std::array place{lines.first, lines.last, first_block, blocks};
             std::exchange(kept_, place) != place) {
             for (int64_t line = 0; line < lines.size(); ++line, from += line_bytes) {
-                for (int64_t byte = 0; byte < blocks * block_bytes; byte += kCacheLine) {
+                for (int64_t byte = 0; byte < blocks * block_bytes; byte += kAlignment) {
                     __builtin_prefetch(from + lines.size() * line_bytes + byte, 0, 2);
                 }
                 decode_blocks(from, blocks, decoded_.data<float>() + line * stride);
