@@ -92,6 +92,7 @@ Trainer::State::State(Model given_model, TrainerOptions given_options)
         }
     }
     for (Tensor& tensor : tensors) tensor = tensor.to(compile_options_.backend->device());
+    spares_.resize(tensors.size());
     coefficients_ = Tensor(tensors.front().dtype(), {static_cast<int64_t>(coefficient_count(options))});
 }
 
@@ -158,36 +159,43 @@ Trainer::State::Runner& Trainer::State::runner_for(const StepForm& form) {
 void Trainer::State::adopt_plan(Runner& runner) {
     const std::shared_ptr<const Plan> plan = runner.request->plan_for_any(inputs_);
     if (plan == runner.plan) return;
-    std::vector<Tensor> targets;
+    std::vector<bool> is_in_place;
     for (size_t i = 0; plan->symbolic->is_direct && i < runner.written.size(); ++i) {
-        const Tensor& tensor = tensors[runner.written[i]];
-        const bool is_safe = plan->may_overwrite(inputs_.size() - tensors.size() + runner.written[i], 1 + i);
-        targets.push_back(is_safe ? tensor : Tensor(tensor.dtype(), tensor.shape(), tensor.device()));
+        const size_t place = runner.written[i];
+        is_in_place.push_back(plan->may_overwrite(inputs_.size() - tensors.size() + place, 1 + i));
+        if (is_in_place.back() || spares_[place].dtype() != DType::Undefined) continue;
+        spares_[place] = Tensor(tensors[place].dtype(), tensors[place].shape(), tensors[place].device());
     }
     runner.plan = plan;
-    runner.targets = std::move(targets);
+    runner.is_in_place = std::move(is_in_place);
+}
+
+const Tensor& Trainer::State::target_of(const Runner& runner, size_t output) const {
+    return (runner.is_in_place[output] ? tensors : spares_)[runner.written[output]];
 }
 
 void Trainer::State::execute_step(const Runner& runner, double& loss) {
     if (runner.plan->device != nullptr) {
         std::vector<Tensor> terminals = tensors_in(inputs_);
         terminals.push_back(Tensor::borrow(DType::Float64, {}, &loss));
-        terminals.insert(terminals.end(), runner.targets.begin(), runner.targets.end());
+        for (size_t i = 0; i < runner.written.size(); ++i) terminals.push_back(target_of(runner, i));
         return execute_on_device(Context::current(), *runner.plan, terminals, true);
     }
     terminals_.clear();
     for (const Datum& input : inputs_) terminals_.push_back(input.tensor().data());
     terminals_.push_back(&loss);
-    for (const Tensor& target : runner.targets) terminals_.push_back(target.data());
+    for (size_t i = 0; i < runner.written.size(); ++i) terminals_.push_back(target_of(runner, i).data());
     execute(Context::current(), *runner.plan, terminals_.data());
 }
 
 double Trainer::State::run_in_place(const Runner& runner) {
     double loss = 0;
     execute_step(runner, loss);
-    for (size_t i = 0; i < runner.targets.size(); ++i) {
-        Tensor& tensor = tensors[runner.written[i]];
-        if (runner.targets[i].data() != tensor.data()) copy_into(tensor, runner.targets[i]);
+    for (size_t i = 0; i < runner.written.size(); ++i) {
+        if (runner.is_in_place[i]) continue;
+        const size_t place = runner.written[i];
+        std::swap(tensors[place], spares_[place]);
+        inputs_[inputs_.size() - tensors.size() + place] = tensors[place];
     }
     return loss;
 }

@@ -64,7 +64,7 @@ struct Trainer::State {
         std::unique_ptr<const Request> request;
         std::vector<size_t> written;  ///< The tensors that it gives new values.
         std::shared_ptr<const Plan> plan;
-        std::vector<Tensor> targets;  ///< Where the plan writes each of those: itself, if that is safe.
+        std::vector<bool> is_in_place;  ///< Whether the plan may write each of those over its old value.
     };
 
     Runner& runner_for(const StepForm& form);
@@ -75,12 +75,17 @@ struct Trainer::State {
     double run_in_place(const Runner& runner);
     void execute_step(const Runner& runner, double& loss);
     double run_and_copy(const Runner& runner);
+    const Tensor& target_of(const Runner& runner, size_t output) const;
 
     int threads_;
     Tensor coefficients_;
     Tensor key_{DType::Float64, {}};
     CompileOptions compile_options_;
     std::vector<Runner> runners_;
+
+    /// For each tensor that a plan cannot update in place, where it writes the new value. The two then change places.
+    std::vector<Tensor> spares_;
+
     std::vector<Datum> inputs_;
     std::vector<void*> terminals_;
     double cycles_ = std::numeric_limits<double>::infinity();

@@ -5,6 +5,7 @@ import pytest
 from onnx import numpy_helper
 
 import onnxweld as ow
+from machine import calls_of, needs_stand_in
 from support import normal, parse
 
 
@@ -71,6 +72,17 @@ def test_steps(name, place):
     for _ in range(5):
         assert gpu.step(place(x), place(CLASSES)) == pytest.approx(cpu.step(x, CLASSES), rel=1e-5)
     assert_same_weights(gpu, cpu)
+
+
+@needs_stand_in
+def test_a_warm_step_is_one_launch_and_one_wait():
+    trainer = ow.Trainer(NETWORKS["mlp"][0], optimizer=ow.SGD(0.1), device="cuda")
+    batch = ow.to_device(NETWORKS["mlp"][1]), ow.to_device(normal(16, 4))
+    functions = ["cuGraphLaunch", "cuStreamSynchronize", "cuLaunchKernel", "cuMemcpyDtoDAsync_v2"]
+    for _ in range(5):
+        before = np.array([calls_of(function) for function in functions])
+        trainer.step(*batch)
+    assert ([calls_of(function) for function in functions] - before).tolist() == [1, 1, 0, 0]
 
 
 def test_a_checkpoint_moves_between_devices(tmp_path):
