@@ -260,3 +260,13 @@ def test_writes_to_parts_of_an_array_need_no_second_one():
     assert_same(ow.jit(function)(*arguments), function(*arguments))
     [arena] = ow.profile(ow.jit(function), arguments, repeat=1, number=1).arena.values()
     assert arena < 1.1 * arguments[0].nbytes
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.int64, np.float32])
+@pytest.mark.parametrize("amounts", [np.uint8([1, 200, 3]), np.int8([-128, 1, -128]), np.array([True, False, True]), 3])
+def test_subtract_at_takes_amounts_whose_dtype_lacks_their_negatives(dtype, amounts):
+    def function(_, x, amounts):
+        np.subtract.at(x, [0, 0, 2], amounts)
+        return x
+
+    check(function, (np.array([10, 20, 30], dtype), amounts), roundings=0)

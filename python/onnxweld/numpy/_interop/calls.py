@@ -66,10 +66,8 @@ def call_ufunc(ufunc: np.ufunc, method: str, inputs: Sequence[Any], options: dic
     [out] = options.pop("out", [None])[:1] if ufunc.nout == 1 else [None]
     function = ufuncs().get(name) or getattr(xp, name, None)
     if method == "at" and (name in _SCATTERS or name == "subtract"):
-        target, indices, amounts = inputs
-        return accumulate_at(
-            _SCATTERS.get(name, "add"), target, indices, amounts if name in _SCATTERS else -traced(amounts)
-        )
+        loop_dtypes(ufunc, inputs[0], inputs[-1])  # It raises for what numpy does, such as a difference of bools.
+        return accumulate_at(_SCATTERS.get(name, "sub"), *inputs)
     if method == "__call__" and function is not None:
         if (dtype := options.pop("dtype", None)) is not None or library != "numpy":
             inputs = list(map(traced, inputs, loop_dtypes(ufunc, *inputs, dtype=dtype)))

@@ -173,7 +173,7 @@ def _ix(*vectors: Any) -> tuple[Any, ...]:
 
 
 def accumulate_at(reduction: str, a: Any, indices: Any, b: Any) -> None:
-    """Do what `ufunc.at` does, for the reductions of ONNX's scatters: an index that is repeated counts each time."""
+    """Do what `ufunc.at` does, for "sub" or a reduction of ONNX's scatters. A repeated index counts each time."""
     target = writable(a, "ufunc.at")
     dtype = common_dtype(target, b)
     if not np.can_cast(dtype, target.dtype, "same_kind"):
@@ -185,6 +185,8 @@ def accumulate_at(reduction: str, a: Any, indices: Any, b: Any) -> None:
     # The other runtimes' scatters neither pass NaN on nor take narrow dtypes.
     wide = np.promote_types(dtype, np.float32) if dtype.kind == "f" else None
     start, amounts = (cast(x, wide or np.int64) for x in (lines, amounts))
+    if reduction == "sub":  # Only now, since the amounts' own dtype may not hold their negatives.
+        reduction, amounts = "add", -amounts
     if reduction in ("max", "min") and dtype == np.uint64:
         start, amounts = keys_of(cast(start, dtype)), keys_of(cast(amounts, dtype))
 
