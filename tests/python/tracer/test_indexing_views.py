@@ -122,6 +122,31 @@ def stale_copy_is_written_back(x, i):
     return x
 
 
+def slice_of_flat_is_a_copy(x, i):
+    before, changed = x.flat[1:4], x.flat[:]
+    changed += 10
+    x[0] = -1
+    return x, before, changed
+
+
+def flat_writes_through_any_view(x, i):
+    flat = x.T.flat
+    flat[i] = -1
+    flat[::2] += 10
+    x[:, 1].flat[:1] = 7
+    return x, flat[1:]
+
+
+def flat_repeats_what_is_assigned(x, i):
+    x.flat[1:] = [-1, -2]
+    x.flat[[0, 2]] = x[1:] * 3
+    x.flat[:3] = x[:0]
+    z = x * 1j
+    z.flat[:3] = [1, 2j]
+    z.flat[:2][0] = 9
+    return x, z
+
+
 @pytest.mark.parametrize(
     "program",
     [
@@ -135,6 +160,9 @@ def stale_copy_is_written_back(x, i):
         rows_are_swapped,
         repeated_positions_are_incremented_once,
         stale_copy_is_written_back,
+        slice_of_flat_is_a_copy,
+        flat_writes_through_any_view,
+        flat_repeats_what_is_assigned,
     ],
 )
 def test_sharing(program):

@@ -5,6 +5,7 @@ from __future__ import annotations
 from types import ModuleType
 
 from onnxweld.numpy._complex.rules import call_complex
+from onnxweld.numpy._indexing.flat import flat_of
 from onnxweld.numpy._indexing.subscripts import read, written
 from onnxweld.numpy._interop.calls import as_operator, call_function, call_ufunc
 from onnxweld.numpy._interop.stand_ins import stand_in_for
@@ -28,6 +29,7 @@ def connect_array(namespace: ModuleType) -> None:
         call_complex,
         stand_in_for,
         _unpacked,
+        flat_of,
     )
 
 

@@ -50,6 +50,7 @@ class Dispatch(NamedTuple):
     call_complex: Callable[..., Any]
     stand_in_for: Callable[[Any], Any]
     unpacked: Callable[[Array, int], Array]
+    flat_of: Callable[[Array], Array]
 
 
 def _operator(name: str, *, reflected: bool = False) -> Callable[..., Any]:
@@ -176,8 +177,8 @@ class Array:
 
     @property
     def flat(self) -> Any:
-        """A view of its elements along one axis."""
-        return self.ravel()
+        """Its elements along one axis. An index gives a copy, and an assignment writes to the array."""
+        return self._dispatch.flat_of(self)
 
     @flat.setter
     def flat(self, new: Any) -> None:
