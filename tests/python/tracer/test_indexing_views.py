@@ -190,3 +190,37 @@ def test_a_loop_reads_a_view_from_outside_and_writes_its_own_array():
 def test_an_augmented_assignment_writes_once():
     model = ow.jit(column_is_incremented).to_onnx(np.ones((2, 2)), 0)
     assert [node.op_type for node in model.graph.node].count("Where") == 1
+
+
+@pytest.mark.parametrize("pack", [np.ascontiguousarray, lambda x: np.asarray(x, order="C")])
+@pytest.mark.parametrize(
+    "view",
+    [
+        lambda x: x[0],
+        lambda x: x[1:],
+        lambda x: x.reshape(-1),
+        lambda x: x[:, :2],
+        lambda x: x.T,
+        lambda x: x[::-1].T[0],
+    ],
+)
+@pytest.mark.parametrize("unit", [1, 1j])
+def test_an_array_in_c_order_shares_memory_at_the_sizes_where_it_is_contiguous(pack, view, unit):
+    def function(_, x):
+        x = x * unit
+        packed = pack(view(x))
+        packed.reshape(-1)[:1] = -5
+        x *= 2
+        packed += 1
+        return x, packed
+
+    check(function, *[(np.arange(1.0, 1 + m * n).reshape(m, n),) for m, n in [(3, 4), (3, 2), (1, 3), (2, 1)]])
+
+
+def test_a_contiguous_copy_of_a_broadcast_takes_writes():
+    def function(_, x):
+        packed = np.ascontiguousarray(np.broadcast_to(x, (2, len(x))))
+        packed[0] = 0
+        return x, packed
+
+    check(function, (np.arange(1.0, 4),))

@@ -10,8 +10,10 @@ import numpy as np
 
 from onnxweld._base.errors import TraceError
 from onnxweld.numpy._functions.layout import expanded, flattened, merged, reshaped, stretched, transposed, unsqueezed
-from onnxweld.numpy._tracing.array import Array
+from onnxweld.numpy._functions.operands import select
+from onnxweld.numpy._tracing.array import Array, View
 from onnxweld.numpy._tracing.checks import NEGATIVE_SIZE, not_negative
+from onnxweld.numpy._tracing.complex_array import ComplexArray
 from onnxweld.numpy._tracing.function import traceable
 from onnxweld.numpy._tracing.nodes import (
     as_shape,
@@ -19,6 +21,7 @@ from onnxweld.numpy._tracing.nodes import (
     axis_of,
     cast,
     constant,
+    counting,
     node,
     plain_array,
     size_of,
@@ -57,9 +60,48 @@ class _InOrder:
         return self.derive(base)
 
 
+class _Packed:
+    """The derivation of `numpy.ascontiguousarray(x)`: `x` itself in the calls where that is contiguous, else a copy."""
+
+    def __init__(self, x: Array) -> None:
+        self._source, self._copy = x, x.copy()
+
+    def __call__(self, base: Array) -> Array:
+        return select(self._is_shared(), base, self._copy)
+
+    def write(self, base: Array, new: Array) -> Array:
+        self._copy = new
+        return select(self._is_shared(), new, base)
+
+    def _is_shared(self) -> Array:
+        places = flattened(_places_in_memory(self._source))
+        return (places[1:] - places[:-1] == 1).all()  # type: ignore[no-any-return]
+
+
+def _places_in_memory(x: Array) -> Array:
+    if x._view is None or _is_contiguous(x):
+        return reshaped(counting(node("Size", x)), x.shape)
+    return x._view.derive(_places_in_memory(x._view.base))
+
+
 def _is_contiguous(x: Array) -> bool:
+    """Tell whether an array's elements lie in order and together, whatever its sizes are."""
     view = x._view
-    return view is None or (isinstance(view.derive, _InOrder) and _is_contiguous(view.base))
+    if view is None or isinstance(view.derive, _Packed):
+        return True
+    return isinstance(view.derive, _InOrder) and _is_contiguous(view.base)
+
+
+def contiguous(x: Array) -> Array:
+    """Give an array in C order, which shares the memory of `x` just where numpy's would."""
+    if isinstance(x, ComplexArray):
+        return ComplexArray(contiguous(x._real), contiguous(x._imag))
+    if _is_contiguous(x):
+        return x
+    if _is_read_only(x):
+        return x.copy()
+    packed = _Packed(x)
+    return Array(x._value, view=View(x, packed, packed.write, x._value))
 
 
 def _in_order_view(x: Array, derive: Callable[[Array], Array], *, certain: bool = True) -> Array:
@@ -70,11 +112,15 @@ def _in_order_view(x: Array, derive: Callable[[Array], Array], *, certain: bool 
 
 def read_only_view(x: Array, derive: Callable[[Array], Array]) -> Array:
     """Give `derive(x)` as a view that follows writes to `x`, and takes none."""
+    return view_of(x, derive, _refuse_write)
 
-    def refuse(_old: Array, _new: Array) -> NoReturn:
-        raise ValueError("assignment destination is read-only")
 
-    return view_of(x, derive, refuse)
+def _refuse_write(_old: Array, _new: Array) -> NoReturn:
+    raise ValueError("assignment destination is read-only")
+
+
+def _is_read_only(x: Array) -> bool:
+    return x._view is not None and (x._view.write is _refuse_write or _is_read_only(x._view.base))
 
 
 @traceable

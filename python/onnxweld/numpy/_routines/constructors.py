@@ -8,25 +8,30 @@ from typing import Any
 
 import numpy as np
 
+from onnxweld._base.errors import TraceError
 from onnxweld.numpy import _namespace as xp
 from onnxweld.numpy._functions.layout import unsqueezed
+from onnxweld.numpy._functions.manipulation import contiguous
 from onnxweld.numpy._tracing.nodes import as_shape, as_size, cast
 from onnxweld.numpy._tracing.promotion import common_dtype, promoted, traced
 
 Function = Callable[..., Any]
 
 
-def _array(object: Any, dtype: Any = None, *, copy: bool | None = True, ndmin: int = 0) -> Any:
+def _array(object: Any, dtype: Any = None, *, copy: bool | None = True, order: Any = "K", ndmin: int = 0) -> Any:
+    if order not in (None, "C", "K"):
+        raise TraceError(f"an array can be traced only in order 'C' or 'K', not {order!r}")
     x = xp.asarray(object, dtype=dtype, copy=copy)
+    x = contiguous(x) if order == "C" else x
     return x[(None,) * (ndmin - x.ndim)] if x.ndim < ndmin else x
 
 
-def _asarray(a: Any, dtype: Any = None, *, copy: bool | None = None) -> Any:
-    return _array(a, dtype, copy=copy)
+def _asarray(a: Any, dtype: Any = None, order: Any = None, *, copy: bool | None = None) -> Any:
+    return _array(a, dtype, copy=copy, order=order)
 
 
 def _ascontiguousarray(a: Any, dtype: Any = None) -> Any:
-    return _array(a, dtype, copy=traced(a)._view is not None or None, ndmin=1)
+    return _array(a, dtype, copy=None, order="C", ndmin=1)
 
 
 def _arange(start: Any = None, stop: Any = None, step: Any = None, dtype: Any = None) -> Any:
