@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import operator
 import re
 from pathlib import Path
 
@@ -270,3 +271,20 @@ def test_subtract_at_takes_amounts_whose_dtype_lacks_their_negatives(dtype, amou
         return x
 
     check(function, (np.array([10, 20, 30], dtype), amounts), roundings=0)
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+def test_apply_along_axis_keeps_what_its_function_writes(axis):
+    def centred(line):
+        line -= line.mean()
+        return line.max()
+
+    def function(_, x):
+        return np.apply_along_axis(centred, axis, x[1:]), x
+
+    check(function, (np.arange(12.0).reshape(3, 4) ** 2,), (np.arange(10.0).reshape(5, 2),), scale=100)
+
+
+def test_apply_along_axis_refuses_lines_that_depend_on_earlier_writes():
+    with pytest.raises(ow.TraceError, match="both writes to its line and reads the whole array"):
+        ow.jit(lambda x: np.apply_along_axis(operator.isub, 1, x, x[0]))(np.ones((2, 2)))

@@ -12,6 +12,7 @@ import numpy as np
 from onnxweld._base.errors import TraceError
 from onnxweld.numpy import _namespace as xp
 from onnxweld.numpy._functions.layout import flattened, merged, reshaped, unsqueezed
+from onnxweld.numpy._routines.selection import writable
 from onnxweld.numpy._tracing.array import Array
 from onnxweld.numpy._tracing.checks import required
 from onnxweld.numpy._tracing.nodes import as_shape, axes_of, axis_of, cast, counting
@@ -121,7 +122,22 @@ def _apply_along_axis(func1d: Function, axis: int, arr: Any, *args: Any, **kwarg
     """It is a scan without a state, which the compiler runs on all the lines at once where it can."""
     x = xp.moveaxis(arr, axis, -1)
     axis = axis_of(axis, x.ndim)
-    _, results = xp.scan(lambda _, line: (None, traced(func1d(line, *args, **kwargs))), None, merged(x, 0, x.ndim - 1))
+
+    def step(_: None, line: Array) -> tuple[None, tuple[Array, Array | None]]:
+        before, uses = line._value, x._owner._uses
+        result = traced(func1d(line, *args, **kwargs))
+        if line._value is before:
+            return None, (result, None)
+        if x._owner._uses != uses:
+            raise TraceError(
+                "the function of numpy.apply_along_axis both writes to its line and reads the whole array, "
+                "so each call would depend on the last: give it a copy of the array to read"
+            )
+        return None, (result, line)
+
+    _, (results, lines) = xp.scan(step, None, merged(x, 0, x.ndim - 1))
+    if lines is not None:
+        writable(arr, "apply_along_axis")[...] = xp.moveaxis(reshaped(lines, x.shape), -1, axis)
     results = reshaped(results, (*x.shape[:-1], *results.shape[1:]))
     own = list(range(x.ndim - 1, results.ndim))
     return xp.moveaxis(results, own, list(range(axis, axis + len(own)))).copy()

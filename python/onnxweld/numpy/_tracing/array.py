@@ -101,6 +101,8 @@ class Array:
     __module__ = "onnxweld.numpy"
     __hash__ = None  # type: ignore[assignment]
     _dispatch: ClassVar[Dispatch]
+    #: How often it has been used, directly or through a view.
+    _uses = 0
 
     def __init__(self, value: Value, *, weak: bool = False, view: View | None = None) -> None:
         self._held, self._view, self._home = value, view, CURRENT.get()
@@ -110,6 +112,7 @@ class Array:
     @property
     def _value(self) -> Value:
         """The graph's value that the array holds now. A view is derived again if its base was written to."""
+        self._uses += 1
         view = self._view
         if view is None or view.base._value is view.seen:
             return self._held
@@ -133,6 +136,11 @@ class Array:
             view.base._overwrite(view.write(Array(view.base._value), Array(value)))
             view.seen = view.base._value
         self._held = value
+
+    @property
+    def _owner(self) -> Array:
+        """The array that owns its memory."""
+        return self if self._view is None else self._view.base._owner
 
     def _is_view_of(self, base: Array, derive: Callable[[Array], Array]) -> bool:
         """Tell whether it is what a function derives from the elements that an array holds now."""
