@@ -13,6 +13,7 @@ import scipy.stats
 from numpy import zeros
 
 import onnxweld as ow
+import onnxweld.numpy as xp
 from support.traced import assert_same, check
 
 TABLE = np.arange(12.0).reshape(4, 3)
@@ -197,6 +198,34 @@ def test_an_assertion_is_checked_in_each_call():
     for x, y in (-ones, ones), (ones, ones * np.inf):
         with pytest.raises(ow.InputError, match="function:4: must not be negative"):
             traced(x, y)
+
+
+def validate(x):
+    if np.any(x < 0):
+        raise ValueError("must not be negative")
+
+
+@pytest.mark.parametrize("runtime", ["onnxweld", "onnxruntime"])
+@pytest.mark.parametrize(
+    "function",
+    [
+        validate,
+        lambda x: validate(x) or {"nothing": None},
+        lambda x: validate(x) or x[:0],
+        lambda x: ow.jit(validate)(x),
+        lambda x: xp.cond(x[0] > 0, validate, lambda _: None, x),
+        lambda x: xp.cond(x[0] > 0, lambda: validate(x) or (x, x * 2), lambda: (x, x))[1],
+        lambda x: xp.scan(lambda _, item: (None, validate(item)), None, x, reverse=True),
+        lambda x: (xp.scan(lambda total, item: (validate(item) or total + item, None), 0.0, x), x)[1],
+        lambda x: (xp.while_loop(lambda i: i < len(x), lambda i: validate(x[i]) or i + 1, 0), x)[1],
+        lambda x: xp.while_loop(lambda i: validate(x[i]) or i < 2, lambda i: i + 1, 0),
+    ],
+)
+def test_an_assertion_is_checked_though_no_result_needs_it(function, runtime):
+    traced, good = ow.jit(function, runtime=runtime), np.array([1.0, 2, 3])
+    assert_same(traced(good), function(good))
+    with pytest.raises(ow.Error, match="must not be negative"):
+        traced(np.array([1.0, 2, -3]))
 
 
 @pytest.mark.parametrize(

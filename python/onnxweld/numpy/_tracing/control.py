@@ -11,10 +11,10 @@ from onnxweld import _core
 from onnxweld._base.errors import InputError, TraceError
 from onnxweld.numpy._tracing.array import Array
 from onnxweld.numpy._tracing.function import jit
-from onnxweld.numpy._tracing.nesting import flatten_results, own_copies
-from onnxweld.numpy._tracing.nodes import as_size, cast, counting
+from onnxweld.numpy._tracing.nesting import checked_zero, flatten_results, own_copies
+from onnxweld.numpy._tracing.nodes import as_size, cast, constant, counting, node
 from onnxweld.numpy._tracing.promotion import common_dtype, traced
-from onnxweld.numpy._tracing.scope import CURRENT, Scope, current_scope
+from onnxweld.numpy._tracing.scope import CURRENT, Scope, Value, current_scope
 
 
 def cond(predicate: Any, if_true: Callable[..., Any], if_false: Callable[..., Any], /, *operands: Any) -> Any:
@@ -31,13 +31,17 @@ def cond(predicate: Any, if_true: Callable[..., Any], if_false: Callable[..., An
             branches.append(flatten_results(function(*own_copies(operands))))
     (first, tree), (second, other_tree) = branches
     common = _common_types("the branches of cond give", first, tree, second, other_tree)
-    if not common:
+    asserts = any(scope.assertions for scope in scopes)
+    if not (common or asserts):
         return tree.rebuild([])
     bodies = {}
     for scope, name, results in zip(scopes, ("then_branch", "else_branch"), (first, second), strict=True):
         with scope.entered():
-            bodies[name] = scope, [cast(x, dtype)._value for x, (dtype, _) in zip(results, common, strict=True)]
-    values = outer.apply("If", [condition._value], len(common), {}, bodies)
+            given = [cast(x, dtype)._value for x, (dtype, _) in zip(results, common, strict=True)]
+            bodies[name] = scope, [*given, checked_zero()] if asserts else given
+    values = outer.apply("If", [condition._value], len(common) + asserts, {}, bodies)
+    if asserts:
+        _inherit_assertions(values.pop())
     return tree.rebuild([Array(value, weak=weak) for value, (_, weak) in zip(values, common, strict=True)])
 
 
@@ -60,12 +64,15 @@ def while_loop(goes_on: Callable[[Any], Any], body: Callable[[Any], Any], state:
     if not first:
         raise InputError("the state of while_loop holds no array, so the loop could never end")
     with scope.entered():
-        again = _condition(goes_on(own_copies(tree.rebuild(following))))
+        results = [x._value for x in (_condition(goes_on(own_copies(tree.rebuild(following)))), *following)]
+        if scope.assertions:
+            so_far = Array(scope.input("checked", np.dtype(np.int32), []))
+            results.append(node("Add", so_far, Array(checked_zero()))._value)
     start = _condition(goes_on(own_copies(tree.rebuild(first))))
-    results = [x._value for x in (again, *following)]
-    values = current_scope().apply(
-        "Loop", [None, *(x._value for x in (start, *first))], len(first), {}, {"body": (scope, results)}
-    )
+    inputs = [x._value for x in (start, *first)] + ([constant(0, np.int32)._value] if scope.assertions else [])
+    values = current_scope().apply("Loop", [None, *inputs], len(inputs) - 1, {}, {"body": (scope, results)})
+    if scope.assertions:
+        _inherit_assertions(values.pop())
     return tree.rebuild([Array(value, weak=x._weak) for value, x in zip(values, first, strict=True)])
 
 
@@ -110,6 +117,9 @@ def scan(
         return result[0], flatten_results(result[1])
 
     scope, first, following, tree, (ys, ys_tree) = _settle("scan", state, trace_body)
+    if scope.assertions:
+        with scope.entered():
+            ys.append(Array(checked_zero()))
     attributes: dict[str, Any] = {"num_scan_inputs": len(sequences)}
     if reverse:
         attributes["scan_input_directions"] = [1] * len(sequences)
@@ -119,6 +129,8 @@ def scan(
     values = (
         current_scope().apply("Scan", inputs, len(results), attributes, {"body": (scope, results)}) if results else []
     )
+    if scope.assertions:
+        _inherit_assertions(values.pop())
     last = [Array(value, weak=x._weak) for value, x in zip(values, first, strict=False)]
     return tree.rebuild(last), ys_tree.rebuild(list(map(Array, values[len(first) :])))
 
@@ -180,6 +192,11 @@ def _common_types(
             raise mismatch
         common.append((dtype, all(x._weak for x in pair)))
     return common
+
+
+def _inherit_assertions(zeros: Value) -> None:
+    """Have a branch or a body checked even if its results are unused, given what its `checked_zero` came out as."""
+    current_scope().assertions.append(((Array(zeros) == 0).all()._value, "an assertion failed"))
 
 
 def _condition(predicate: Any) -> Array:

@@ -24,7 +24,7 @@ from onnxweld._reads import Recorder, observe
 from onnxweld.numpy._tracing.array import Array
 from onnxweld.numpy._tracing.complex_array import from_interleaved, is_complex
 from onnxweld.numpy._tracing.gradient import differentiated
-from onnxweld.numpy._tracing.nesting import flatten_results, leaf_names
+from onnxweld.numpy._tracing.nesting import checked_zero, flatten_results, leaf_names, unused_name
 from onnxweld.numpy._tracing.nodes import plain_array
 from onnxweld.numpy._tracing.plain_arrays import ArrayRecorder, Site
 from onnxweld.numpy._tracing.promotion import traced
@@ -216,7 +216,9 @@ class TracedFunction(_core.Dispatcher):
 
             results, tree = call() if self._eager else observe(call, recorder)
             numbers = [scope.number_of(x._value) for x in results]
-        outputs = list(zip(leaf_names("", tree, len(numbers), feeds), numbers, strict=True))
+            outputs = list(zip(leaf_names("", tree, len(numbers), feeds), numbers, strict=True))
+            if scope.assertions and not outputs:  # The tree has no place for this output, so a call drops it.
+                outputs = [(unused_name("checked", feeds), scope.number_of(checked_zero()))]
         return Trace(scope, feeds, outputs, tree, captures.feeds, recorder.guards(captures.slots))
 
     def _statics_of(self, args: Sequence[Any], kwargs: dict[str, Any]) -> list[Any]:

@@ -15,7 +15,7 @@ from onnxweld.numpy._tracing.checks import required
 from onnxweld.numpy._tracing.complex_array import ComplexArray, interleaved, is_complex
 from onnxweld.numpy._tracing.nodes import cast, constant
 from onnxweld.numpy._tracing.promotion import is_weak, traced
-from onnxweld.numpy._tracing.scope import CURRENT, current_scope
+from onnxweld.numpy._tracing.scope import CURRENT, Value, current_scope
 
 _LEAF = object()
 
@@ -76,6 +76,11 @@ def _asserted(x: Array) -> Array:
     return Array(checked._value, weak=x._weak)
 
 
+def checked_zero() -> Value:
+    """Give a 0 that depends on the assertions of the scope so far. As a result of its graph, it has them checked."""
+    return _asserted(constant(0, np.int32))._value
+
+
 def own_copies(nested: Any) -> Any:
     """Give the same nest, with arrays that a branch or a body may write to unseen."""
 
@@ -93,11 +98,15 @@ def leaf_names(prefix: str, tree: _core.Tree, count: int, taken: Container[str])
     names: list[str] = []
     for path in _paths(tree.rebuild([_LEAF] * count)):
         start = prefix or ("" if path and isinstance(path[0], str) and path[0] else "output")
-        name = "_".join(map(str, [start, *path] if start else path))
-        while name in taken or name in names:
-            name += "_"
-        names.append(name)
+        names.append(unused_name("_".join(map(str, [start, *path] if start else path)), taken, names))
     return names
+
+
+def unused_name(name: str, *taken: Container[str]) -> str:
+    """Add underscores to a name until it is new."""
+    while any(name in names for names in taken):
+        name += "_"
+    return name
 
 
 def _paths(nested: Any) -> Iterator[tuple[Any, ...]]:
