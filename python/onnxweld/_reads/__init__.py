@@ -20,3 +20,4 @@ The recorder may also have one instruction load a *stand-in*, as for `np.zeros` 
 from onnxweld._reads.kinds import memory_of as memory_of
 from onnxweld._reads.observer import observe as observe
 from onnxweld._reads.recorder import Recorder as Recorder
+from onnxweld._reads.stand_ins import Proxy as Proxy

@@ -16,7 +16,7 @@ import numpy as np
 
 from onnxweld import _core
 from onnxweld._core import Step, missing
-from onnxweld._reads.kinds import UNKNOWN, is_a, is_observed, is_plain, runs_observed
+from onnxweld._reads.kinds import UNKNOWN, is_a, is_observed, is_plain
 from onnxweld._reads.operations import Group, Operations
 from onnxweld._reads.recorder import Recorder
 from onnxweld._reads.tallies import is_tally
@@ -173,15 +173,26 @@ class Follower:
         assert self._site is not None
         place = -2 if self._stack[-1] is _NULL else -1
         value = self._stack[place]
-        if "IS_OP" in self._site.following or (is_a(value, type) and not self._is_callee(self._site.following[0])):
-            return
         if type(holder) is not types.CellType and (type(holder) is not dict or holder.get(key) is not value):
             return
-        if (stand_in := self._recorder.stand_in_for(value, self._frame)) is not None:
+        if (stand_in := self._stand_in_for(value, self._site.following)) is not None:
             self._substitution = holder, key, stand_in
-            # What a library's function reads is known, and is the same for its stand-in.
-            if runs_observed(value) or not callable(value):
-                self._stack[place] = stand_in
+            self._stack[place] = stand_in
+
+    def _stand_in_for(self, value: Any, following: tuple[str, ...]) -> Any:
+        stand_ins, next_name = self._recorder.stand_ins, following[0]
+        if next_name == "IS_OP" and len(self._stack) > 1:
+            other = self._stack[-2]
+            return other if other is not value and stand_ins.original_of(other) is value else None
+        if "IS_OP" in following or (is_a(value, type) and not self._is_callee(next_name)):
+            return None
+        stand_in = self._recorder.stand_in_for(value, self._frame)
+        if stand_in is None or next_name in ("LOAD_ATTR", "LOAD_METHOD") or self._is_callee(next_name):
+            return stand_in
+        if id(value) in stand_ins.withheld:
+            return None
+        stand_ins.add(value, stand_in)
+        return stand_in
 
     def _is_callee(self, next_name: str) -> bool:
         if next_name in ("LOAD_ATTR", "LOAD_METHOD"):

@@ -28,10 +28,12 @@ from onnxweld._reads.kinds import (
     runs_observed,
 )
 from onnxweld._reads.recorder import Recorder
+from onnxweld._reads.stand_ins import unwrapped
 
 _BUILT_IN_METHODS = (types.BuiltinMethodType, types.MethodWrapperType)
 _BUILT_IN_DESCRIPTORS = (types.MethodDescriptorType, types.WrapperDescriptorType)
 _CACHED = type(functools.cache(abs))
+_BY_IDENTITY = (id, operator.is_, operator.is_not)
 _LAYOUT = ("shape", "dtype", "ndim", "size", "itemsize", "nbytes")
 
 # These may compute with an array before they give it to the tracer, as `sum([w, w, x])` does.
@@ -223,6 +225,7 @@ class Operations:
 
     def compare_identities(self, *operands: Any) -> None:
         """Follow `a is b`. The guard on an object's type tells it from None."""
+        self._recorder.stand_ins.compare(*operands)
         if not any(map(is_plain, operands)):
             for operand in operands:
                 self._recorder.identify(operand)
@@ -251,6 +254,10 @@ class Operations:
     def call(self, function: Any, arguments: list[Any], named: dict[str, Any], *, has_stars: bool = False) -> Any:
         """Follow a call. With `has_stars`, the arguments are groups."""
         recorder = self._recorder
+        if not is_observed(package_of(original := unwrapped(function))):
+            function = original  # What a library's function reads is known, and is the same for its stand-in.
+        if any(function is each for each in _BY_IDENTITY) and 1 <= len(arguments) <= 2:
+            recorder.stand_ins.compare(*arguments)
         recorder.meet_call(function, [*arguments, *named.values()])
         if type(function) is types.MethodType:
             return self.call(function.__func__, [function.__self__, *arguments], named, has_stars=has_stars)

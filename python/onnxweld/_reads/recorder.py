@@ -27,6 +27,7 @@ from onnxweld._reads.kinds import (
     runs_observed,
 )
 from onnxweld._reads.program import Program
+from onnxweld._reads.stand_ins import StandIns
 
 # These are guarded by identity. Any other object may be replaced by one of its type that gives the same reads.
 _NAMESPACES = (type, types.ModuleType)
@@ -45,6 +46,7 @@ class Recorder:
         self.program = Program()
         self.arrays = Arrays(self.program)
         self.draws = Draws()
+        self.stand_ins = StandIns()
         self.is_repeatable = True
         self._seen: set[tuple[int, Step, Hashable]] = set()  # Each place that has been read or written.
         self._tallies: set[tuple[int, Hashable]] = set()

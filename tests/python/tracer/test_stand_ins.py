@@ -1,6 +1,7 @@
 """Plain numpy arrays that meet traced values, functions that cannot be overloaded, and what a refusal says."""
 
 import builtins
+import operator
 import sys
 import threading
 import types
@@ -87,6 +88,63 @@ def keeps_identities(x, make=np.ones):
 )
 def test_plain_numpy_traces_as_written(function):
     check(lambda _, x: function(x), (np.array([1.0, -2, 3, 4]),), (np.linspace(-1, 1, 7),), scale=1)
+
+
+def pool(x, how):
+    if how is np.mean:
+        return how(x) + 100
+    return how(x[0], x[1]) - 100 if how is max else how(x)
+
+
+def compares_variables(x, default=np.mean):
+    chosen, again = np.mean, np.mean
+    return x + (chosen is again) + 2 * (chosen is default) + 4 * (default is not chosen)
+
+
+def compares_what_was_stored(x):
+    box = types.SimpleNamespace(how=np.zeros, all=[len, np.r_, scipy.stats.norm])
+    first, second, third = box.all
+    return x * [box.how is np.zeros, first is len, second is np.r_, third is scipy.stats.norm]
+
+
+def compares_an_array_that_is_indexed(x):
+    table = TABLE
+    return table[(x > 0).astype(int)] * (table is TABLE)
+
+
+REDUCTIONS = {np.mean: 1, max: 2, np.r_: 3, scipy.stats.norm: 4}
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: [pool(x, how) for how in (np.mean, max, np.sum, sum)],
+        lambda x: (lambda how: x * (np.mean is how))(np.mean),
+        lambda x: x * (next(iter([np.mean])) is np.mean),
+        lambda x, how=np.mean: x * operator.is_(how, np.mean) * (id(how) == id(np.mean)),
+        lambda x: x * [REDUCTIONS[each] for each in (np.mean, max, np.r_, scipy.stats.norm)],
+        lambda x: x * [each in [np.mean, max, np.r_, scipy.stats.norm] for each in REDUCTIONS],
+        lambda x: (
+            x * isinstance(len, types.BuiltinFunctionType) * isinstance(scipy.stats.norm, scipy.stats.rv_continuous)
+        ),
+        compares_variables,
+        compares_what_was_stored,
+        compares_an_array_that_is_indexed,
+    ],
+)
+def test_a_stand_in_compares_as_its_original(function):
+    check(lambda _, x: function(x), (np.array([1.0, -2, 3, 4]),))
+
+
+def test_an_identity_that_needs_a_second_trace_is_refused_if_that_would_change_state():
+    state = {"step": 0}
+
+    def function(x):
+        state["step"] = state["step"] * 1 + 1
+        return compares_variables(x)
+
+    with pytest.raises(ow.TraceError, match=r"compares <function mean.* by identity"):
+        ow.jit(function)(np.ones(3))
 
 
 def test_an_outside_array_that_is_indexed_may_still_change():

@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 
 from onnxweld._base.errors import TraceError
+from onnxweld._reads import Proxy
 from onnxweld.numpy import _namespace as xp
 from onnxweld.numpy._interop.calls import call_function, is_traceable
 from onnxweld.numpy._routines.constructors import grid_of
@@ -50,16 +51,17 @@ def stand_in_for(value: Any) -> Any:
     )
 
 
-class _Subscripted:
+class _Subscripted(Proxy):
     """Stands for an object that makes an array of its subscript, such as `np.r_` or `np.mgrid`."""
 
     def __init__(self, original: Any, make: Callable[[Any], Any]) -> None:
-        self._original, self._make = original, make
+        super().__init__(original)
+        self._make = make
 
     def __getitem__(self, key: Any) -> Any:
         parts = key if isinstance(key, tuple) else (key,)
         bounds = [[part.start, part.stop, part.step] if isinstance(part, slice) else part for part in parts]
-        return self._make(key) if holds_traced(bounds) else self._original[key]
+        return self._make(key) if holds_traced(bounds) else self.__wrapped__[key]
 
 
 def _joined(join: Callable[..., Any], key: Any) -> Any:
@@ -72,10 +74,11 @@ def _joined(join: Callable[..., Any], key: Any) -> Any:
     return join([np.atleast_1d(traced(part, dtype)) for part in parts])
 
 
-class _Distribution:
+class _Distribution(Proxy):
     """Stands for one of scipy.stats's distributions, or for that with its parameters given."""
 
     def __init__(self, original: Any, methods: dict[str, Callable[..., Any]], *args: Any, **named: Any) -> None:
+        super().__init__(original)
         self._original, self._methods, self._args, self._named = original, methods, args, named
 
     def __call__(self, *args: Any, **named: Any) -> _Distribution:

@@ -278,16 +278,18 @@ def record_function(
     portable: bool,
     device: str = "cpu",
 ) -> _Result:
-    """Have `record` trace a function in a new scope, and again whenever a plain array of its own must be traced too."""
+    """Have `record` trace a function in a new scope, and again whenever it must be given other stand-ins."""
     traced_sites: set[Site] = set()
+    withheld: dict[int, Any] = {}
     while True:
         scope = Scope(getattr(function, "__name__", "function"), portable=portable, device=device)
-        recorder = ArrayRecorder(function, statics, traced_sites)
+        recorder = ArrayRecorder(function, statics, traced_sites, withheld)
         try:
             with refusing_what_is_caught():
                 result = record(scope, recorder)
-            break
         except Exception as error:
+            if _withhold_confused(recorder):
+                continue
             site = recorder.site_to_blame() if refusal_behind(error, scope) else None
             # A function that has changed what it reads would give another result the second time.
             if site is None or recorder.guards([]) is None:
@@ -296,12 +298,27 @@ def record_function(
                     raise
                 raise told from None
             traced_sites.add(site)
+        else:
+            if not _withhold_confused(recorder):
+                break
     if recorder.draws.happened():
         raise TraceError(
             "the function draws random numbers with numpy or Python, which would be the same in every call: "
             "draw them outside, and pass them as an argument"
         )
     return result
+
+
+def _withhold_confused(recorder: Recorder) -> bool:
+    """Tell whether an `is` may have met a stand-in for its other operand, and if so keep that from the next trace."""
+    confused, withheld = recorder.stand_ins.confused, recorder.stand_ins.withheld
+    if confused and (confused.keys() <= withheld.keys() or recorder.guards([]) is None):
+        raise TraceError(
+            f"the function compares {next(iter(confused.values()))!r} by identity, and the trace holds a stand-in "
+            "for it: compare with == in place of `is`"
+        ) from None
+    withheld.update(confused)
+    return bool(confused)
 
 
 def _as_feed(array: NDArray[Any]) -> NDArray[Any]:

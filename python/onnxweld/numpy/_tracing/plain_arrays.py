@@ -17,7 +17,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from onnxweld._base.errors import TraceError
-from onnxweld._reads import Recorder, memory_of
+from onnxweld._reads import Proxy, Recorder, memory_of
 from onnxweld.numpy._tracing.array import Array
 from onnxweld.numpy._tracing.nodes import view_of
 from onnxweld.numpy._tracing.promotion import holds_traced, traced
@@ -50,10 +50,15 @@ class ArrayRecorder(Recorder):
 
     Args:
         traced_sites: Those whose arrays are to be traced ones.
+        withheld: By id, what the function compares by identity, so that it must not keep a stand-in for it.
     """
 
-    def __init__(self, function: object, statics: Sequence[object], traced_sites: set[Site]) -> None:
+    def __init__(
+        self, function: object, statics: Sequence[object], traced_sites: set[Site], withheld: dict[int, Any]
+    ) -> None:
         super().__init__(function, statics)
+        self.stand_ins.withheld = withheld
+        self._proxies: dict[int, Proxy] = {}
         self._traced_sites = traced_sites
         self._origins: list[_Origin] = []
         self._line: tuple[CodeType, int] | None = None
@@ -64,11 +69,16 @@ class ArrayRecorder(Recorder):
         if not is_users(frame):  # scipy's own code may treat what is not an ndarray as a number.
             return None
         if type(value) is not np.ndarray:
-            found = Array._dispatch.stand_in_for(value)
-            return _Substitute(value, found, self) if isinstance(found, StandIn) else found
+            return self._proxy_for(value)
         if not self._is_traced(value, frame):
             return None
         return view_of(traced(value), Array.copy, _refuse_write)
+
+    def _proxy_for(self, value: Any) -> Proxy | None:
+        """Give the same one each time, so that two of the function's variables can be compared by identity."""
+        if id(value) not in self._proxies and (found := Array._dispatch.stand_in_for(value)) is not None:
+            self._proxies[id(value)] = _Substitute(value, found, self) if type(found) is StandIn else found
+        return self._proxies.get(id(value))
 
     def meet_operands(self, values: Sequence[Any], frame: FrameType) -> None:
         """Keep the plain arrays among them, in case the line fails."""
@@ -99,11 +109,12 @@ class ArrayRecorder(Recorder):
         return site in self._traced_sites
 
 
-class _Substitute:
+class _Substitute(Proxy):
     """Calls a function, or its stand-in if an argument is traced. It may be kept after the trace."""
 
     def __init__(self, function: Any, stand_in: StandIn, recorder: ArrayRecorder) -> None:
-        self.__wrapped__, self._stand_in, self._recorder = function, stand_in, weakref.ref(recorder)
+        super().__init__(function)
+        self._stand_in, self._recorder = stand_in, weakref.ref(recorder)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         given = [*args, *kwargs.values()]
@@ -118,15 +129,6 @@ class _Substitute:
         if not (is_new and recorder._is_traced(result, sys._getframe(1))):
             return result
         return self._stand_in.call(*args, **kwargs) if self._stand_in.is_blank else traced(result)
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(object.__getattribute__(self, "__wrapped__"), name)
-
-    def __eq__(self, other: object) -> bool:
-        return self.__wrapped__ is (other.__wrapped__ if isinstance(other, _Substitute) else other)
-
-    def __hash__(self) -> int:
-        return hash(self.__wrapped__)
 
 
 def _line_of(site: Site) -> int | None:
