@@ -12,8 +12,6 @@ import types
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from onnxweld import _core
 from onnxweld._core import Step, missing
 from onnxweld._reads.kinds import UNKNOWN, is_a, is_observed, is_plain
@@ -322,7 +320,7 @@ class Follower:
         [holder], name = self._pop(1), instruction.argval
         is_tally = self._site and self._site.is_tally and self._tallies(holder, name, _core.attribute_of(holder, name))
         self._push(UNKNOWN if is_tally else self._operations.attribute(holder, name), instruction, 1)
-        if is_a(holder, types.ModuleType) or is_a(_core.attribute_of(holder, name), np.ndarray):
+        if not is_plain(_core.attribute_of(holder, name)):
             self._offer(_core.attribute_of(holder, "__dict__"), name)
 
     @_handles("LOAD_SUPER_ATTR")

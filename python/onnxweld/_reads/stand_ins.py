@@ -14,6 +14,9 @@ from onnxweld._reads.kinds import UNKNOWN, is_a
 class Proxy:
     """A stand-in that has its original's class and attributes, and equals it."""
 
+    #: The original's attributes that it reads unobserved, and that may change between calls.
+    copied_attributes: tuple[str, ...] = ()
+
     def __init__(self, original: Any) -> None:
         self.__wrapped__ = original
 

@@ -178,6 +178,34 @@ def test_a_routine_sees_a_change_to_an_option_from_outside(routine):
         counts += 1
 
 
+PRIOR = scipy.stats.norm(1, scale=2)
+MODEL.prior = scipy.stats.norm(np.arange(3.0))
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: x + scipy.stats.norm(1, 2).rvs(3, np.random.default_rng(0)),
+        lambda x: x[:2] * scipy.stats.norm(1, 2).stats("mv") + scipy.stats.norm(1, 2).interval(0.9),
+        lambda x: x * (d := scipy.stats.norm(3, scale=2)).args[0] + d.kwds["scale"] + d.dist.cdf(x) + d.pdf(x=x),
+        lambda x: ((d := scipy.stats.norm.freeze(x, x[0])).mean(), d.median(), d.std(), d.var(), d.sf(0.5)),
+        lambda x: (PRIOR.logpdf(x), PRIOR.ppf(x / 4) + PRIOR.mean(), MODEL.prior.cdf(x)),
+    ],
+)
+def test_a_frozen_normal_distribution(function):
+    check(lambda _, x: function(x), (np.array([1.0, 2, 3]),), scale=10, export_roundings=1000)
+
+
+def test_a_frozen_distribution_from_outside_may_change():
+    means = np.zeros(3)
+    model, x = types.SimpleNamespace(prior=scipy.stats.norm(means)), np.arange(3.0)
+    traced = ow.jit(lambda x: model.prior.pdf(x))
+    changes = [lambda: means.fill(1), lambda: model.prior.kwds.update(scale=2)]
+    for change in [lambda: None, *changes, lambda: setattr(model, "prior", scipy.stats.norm(5))]:
+        change()
+        assert_same(traced(x), model.prior.pdf(x), scale=1)
+
+
 def test_a_write_to_an_outside_array_is_refused():
     def function(x):
         TABLE[0] = x

@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import functools
 import math
-import sys
 import types
 from collections.abc import Callable
 from typing import Any
@@ -18,8 +17,8 @@ from onnxweld._base.errors import TraceError
 from onnxweld._reads import Proxy
 from onnxweld.numpy import _namespace as xp
 from onnxweld.numpy._interop.calls import call_function, is_traceable
+from onnxweld.numpy._interop.distributions import stand_in_for_distribution
 from onnxweld.numpy._routines.constructors import grid_of
-from onnxweld.numpy._routines.scipy_routines import NORMAL
 from onnxweld.numpy._routines.special import UFUNCS
 from onnxweld.numpy._tracing.array import Array
 from onnxweld.numpy._tracing.nodes import cast
@@ -36,8 +35,8 @@ def stand_in_for(value: Any) -> Any:
     """Give what takes the place of a function in a trace, or of an object such as `np.r_`. For most, it is None."""
     if (known := _by_identity().get(id(value))) is not None:
         return known
-    if value is not None and value is getattr(sys.modules.get("scipy.stats"), "norm", None):
-        return _Distribution(value, NORMAL)
+    if (distribution := stand_in_for_distribution(value)) is not None:
+        return distribution
     if type(value) is types.FunctionType:  # It may work as it is, by calling other functions.
         is_replaced = str(value.__module__).startswith(("numpy", "scipy.")) and is_traceable(value)
     else:
@@ -72,29 +71,6 @@ def _joined(join: Callable[..., Any], key: Any) -> Any:
         raise TraceError("numpy.r_ and numpy.c_ cannot be traced with a string: use np.concatenate")
     dtype = xp.result_type(*parts)
     return join([np.atleast_1d(traced(part, dtype)) for part in parts])
-
-
-class _Distribution(Proxy):
-    """Stands for one of scipy.stats's distributions, or for that with its parameters given."""
-
-    def __init__(self, original: Any, methods: dict[str, Callable[..., Any]], *args: Any, **named: Any) -> None:
-        super().__init__(original)
-        self._original, self._methods, self._args, self._named = original, methods, args, named
-
-    def __call__(self, *args: Any, **named: Any) -> _Distribution:
-        return _Distribution(self._original, self._methods, *args, **named)
-
-    def __getattr__(self, name: str) -> Any:
-        def method(*args: Any, **named: Any) -> Any:
-            args, named = (*args, *self._args), self._named | named
-            if not holds_traced([*args, *named.values()]):
-                return getattr(self._original, name)(*args, **named)
-            if name not in self._methods:
-                raise TraceError(f"scipy.stats.{self._original.name}.{name} cannot be traced")
-            return self._methods[name](*args, **named)
-
-        found = getattr(self._original, name)
-        return method if callable(found) else found
 
 
 def _number(x: Any, dtype: Any) -> Array:

@@ -40,6 +40,14 @@ def _at_probability(direction: int) -> Function:
     return method
 
 
+def _of_parameters(formula: Function) -> Function:
+    def method(loc: Any = 0, scale: Any = 1) -> Any:
+        loc, scale = traced(loc, np.float64), traced(scale, np.float64)
+        return select((scale > 0) & ~xp.isnan(loc), formula(loc, scale), math.nan)
+
+    return method
+
+
 #: The methods of `scipy.stats.norm`.
 NORMAL: dict[str, Function] = {
     "cdf": _at_point(lambda z, _: UFUNCS["ndtr"](z)),
@@ -47,9 +55,13 @@ NORMAL: dict[str, Function] = {
     "logcdf": _at_point(lambda z, _: UFUNCS["log_ndtr"](z)),
     "logpdf": _at_point(lambda z, scale: -z * z / 2 - xp.log(scale * math.sqrt(2 * math.pi))),
     "logsf": _at_point(lambda z, _: UFUNCS["log_ndtr"](-z)),
+    "mean": _of_parameters(lambda loc, _: loc),
+    "median": _of_parameters(lambda loc, _: loc),
     "pdf": _at_point(lambda z, scale: xp.exp(-z * z / 2) / (scale * math.sqrt(2 * math.pi))),
     "ppf": _at_probability(1),
     "sf": _at_point(lambda z, _: UFUNCS["ndtr"](-z)),
+    "std": _of_parameters(lambda _, scale: scale),
+    "var": _of_parameters(lambda _, scale: scale * scale),
 }
 
 

@@ -77,7 +77,8 @@ class ArrayRecorder(Recorder):
     def _proxy_for(self, value: Any) -> Proxy | None:
         """Give the same one each time, so that two of the function's variables can be compared by identity."""
         if id(value) not in self._proxies and (found := Array._dispatch.stand_in_for(value)) is not None:
-            self._proxies[id(value)] = _Substitute(value, found, self) if type(found) is StandIn else found
+            proxy = self._proxies[id(value)] = _Substitute(value, found, self) if type(found) is StandIn else found
+            self.escape([self.attribute(value, name) for name in proxy.copied_attributes])
         return self._proxies.get(id(value))
 
     def meet_operands(self, values: Sequence[Any], frame: FrameType) -> None:
