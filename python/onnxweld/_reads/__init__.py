@@ -21,3 +21,4 @@ from onnxweld._reads.kinds import memory_of as memory_of
 from onnxweld._reads.observer import observe as observe
 from onnxweld._reads.recorder import Recorder as Recorder
 from onnxweld._reads.stand_ins import Proxy as Proxy
+from onnxweld._reads.stand_ins import unwrapped as unwrapped

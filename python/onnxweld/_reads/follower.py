@@ -17,6 +17,7 @@ from onnxweld._core import Step, missing
 from onnxweld._reads.kinds import UNKNOWN, is_a, is_observed, is_plain
 from onnxweld._reads.operations import Group, Operations
 from onnxweld._reads.recorder import Recorder
+from onnxweld._reads.stand_ins import Proxy
 from onnxweld._reads.tallies import is_tally
 
 _NULL = object()  # What the interpreter keeps beside a function that is not a method.
@@ -118,7 +119,7 @@ class Follower:
         self._call_stack.pop()
         arrays.loans = self._outer_loans
         caller = self._call_stack[-1] if self._call_stack else None
-        if caller and caller._operations.awaits_result and caller._frame is self._frame.f_back:
+        if caller and caller._operations.awaits_result and caller._frame is _caller_of(self._frame):
             caller._receive(result, suspends=bool(self._frame.f_code.co_flags & _SUSPENDS))
         else:
             recorder.escape(result, None if caller and not caller._operations.may_take else arrays.loans)
@@ -500,6 +501,13 @@ class Imported(NamedTuple):
     """On the shadow stack, a module that may not have been loaded yet."""
 
     name: str
+
+
+def _caller_of(frame: types.FrameType) -> types.FrameType | None:
+    """Give the frame that called another, perhaps through a stand-in such as that of `getattr`."""
+    caller = frame.f_back
+    is_proxy = caller and caller.f_code.co_name == "__call__" and is_a(caller.f_locals.get("self"), Proxy)
+    return caller.f_back if caller and is_proxy else caller
 
 
 def _is_called_without_null(frame: types.FrameType) -> bool:

@@ -332,7 +332,7 @@ class Operations:
             case "isinstance" | "issubclass" | "callable", [_, *kinds]:
                 return self.escape(kinds)
             case "type", [value] if value is not UNKNOWN and type(value) not in (Group, Lazy):
-                return type(value)
+                return UNKNOWN if package_of(type(value)) == "onnxweld" else type(value)  # It may stand for another.
             case "len", [value] if is_a(value, np.ndarray):
                 return len(value) if value.ndim else UNKNOWN
             case "len", [value] if type(value) in (dict, list, tuple):

@@ -21,7 +21,7 @@ class Proxy:
         self.__wrapped__ = original
 
     @property  # type: ignore[misc]
-    def __class__(self) -> type:  # type: ignore[override]
+    def __class__(self) -> type:
         return type(self.__wrapped__)
 
     def __getattr__(self, name: str) -> Any:

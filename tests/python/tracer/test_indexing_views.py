@@ -134,6 +134,7 @@ def flat_writes_through_any_view(x, i):
     flat[i] = -1
     flat[::2] += 10
     x[:, 1].flat[:1] = 7
+    np.asarray(x.flat)[2:][0] = 8
     return x, flat[1:]
 
 

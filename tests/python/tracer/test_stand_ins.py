@@ -1,6 +1,9 @@
 """Plain numpy arrays that meet traced values, functions that cannot be overloaded, and what a refusal says."""
 
 import builtins
+import collections.abc
+import functools
+import numbers
 import operator
 import sys
 import threading
@@ -247,6 +250,70 @@ def test_other_threads_never_see_a_stand_in():
         watcher.join()
         sys.setswitchinterval(interval)
     assert seen == {tuple(map(id, originals))}
+
+
+@functools.singledispatch
+def dispatched(_):
+    return 0
+
+
+dispatched.register(np.ndarray, lambda _: 1)
+dispatched.register(np.generic, lambda _: 2)
+
+
+def matched(value):
+    match value:
+        case np.ndarray():
+            return 1
+        case int() | float():
+            return 2
+    return 3
+
+
+def answers_about(value, is_scalar=np.isscalar):
+    kinds = [np.ndarray, np.generic, np.floating, np.integer, np.float32, float, int, bool, complex, list]
+    kinds += [numbers.Number, numbers.Integral, collections.abc.Iterable, collections.abc.Sized, (str, int | float)]
+    names = ["shape", "dtype", "__len__", "__iter__", "__array__", "bit_length", "tobytes", "_value"]
+    return np.array(
+        [
+            *(isinstance(value, kind) for kind in kinds),
+            *(type(value) is kind for kind in kinds),
+            *(hasattr(value, name) for name in names),
+            *(is_scalar(value), np.iterable(value), getattr(value, "ndim", -1), dispatched(value), matched(value)),
+        ]
+    )
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda x, n: (x, x[0], x.T > 0, x * 1j, x[0, 0, ...], np.asarray(x.sum()), np.array(x[0, 0])),
+        lambda x, n: (x[0, 0], (x * 1j)[0, 0], x.sum(), x.argmax(), x.max() > 0),
+        lambda x, n: (np.sqrt(n), x[0, 0] * n, np.float32(n)),
+        lambda x, n: (n, n / 2, n > 0, len(x), x.shape[1], x[0, 0].item(), np.allclose(x, 1)),
+    ],
+)
+def test_a_traced_value_has_the_type_of_the_real_one(make):
+    def function(x, n):
+        return [answers_about(value) for value in make(x, n)]
+
+    arguments = np.ones((2, 3), np.float32), 4
+    assert_same(ow.jit(function)(*arguments), function(*arguments))
+
+
+def test_a_traced_value_is_still_an_array_of_the_namespace():
+    assert ow.jit(lambda x: isinstance(x, xp.Array) and isinstance(x.sum(), xp.Array | str))(np.ones(2))
+
+
+def test_a_class_that_is_made_in_a_trace_belongs_to_its_module():
+    assert ow.jit(lambda x: type("Made", (), {}).__module__ == __name__)(np.ones(2))
+
+
+@pytest.mark.parametrize("argument", [np.float32(1), np.ones((), np.float32)])
+def test_a_scalar_argument_and_one_without_axes_share_a_trace_so_nothing_may_tell_them_apart(argument):
+    assert ow.jit(lambda a: hasattr(a, "dtype") and not isinstance(a, list | int))(argument)
+    with pytest.raises(ow.TraceError, match=r"isscalar cannot be traced .* may be float32 or ndarray"):
+        ow.jit(lambda a: np.isscalar(a))(argument)
 
 
 def test_a_stand_in_that_is_kept_is_numpys_function_again():

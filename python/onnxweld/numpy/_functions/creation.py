@@ -12,6 +12,7 @@ from onnxweld.numpy._functions.manipulation import broadcast_to
 from onnxweld.numpy._functions.operands import select
 from onnxweld.numpy._tracing.array import Array
 from onnxweld.numpy._tracing.checks import NEGATIVE_SIZE, not_negative
+from onnxweld.numpy._tracing.forms import Form
 from onnxweld.numpy._tracing.function import traceable
 from onnxweld.numpy._tracing.nodes import as_shape, as_size, cast, counting, node, plain_array
 from onnxweld.numpy._tracing.promotion import holds_traced, traced
@@ -43,7 +44,7 @@ def asarray(obj: Any, /, *, dtype: Any = None, device: str | None = None, copy: 
     result = traced(obj, dtype)
     if copy is False and result is not obj:
         raise ValueError(f"an array of {result.dtype} cannot be made from {obj!r} without a copy")
-    return result.copy() if copy else result
+    return (result.copy() if copy else result)._as(Form.ARRAY, is_new=bool(copy) or result is not obj)
 
 
 def from_dlpack(x: Any, /, *, device: str | None = None, copy: bool | None = None) -> Any:

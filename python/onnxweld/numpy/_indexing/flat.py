@@ -7,15 +7,22 @@ from typing import Any
 import numpy as np
 
 from onnxweld.numpy._functions.layout import flattened, reshaped
+from onnxweld.numpy._functions.manipulation import raveled
 from onnxweld.numpy._functions.operands import select
 from onnxweld.numpy._tracing.array import Array
 from onnxweld.numpy._tracing.complex_array import ComplexArray
+from onnxweld.numpy._tracing.forms import Form
 from onnxweld.numpy._tracing.nodes import view_of
 from onnxweld.numpy._tracing.promotion import traced
 
 
 class _Flat(Array):
     """A vector that is indexed as numpy's `flatiter` is."""
+
+    def _as(self, form: Form, *, is_new: bool = False) -> Array:
+        """Give what `numpy.asarray` makes of it, which is indexed as any other array is."""
+        assert self._view is not None
+        return raveled(self._view.base)
 
     def __getitem__(self, index: Any) -> Any:
         part = super().__getitem__(index)

@@ -12,6 +12,7 @@ from onnxweld.numpy._indexing.parsing import Basic, as_index_array, as_positions
 from onnxweld.numpy._indexing.reading import read_basic, read_picked
 from onnxweld.numpy._indexing.writing import fitted, write_basic, write_picked
 from onnxweld.numpy._tracing.array import Array
+from onnxweld.numpy._tracing.forms import Form
 from onnxweld.numpy._tracing.function import traceable
 from onnxweld.numpy._tracing.nodes import axis_of, node, view_of
 from onnxweld.numpy._tracing.promotion import holds_traced, traced
@@ -38,7 +39,7 @@ def read(x: Array, index: Any) -> Array:
     part = _Part(parsed.basic)
     if parsed.is_view:
         return view_of(x, part, part.write)
-    return Array((read_picked(part(x), parsed) if parsed.pickers else part(x))._value)
+    return Array((read_picked(part(x), parsed) if parsed.pickers else part(x))._value)._as(Form.SCALAR)
 
 
 def written(x: Array, index: Any, new: Any) -> Array:

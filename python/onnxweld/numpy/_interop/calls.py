@@ -17,7 +17,8 @@ from onnxweld.numpy._interop.spellings import functions, ufuncs
 from onnxweld.numpy._routines.reductions import UFUNC_ACCUMULATIONS, UFUNC_REDUCTIONS
 from onnxweld.numpy._routines.selection import accumulate_at, reduce_at, writable
 from onnxweld.numpy._tracing.array import Array
-from onnxweld.numpy._tracing.function import with_complex_rule
+from onnxweld.numpy._tracing.forms import Form
+from onnxweld.numpy._tracing.function import as_result_of, with_complex_rule
 from onnxweld.numpy._tracing.promotion import is_weak, stand_in, traced, write_result
 
 #: The operators in which Python treats a bool as an int.
@@ -51,7 +52,8 @@ def as_operator(name: str, *operands: Any) -> Array:
             "or to multiply its elements, np.array"
         )
     if not all(map(is_weak, operands)):
-        return function(*operands)  # type: ignore[no-any-return]
+        may_be_numbers = all(Form.NUMBER in x._form if isinstance(x, Array) else is_weak(x) for x in operands)
+        return function(*operands)._as(Form.SCALAR | Form.NUMBER if may_be_numbers else Form.SCALAR)  # type: ignore[no-any-return]
     if name in _COUNTS_BOOLS:
         operands = tuple(traced(x, np.int64) if isinstance(stand_in(x), bool) else x for x in operands)
     if name == "pow" and isinstance(operands[1], int | float) and operands[1] < 0:
@@ -167,7 +169,7 @@ def _call(name: str, function: Callable[..., Any], args: Sequence[Any], options:
         raise TraceError(f"{_whole_name(name)} cannot be traced with these arguments: {error}") from None
     result = function(*args, **options)
     if out is None:
-        return result
+        return as_result_of(name, result)
     return write_result(writable(out, name), result, name)
 
 

@@ -18,9 +18,11 @@ from onnxweld._reads import Proxy
 from onnxweld.numpy import _namespace as xp
 from onnxweld.numpy._interop.calls import call_function, is_traceable
 from onnxweld.numpy._interop.distributions import stand_in_for_distribution
+from onnxweld.numpy._interop.inquiries import INQUIRIES
 from onnxweld.numpy._routines.constructors import grid_of
 from onnxweld.numpy._routines.special import UFUNCS
 from onnxweld.numpy._tracing.array import Array
+from onnxweld.numpy._tracing.forms import Form
 from onnxweld.numpy._tracing.nodes import cast
 from onnxweld.numpy._tracing.plain_arrays import StandIn
 from onnxweld.numpy._tracing.promotion import holds_traced, is_weak, traced
@@ -83,7 +85,7 @@ def _number(x: Any, dtype: Any) -> Array:
 
 def _as_scalar_type(dtype: Any, x: Any) -> Any:
     """An array with axes that has the dtype already is not copied."""
-    return xp.asarray(x, dtype=dtype, copy=None if isinstance(x, Array) and x.ndim > 0 else True)
+    return xp.asarray(x, dtype=dtype, copy=None if isinstance(x, Array) and x.ndim > 0 else True)._as(Form.SCALAR)
 
 
 def _of_floats(function: Callable[..., Any]) -> Callable[..., Array]:
@@ -125,7 +127,7 @@ def _extreme(original: Callable[..., Any], is_better: Callable[..., Any], reduce
 
 
 @functools.cache
-def _by_identity() -> dict[int, StandIn | _Subscripted]:
+def _by_identity() -> dict[int, StandIn | Proxy]:
     scalars = (np.bool_, np.float16, np.float32, np.float64, np.int8, np.int16, np.int32, np.int64)
     scalars += (np.uint8, np.uint16, np.uint32, np.uint64, np.complex64, np.complex128)  # type: ignore[assignment]
     calls: dict[Any, Callable[..., Any]] = {
@@ -154,6 +156,7 @@ def _by_identity() -> dict[int, StandIn | _Subscripted]:
     }
     return {
         **{id(function): StandIn(call) for function, call in calls.items()},
+        **INQUIRIES,
         id(np.r_): _Subscripted(np.r_, functools.partial(_joined, xp.concat)),
         id(np.c_): _Subscripted(np.c_, functools.partial(_joined, np.column_stack)),
         id(np.mgrid): _Subscripted(np.mgrid, functools.partial(grid_of, sparse=False)),

@@ -12,8 +12,9 @@ from typing import Any, ClassVar, NamedTuple, NoReturn
 import numpy as np
 
 from onnxweld._base.errors import TraceError
-from onnxweld.numpy._tracing.bytecode import assertion_in, targets_in
-from onnxweld.numpy._tracing.scope import CURRENT, Value, current_scope, needs_value, place_in_source
+from onnxweld.numpy._tracing.bytecode import asks_for_class, assertion_in, targets_in
+from onnxweld.numpy._tracing.forms import Form, answer_for
+from onnxweld.numpy._tracing.scope import CURRENT, Value, current_scope, is_users, needs_value, place_in_source
 
 
 @dataclass
@@ -103,6 +104,7 @@ class Array:
     _dispatch: ClassVar[Dispatch]
     #: How often it has been used, directly or through a view.
     _uses = 0
+    _known_form: Form | None = None
 
     def __init__(self, value: Value, *, weak: bool = False, view: View | None = None) -> None:
         self._held, self._view, self._home = value, view, CURRENT.get()
@@ -148,6 +150,31 @@ class Array:
 
     def _copied(self, *, weak: bool) -> Array:
         return Array(self._value, weak=weak)
+
+    @property
+    def _form(self) -> Form:
+        """What it may be in a plain run."""
+        if self.ndim > 0 or self._view is not None:
+            return Form.ARRAY
+        return self._known_form or (Form.NUMBER if self._weak else Form.SCALAR | Form.ARRAY)
+
+    def _as(self, form: Form, *, is_new: bool = False) -> Array:
+        """Give it a form, if it has no axes. Unless it is new, one that may be an array already is left as it is."""
+        may_be_shared = not is_new and Form.ARRAY in self._form & form
+        if self.ndim > 0 or self._view is not None or self._form == form or may_be_shared:
+            return self
+        result = self._copied(weak=self._weak)
+        result._known_form = form
+        return result
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """To the user's `match` and `functools.singledispatch`, it is the class of the real array or number."""
+        frame = sys._getframe(1)
+        if frame.f_code is np.isscalar.__code__:  # It first asks whether this is one of numpy's scalars.
+            return np.generic if answer_for(self, np.isscalar, "isscalar") else type(self)
+        is_asked = is_users(frame) and CURRENT.get() is not None and asks_for_class(frame)
+        return answer_for(self, type, "its class") if is_asked else type(self)
 
     @property
     def _extents(self) -> tuple[int | None, ...]:

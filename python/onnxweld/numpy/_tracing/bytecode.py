@@ -13,6 +13,12 @@ def targets_in(frame: FrameType) -> int | None:
     return running.arg if running.opname == "UNPACK_SEQUENCE" else None
 
 
+def asks_for_class(frame: FrameType) -> bool:
+    """Tell whether a frame that reads a `__class__` does so itself, or by a `case`, and not through a function."""
+    running = [each for each in dis.get_instructions(frame.f_code) if each.offset <= frame.f_lasti][-1]
+    return running.opname == "MATCH_CLASS" or (running.opname == "LOAD_ATTR" and running.argval == "__class__")
+
+
 def assertion_in(frame: FrameType) -> tuple[bool, str] | None:
     """For a condition that only decides whether to raise, give the truth that avoids it, and the error's message."""
     code = list(dis.get_instructions(frame.f_code))

@@ -42,8 +42,9 @@ class ComplexArray(Array):
     def shape(self) -> tuple[Any, ...]:
         return self._real.shape
 
-    def __getitem__(self, index: Any) -> ComplexArray:
-        return ComplexArray(self._real[index], self._imag[index])
+    def __getitem__(self, index: Any) -> Array:
+        real = self._real[index]
+        return ComplexArray(real, self._imag[index])._as(real._form)
 
     def __setitem__(self, index: Any, new: Any) -> None:
         parts = self._dispatch.namespace.asarray(new, dtype=self.dtype)

@@ -23,6 +23,7 @@ from onnxweld._base.model import deliver
 from onnxweld._reads import Recorder, observe
 from onnxweld.numpy._tracing.array import Array
 from onnxweld.numpy._tracing.complex_array import from_interleaved, is_complex
+from onnxweld.numpy._tracing.forms import form_of_result
 from onnxweld.numpy._tracing.gradient import differentiated
 from onnxweld.numpy._tracing.nesting import checked_zero, flatten_results, leaf_names, unused_name
 from onnxweld.numpy._tracing.nodes import plain_array
@@ -327,7 +328,7 @@ def _as_feed(array: NDArray[Any]) -> NDArray[Any]:
 
 def _own_copy(leaf: Any) -> Any:
     if isinstance(leaf, Array):
-        return leaf._copied(weak=leaf._weak)
+        return leaf._copied(weak=leaf._weak)._as(leaf._form)
     return (
         leaf
         if type(leaf) in (bool, int, float, complex)
@@ -418,6 +419,11 @@ def with_complex_rule(name: str, function: Callable[..., Any]) -> Callable[..., 
     return either
 
 
+def as_result_of(name: str, result: Any) -> Any:
+    """Mark a result that has no axes as the scalar or the array that numpy's function of this name gives."""
+    return result._as(form_of_result(name)) if isinstance(result, Array) and not result._weak else result
+
+
 def traceable(function: Callable[_Parameters, _Result]) -> Callable[_Parameters, Any]:
     """Make a function of the namespace: in a trace it adds nodes, and outside one it computes at once on the engine."""
     in_trace = with_complex_rule(function.__name__, function)
@@ -425,7 +431,9 @@ def traceable(function: Callable[_Parameters, _Result]) -> Callable[_Parameters,
 
     @functools.wraps(function)
     def either(*args: _Parameters.args, **kwargs: _Parameters.kwargs) -> Any:
-        return eager()(*args, **kwargs) if CURRENT.get() is None else in_trace(*args, **kwargs)
+        if CURRENT.get() is None:
+            return eager()(*args, **kwargs)
+        return as_result_of(function.__name__, in_trace(*args, **kwargs))
 
     either.__module__ = "onnxweld.numpy"
     return either

@@ -87,7 +87,7 @@ def own_copies(nested: Any) -> Any:
     def own(leaf: Any) -> Any:
         if isinstance(leaf, np.ndarray):
             return leaf.copy() if CURRENT.get() is None else traced(leaf)
-        return leaf._copied(weak=leaf._weak) if isinstance(leaf, Array) else leaf
+        return leaf._copied(weak=leaf._weak)._as(leaf._form) if isinstance(leaf, Array) else leaf
 
     leaves, tree = _core.flatten(nested)
     return tree.rebuild(list(map(own, leaves)))
