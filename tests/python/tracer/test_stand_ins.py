@@ -316,6 +316,31 @@ def test_a_scalar_argument_and_one_without_axes_share_a_trace_so_nothing_may_tel
         ow.jit(lambda a: np.isscalar(a))(argument)
 
 
+@pytest.mark.parametrize(
+    ("function", "dtype"),
+    [
+        (lambda x, n: (max(x[0], 300), min(x[0], -1), min(x[0], 300), max(n, x[0]), min([x[0], n, x[1]])), np.uint8),
+        (lambda x, n: (max(x[0], 100) * 2, min(x[0], 0) - 1, min(max(x[0], 200), n) + n), np.uint8),
+        (lambda x, n: (max(x[0], 100) + 100, max(x[0], 2**40), np.sqrt(max(x[0], 101))), np.int8),
+        (lambda x, n: (max(x[0], 70_000), max(x[0], 2049), min(x[0], 1e-9), max(x[0], n * 100)), np.float16),
+        (lambda x, n: (max(x[0], 2**24 + 1), max(x[0], 1e300), min(x[0], 1e-300)), np.float32),
+    ],
+)
+def test_min_and_max_keep_a_python_number_that_a_scalars_dtype_cannot_hold(function, dtype):
+    x = np.array([5, 9], dtype)
+    with np.errstate(over="ignore"):
+        assert list(map(float, ow.jit(function)(x, 1000))) == list(map(float, function(x, 1000)))
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.int32, np.float16, np.float32])
+def test_what_min_and_max_give_meets_an_array_as_their_scalar_would(dtype):
+    def function(_, x):
+        most = max(x[1], 1)
+        return x // most, x * (most + 1), x.astype(np.int8) + most, x / max(x[1] * 1.0, 1e-12)
+
+    check(function, (np.array([5, 120], dtype),), (np.array([5, 3, 1], dtype),))
+
+
 def test_a_stand_in_that_is_kept_is_numpys_function_again():
     kept = []
     ow.jit(lambda x: kept.append(np.zeros) or x)(np.ones(2))

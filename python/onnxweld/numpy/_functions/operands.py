@@ -9,7 +9,7 @@ import numpy as np
 
 from onnxweld.numpy._tracing.array import Array
 from onnxweld.numpy._tracing.nodes import captured, cast, constant, node, plain_array
-from onnxweld.numpy._tracing.promotion import holds_traced, is_weak, stand_in, traced
+from onnxweld.numpy._tracing.promotion import holds_traced, is_weak, stand_ins, traced
 
 # For a dtype that onnxruntime's operators lack, another that holds all its bits.
 _CARRIERS: dict[str, Any] = {"bool": np.uint8, "int16": np.int32, "uint16": np.int32, "uint64": np.int64}
@@ -17,7 +17,7 @@ _CARRIERS: dict[str, Any] = {"bool": np.uint8, "int16": np.int32, "uint16": np.i
 
 def loop_dtypes(ufunc: np.ufunc, *operands: Any, dtype: Any = None) -> tuple[np.dtype[Any], ...]:
     """Give the dtype in which numpy's function takes each operand, to give a result of `dtype` or of its own choice."""
-    kinds = list(map(stand_in, operands))
+    kinds = stand_ins(operands)
     if all(map(is_weak, operands)):
         kinds = [np.result_type(*kinds)] * len(kinds)
     kinds = [np.dtype(bool) if isinstance(kind, bool) else type(kind) if is_weak(kind) else kind for kind in kinds]

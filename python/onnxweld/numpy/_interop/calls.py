@@ -19,7 +19,7 @@ from onnxweld.numpy._routines.selection import accumulate_at, reduce_at, writabl
 from onnxweld.numpy._tracing.array import Array
 from onnxweld.numpy._tracing.forms import Form
 from onnxweld.numpy._tracing.function import as_result_of, with_complex_rule
-from onnxweld.numpy._tracing.promotion import is_weak, stand_in, traced, write_result
+from onnxweld.numpy._tracing.promotion import as_python_number, form_of, is_weak, stand_in, traced, write_result
 
 #: The operators in which Python treats a bool as an int.
 _COUNTS_BOOLS = frozenset({"add", "subtract", "multiply", "floor_divide", "remainder", "pow", "negative", "abs"})
@@ -52,13 +52,14 @@ def as_operator(name: str, *operands: Any) -> Array:
             "or to multiply its elements, np.array"
         )
     if not all(map(is_weak, operands)):
-        may_be_numbers = all(Form.NUMBER in x._form if isinstance(x, Array) else is_weak(x) for x in operands)
+        may_be_numbers = all(Form.NUMBER in form_of(x) for x in operands)
         return function(*operands)._as(Form.SCALAR | Form.NUMBER if may_be_numbers else Form.SCALAR)  # type: ignore[no-any-return]
+    numbers = operands
     if name in _COUNTS_BOOLS:
-        operands = tuple(traced(x, np.int64) if isinstance(stand_in(x), bool) else x for x in operands)
+        numbers = tuple(traced(x, np.int64) if isinstance(stand_in(x), bool) else x for x in operands)
     if name == "pow" and isinstance(operands[1], int | float) and operands[1] < 0:
-        operands = operands[0], float(operands[1])
-    return function(*operands)._copied(weak=True)  # type: ignore[no-any-return]
+        numbers = numbers[0], float(operands[1])
+    return as_python_number(function(*numbers), operands)
 
 
 def call_ufunc(ufunc: np.ufunc, method: str, inputs: Sequence[Any], options: dict[str, Any]) -> Any:

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import functools
 import math
+import operator
 import types
 from collections.abc import Callable
 from typing import Any
@@ -25,7 +26,7 @@ from onnxweld.numpy._tracing.array import Array
 from onnxweld.numpy._tracing.forms import Form
 from onnxweld.numpy._tracing.nodes import cast
 from onnxweld.numpy._tracing.plain_arrays import StandIn
-from onnxweld.numpy._tracing.promotion import holds_traced, is_weak, traced
+from onnxweld.numpy._tracing.promotion import as_python_number, common_dtype, form_of, holds_traced, is_weak, traced
 
 # The type of the functions that arrays can overload. Those do not look inside lists.
 _DISPATCHER = type(np.sum)
@@ -110,9 +111,34 @@ def _truth(reduce: Callable[..., Any]) -> Callable[[Array], Array]:
     return lambda x: _number(reduce(x, axis=0), np.bool_)
 
 
+def _would_change(number: Any, dtype: np.dtype[Any]) -> bool:
+    """Tell whether a Python number, or Python's arithmetic on it, needs more than a scalar's dtype."""
+    if dtype.kind != "f" or dtype == np.float64:
+        return dtype.kind in "iu" and dtype.itemsize < 8
+    if isinstance(number, Array):
+        return bool(dtype == np.float16)
+    with np.errstate(all="ignore"):
+        rounded = float(dtype.type(number))
+    return rounded != number and (isinstance(number, int) or rounded == 0 or math.isinf(rounded))
+
+
+def _either(condition: Array, *choices: Any) -> Array:
+    """Choose as Python does, which gives one of the two as it is, with its own type."""
+    dtype, numbers = common_dtype(*choices), list(filter(is_weak, choices))
+    form = functools.reduce(operator.or_, map(form_of, choices))
+    if len(numbers) == len(choices):
+        chosen = as_python_number(xp.where(condition, *choices), choices)
+    elif any(_would_change(number, dtype) for number in numbers):
+        wide = np.float64 if dtype.kind == "f" else np.int64
+        chosen = as_python_number(xp.where(condition, *(traced(x, wide) for x in choices)), choices)
+    else:
+        chosen = xp.where(condition, *choices)
+    return chosen._as(form)
+
+
 def _extreme(original: Callable[..., Any], is_better: Callable[..., Any], reduce: Callable[..., Any]) -> Any:
     def better(best: Any, x: Any) -> Array:
-        return Array(xp.where(is_better(x, best), x, best)._value, weak=is_weak(x) and is_weak(best))
+        return _either(is_better(x, best), x, best)
 
     def extreme(*args: Any, **options: Any) -> Any:
         items = args[0] if len(args) == 1 else args

@@ -105,6 +105,8 @@ class Array:
     #: How often it has been used, directly or through a view.
     _uses = 0
     _known_form: Form | None = None
+    #: If it stands for a Python number in some calls and for a numpy scalar in others, that scalar's dtype.
+    _scalar_dtype: np.dtype[Any] | None = None
 
     def __init__(self, value: Value, *, weak: bool = False, view: View | None = None) -> None:
         self._held, self._view, self._home = value, view, CURRENT.get()
@@ -149,7 +151,9 @@ class Array:
         return self._view is not None and self._view.derive == derive and self._view.base._value is base._value
 
     def _copied(self, *, weak: bool) -> Array:
-        return Array(self._value, weak=weak)
+        copy = Array(self._value, weak=weak)
+        copy._scalar_dtype = self._scalar_dtype if weak else None
+        return copy
 
     @property
     def _form(self) -> Form:

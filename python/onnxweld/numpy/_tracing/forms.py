@@ -42,7 +42,7 @@ def form_of_result(function_name: str) -> Form:
 
 def answer_for(x: Any, question: Callable[[Any], _Answer], name: str) -> _Answer:
     """Ask something of the real value that a traced one stands for, and refuse if its forms answer differently."""
-    array = np.zeros((1,) * x.ndim, x.dtype)
+    array = np.zeros((1,) * x.ndim, x.dtype if x._scalar_dtype is None else x._scalar_dtype)
     by_form = {Form.NUMBER: array.item(), Form.SCALAR: array[()], Form.ARRAY: array}
     examples = [example for form, example in by_form.items() if form in x._form]
     first, *others = map(question, examples)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ import numpy as np
 from onnxweld.numpy._tracing.array import Array
 from onnxweld.numpy._tracing.checks import required
 from onnxweld.numpy._tracing.complex_array import ComplexArray
+from onnxweld.numpy._tracing.forms import Form
 from onnxweld.numpy._tracing.nodes import captured, cast, constant, node
 
 
@@ -54,9 +56,35 @@ def stand_in(x: Any) -> Any:
     return traced(x).dtype if holds_traced(x) else np.asarray(x).dtype
 
 
+def stand_ins(operands: Sequence[Any]) -> list[Any]:
+    """The same for all of an operation's. Beside an array, a number that may be a numpy scalar counts as that."""
+    return list(map(stand_in if all(map(is_weak, operands)) else _strongest, operands))
+
+
+def _strongest(x: Any) -> Any:
+    return x._scalar_dtype if isinstance(x, Array) and x._scalar_dtype is not None else stand_in(x)
+
+
+def form_of(x: Any) -> Form:
+    """Tell what an operand may be in a plain run."""
+    if isinstance(x, Array):
+        return x._form
+    return Form.NUMBER if is_weak(x) else Form.SCALAR if isinstance(x, np.generic) else Form.ARRAY
+
+
+def as_python_number(result: Array, operands: Sequence[Any]) -> Array:
+    """Give a result as a Python number, which may be a numpy scalar instead if any of its operands may."""
+    number, kinds = result._copied(weak=True), list(map(_strongest, operands))
+    if all(map(is_weak, kinds)):
+        return number
+    dtype = common_dtype(*kinds)
+    number._scalar_dtype = dtype if (dtype.kind, result.dtype.kind) in (("i", "i"), ("u", "i"), ("f", "f")) else None
+    return number._as(Form.NUMBER | Form.SCALAR)
+
+
 def common_dtype(*operands: Any) -> np.dtype[Any]:
     """Give the dtype that operands promote to. numpy 1.26 would go by a number's value, so it is shown a zero."""
-    kinds = list(map(stand_in, operands))
+    kinds = stand_ins(operands)
     if not all(map(is_weak, kinds)):
         kinds = [type(kind)() if is_weak(kind) else kind for kind in kinds]
     return np.result_type(*kinds)
