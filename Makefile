@@ -58,7 +58,10 @@ cuda-bundle: build .venv/test.installed
 	$(BUNDLE_PYTHON) -m venv build/bundle
 	build/bundle/bin/pip install --quiet --disable-pip-version-check -r requirements/build.txt -r requirements/wheel.txt
 	PATH=$(CURDIR)/build/bundle/bin:$$PATH python scripts/build_wheel.py
-	.venv/bin/python scripts/cuda_bundle.py dist/*.whl
+	rm -rf build/bundle/oracles
+	build/bundle/bin/pip download --quiet --disable-pip-version-check --no-deps --constraint requirements/build.txt \
+	    --dest build/bundle/oracles onnx ml_dtypes
+	.venv/bin/python scripts/cuda_bundle.py dist/*.whl build/bundle/oracles/*.whl
 
 # For example: make test-opinfo ARGS="clamp norm --seed 1"
 test-opinfo: build .venv/test.installed

@@ -38,12 +38,16 @@ def save_tabular_models(folder: Path) -> None:
         np.savez(folder / f"{case.name}.npz", **{model.graph.input[0].name: inputs(1000)})
 
 
-def main(wheel: str) -> None:
-    """Unpack the wheel where a checkout has the package, so that the tests find it as they always do."""
+def main(*wheels: str) -> None:
+    """Unpack the wheels where a checkout has the package, so that the tests find it as they always do.
+
+    Beside our own are those of onnx and ml_dtypes, since the answers of ONNX's backend tests change with both.
+    """
     with tempfile.TemporaryDirectory() as parent:
         bundle = Path(parent, NAME)
-        with zipfile.ZipFile(wheel) as contents:
-            contents.extractall(bundle / "python")
+        for wheel in wheels:
+            with zipfile.ZipFile(wheel) as contents:
+                contents.extractall(bundle / "python")
         for source in (path for pattern in FILES for path in ROOT.glob(pattern) if path.name not in LEFT_OUT):
             target = bundle / source.relative_to(ROOT)
             target.parent.mkdir(parents=True, exist_ok=True)

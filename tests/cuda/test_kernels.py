@@ -116,6 +116,8 @@ def test_a_product_of_bytes_takes_off_a_zero_point_for_each_row_and_column():
         ("Conv", (1, 2, 4, 5, 6), (9, 2, 2, 3, 1), {"auto_pad": "SAME_LOWER"}),
         ("Conv", (2, 6, 9, 9), (6, 1, 3, 3), {"group": 6}),
         ("Conv", (2, 9, 33, 33), (8, 9, 31, 31), {}),
+        ("Conv", (2, 50, 4, 5), (18, 25, 3, 3), {"group": 2}),
+        ("ConvTranspose", (1, 40, 3, 3), (40, 9, 2, 2), {"strides": [2, 1]}),
         ("Conv", (1, 1, 3), (1, 1, 2), {"dilations": [2**30], "pads": [2**30, 0]}),
         ("ConvTranspose", (2, 4, 5, 6), (4, 9, 3, 2), {"strides": [2, 3], "pads": [1, 0, 0, 1], "group": 2}),
         ("ConvTranspose", (1, 3, 7), (3, 2, 4), {"strides": [2], "output_padding": [1], "dilations": [2]}),
@@ -208,15 +210,17 @@ def test_resizes(mode):
 
 
 @pytest.mark.parametrize("aggregate", ["SUM", "MIN", "MAX"])
-@pytest.mark.parametrize(("rows", "targets"), [(1, 1), (700, 3), (5, 40)])
-def test_trees(rows, targets, aggregate):
+@pytest.mark.parametrize(
+    ("rows", "features", "targets"), [(1, 6, 1), (700, 6, 3), (5, 6, 40), (700, 100, 1), (70, 500, 1)]
+)
+def test_trees(rows, features, targets, aggregate):
     rng = np.random.default_rng(0)
 
     def branch(yes, no):
         mode = rng.choice(["LEQ", "LT", "GTE", "GT", "EQ", "NEQ"])
-        return Branch(mode, int(rng.integers(6)), float(rng.integers(-4, 4)), yes, no, rng.random() < 0.5)
+        return Branch(mode, int(rng.integers(features)), float(rng.integers(-4, 4)), yes, no, rng.random() < 0.5)
 
     trees = [grow(rng, 20, branch, lambda: leaf(rng.standard_normal(), int(rng.integers(targets)))) for _ in range(50)]
-    x = whole(rows, 6).astype(np.float32)
+    x = whole(rows, features).astype(np.float32)
     x[x == 4] = np.nan
     check(*forest_model("TreeEnsembleRegressor", x, n_targets=targets, aggregate_function=aggregate, **by_ids(trees)))

@@ -51,14 +51,27 @@ template <class T> T lowest() {
     for (Index i = Index(blockIdx.x) * kThreads + Index(threadIdx.x); i < (count); i += Index(gridDim.x) * kThreads)
 #define FOR_EACH_BLOCK(i, count) for (Index i = Index(blockIdx.x); i < (count); i += Index(gridDim.x))
 
+// A size that indices are divided by. With 32 bits that is a multiplication and a shift, which the host works out.
+template <class Index> struct Divisor {
+    Index value;
+    uint64 inverse;
+
+    operator Index() const { return value; }
+    friend Index operator/(Index index, Divisor by) {
+        if constexpr (sizeof(Index) == 8) return index / by.value;
+        else return Index(uint64(uint32(index)) * uint32(by.inverse) >> uint32(by.inverse >> 32));
+    }
+    friend Index operator%(Index index, Divisor by) { return index - index / by * by.value; }
+};
+
 // The coordinates of the element that comes `index` places into a shape.
 template <int kRank, class Index> struct Coordinates {
     Index on[kRank];
-    Coordinates(Index index, const Index (&extents)[kRank]) {
+    template <class Extent> Coordinates(Index index, const Extent (&extents)[kRank]) {
 #pragma unroll
         for (int axis = kRank - 1; axis > 0; --axis) {
             on[axis] = index % extents[axis];
-            index /= extents[axis];
+            index = index / extents[axis];
         }
         on[0] = index;
     }
@@ -278,25 +291,35 @@ template <class T> struct Tile {
     // The one column of the right operand that this thread reads.
     static int read_column() { return int(threadIdx.x) % kSide; }
 
+    // In shared memory a thread's four rows lie together, and so do its four columns, so that each is one load.
+    struct alignas(16) Four { T at[4]; };
+
     // Each sum becomes `pair(left(row, k), right(k), sum)` for each k in turn. The whole block must call it.
     template <class Index, class Left, class Right, class Pair>
     __forceinline__ void accumulate(Index depth, Left left, Right right, Pair pair) {
-        __shared__ T lefts[kDepth][kSide + 1], rights[kDepth][kSide];
-        for (Index first = 0; first < depth; first += kDepth) {
+        __shared__ Four lefts[kDepth][17], rights[kDepth][16];
+        const int high = int(threadIdx.x) / 16, low = int(threadIdx.x) % 16, down = int(threadIdx.x) / kSide * 4;
+        Four next_left, next_right;
+        const auto fetch = [&](Index first) {
 #pragma unroll
             for (int i = 0; i < 4; ++i) {
-                const int along = int(threadIdx.x) % kDepth, down = int(threadIdx.x) / kSide + 4 * i;
-                lefts[along][row(i)] = first + along < depth ? left(row(i), first + along) : T(0);
-                rights[down][read_column()] = first + down < depth ? right(first + down) : T(0);
+                next_left.at[i] = first + low < depth ? left(row(i), first + low) : T(0);
+                next_right.at[i] = first + down + i < depth ? right(first + down + i) : T(0);
             }
+        };
+        // Each round's operands are on their way while those of the round before are multiplied.
+        fetch(0);
+        for (Index first = 0; first < depth; first += kDepth) {
+            lefts[low][high] = next_left;
+#pragma unroll
+            for (int i = 0; i < 4; ++i) rights[down + i][low].at[high % 4] = next_right.at[i];
             __syncthreads();
+            if (first + kDepth < depth) fetch(first + kDepth);
 #pragma unroll
             for (int k = 0; k < kDepth; ++k) {
-                T a[4], b[4];
+                const Four a = lefts[k][high], b = rights[k][low];
 #pragma unroll
-                for (int i = 0; i < 4; ++i) a[i] = lefts[k][row(i)], b[i] = rights[k][column(i)];
-#pragma unroll
-                for (int i = 0; i < 16; ++i) sums[i / 4][i % 4] = pair(a[i / 4], b[i % 4], sums[i / 4][i % 4]);
+                for (int i = 0; i < 16; ++i) sums[i / 4][i % 4] = pair(a.at[i / 4], b.at[i % 4], sums[i / 4][i % 4]);
             }
             __syncthreads();
         }

@@ -1,6 +1,9 @@
 // A convolution is an implicit GEMM: the weights of a group times the windows of all the batch's pixels, which are
-// gathered as the tiles are loaded. Where that has too few filters or pixels to fill a tile, as in a depthwise layer or
-// a weight's gradient, a team sums each result directly.
+// gathered as the tiles are loaded. If the tiles are too few to fill the GPU, the depth is cut into *parts*, and a
+// second launch adds up their sums. With too few filters for a tile, as in a depthwise layer, a team sums each result
+// directly.
+#include <algorithm>
+
 #include "base/dtypes.h"
 #include "cuda/kernels/windows.h"
 
@@ -10,9 +13,10 @@ namespace {
 constexpr int64_t kConvTileSide = 64;
 constexpr int64_t kLeastTiledFilters = 8;
 
-// A result of few tiles and a long depth, as a weight's gradient is, would leave most of the GPU idle.
-constexpr int64_t kLongDepth = 8192;
-constexpr int64_t kLeastTilesOfLongDepth = 64;
+// The depth is cut until there are about this many blocks, or the parts are this short.
+constexpr int64_t kEnoughConvBlocks = 512;
+constexpr int64_t kLeastPartDepth = 64;
+static_assert(kEnoughConvBlocks * kConvTileSide * kConvTileSide * sizeof(double) <= kWorkspaceBytes);
 
 // So few taps along an axis are part of the text, which makes dividing by them cheap.
 constexpr int64_t kMostFixedTaps = 11;
@@ -42,11 +46,11 @@ constexpr std::string_view kTerms = R"cuda(
         return true;
     };
 
-    // Every `step`th term of one result. Padding is zeros, but a transposed convolution has no term where no tap lands.
-    const auto sum_terms = [&](Index sample, Index group, Index filter, Index pixel, Index first, Index step) {
+    // Some terms of one result. Padding is zeros, but a transposed convolution has no term where no tap lands.
+    const auto sum_terms = [&](Index sample, Index group, Index filter, Index pixel, Index first, Index end, Index step) {
         const Coordinates at(pixel, kIsTransposed ? image : positions);
         T sum = 0;
-        for (Index term = first; term < depth; term += step) {
+        for (Index term = first; term < end; term += step) {
             T value = 0;
             if (read(sample, group, at, term, value) || !kIsTransposed) {
                 sum = op::MulAdd(weight_at(group, filter, term), value, sum);
@@ -56,36 +60,49 @@ constexpr std::string_view kTerms = R"cuda(
     };)cuda";
 
 constexpr std::string_view kTiled = R"cuda(
-    FOR_EACH_BLOCK(block, groups * down * across) {
-        const Index group = block / (down * across);
+    FOR_EACH_BLOCK(block, parts * groups * down * across) {
+        const Index part = block / (down * across) / groups, group = block / (down * across) % groups;
+        const Index first = part * part_depth, end = min(first + part_depth, depth);
         const Index top = block % down * Tile<T>::kSide, side = block / down % across * Tile<T>::kSide;
         const Index column = side + Tile<T>::read_column();
         const Index own_sample = column / pixels;
         const Coordinates at(column % pixels, kIsTransposed ? image : positions);
         Tile<T> tile;
         tile.multiply(
-            depth,
-            [&](int row, Index term) { return top + row < filters ? weight_at(group, top + row, term) : T(0); },
-            [&](Index term) {
+            end - first,
+            [&](int row, Index k) { return top + row < filters ? weight_at(group, top + row, first + k) : T(0); },
+            [&](Index k) {
                 T value = 0;
-                if (own_sample < samples) read(own_sample, group, at, term, value);
+                if (own_sample < samples) read(own_sample, group, at, first + k, value);
                 return value;
             });
+        T* const sums = parts == 1 ? result : partials + part * count;
         tile.for_each([&](int i, int j, T sum) {
             const Index filter = top + tile.row(i), x = side + tile.column(j), sample = x / pixels, pixel = x % pixels;
             if (filter >= filters || sample >= samples) return;
-            if (kIsTransposed && sum != sum) sum = sum_terms(sample, group, filter, pixel, 0, 1);
-            result[((sample * groups + group) * filters + filter) * pixels + pixel] = sum;
+            if (kIsTransposed && sum != sum) sum = sum_terms(sample, group, filter, pixel, first, end, 1);
+            sums[((sample * groups + group) * filters + filter) * pixels + pixel] = sum;
         });
     })cuda";
 
+constexpr std::string_view kAddParts = R"cuda(
+    FOR_EACH_BLOCK(block, blocks) {
+        const Index i = block * team.count + team.number;
+        T sum = 0;
+#pragma unroll 4
+        for (Index part = i < count ? team.lane : parts; part < parts; part += lanes) {
+            sum = op::Add(sum, partials[part * count + i]);
+        }
+        sum = team.sum(sum);
+        if (i < count && team.lane == 0) result[i] = sum;
+    })cuda";
+
 constexpr std::string_view kDirect = R"cuda(
-    const Index count = samples * groups * filters * pixels;
     FOR_EACH_BLOCK(block, blocks) {
         const Index i = block * team.count + team.number, map = i / pixels;
         T sum = 0;
         if (i < count) {
-            sum = sum_terms(map / (groups * filters), map / filters % groups, map % filters, i % pixels, team.lane, lanes);
+            sum = sum_terms(map / filters / groups, map / filters % groups, map % filters, i % pixels, team.lane, depth, lanes);
         }
         sum = team.sum(sum);
         if (i < count && team.lane == 0) result[i] = sum;
@@ -109,27 +126,33 @@ void declare_zero_points(Launch& launch, Operands operands) {
                      has(3) ? "weights_zeros[filter * zeros_step]" : "0"));
 }
 
+Task add_parts(const Gpu& gpu, int64_t parts, Operands operands) {
+    const Operand& result = operands.back();
+    const Teams teams(result.shape.count(), parts, false);
+    Launch launch(gpu, "conv_parts", operands);
+    launch.type("T", result.dtype).operand("result", operands.size() - 1).workspace("partials", type_of(result.dtype));
+    launch.size("count", result.shape.count()).size("parts", parts).teams(teams).size("blocks", teams.blocks);
+    return launch.code(kAddParts).in_blocks(teams.blocks);
+}
+
 }  // namespace
 
 void declare_window(Launch& launch, const Window& window) {
-    const auto each = [&](std::string_view name, auto member) {
+    const auto each = [&](auto member) {
         std::vector<int64_t> values;
         for (const WindowAxis& axis : window.axes) values.push_back(axis.*member);
-        launch.sizes(name, values);
+        return values;
     };
     launch.constant("kRank", std::ssize(window.axes));
-    each("image", &WindowAxis::image);
-    each("positions", &WindowAxis::positions);
-    each("stride", &WindowAxis::stride);
-    each("dilation", &WindowAxis::dilation);
-    each("pad", &WindowAxis::pad_before);
+    launch.divisors("image", each(&WindowAxis::image)).divisors("positions", each(&WindowAxis::positions));
+    launch.sizes("stride", each(&WindowAxis::stride)).sizes("dilation", each(&WindowAxis::dilation));
+    launch.sizes("pad", each(&WindowAxis::pad_before));
     for (const WindowAxis& axis : window.axes) launch.reaches(axis.reach());
     if (std::ranges::all_of(window.taps, [](int64_t taps) { return taps >= 1 && taps <= kMostFixedTaps; })) {
         launch.code(text("const Index taps[] = {{{}}};", join(window.taps, ", ")));
         launch.constant("tap_count", window.taps.count());
     } else {
-        each("taps", &WindowAxis::taps);
-        launch.size("tap_count", window.taps.count());
+        launch.sizes("taps", window.taps).size("tap_count", window.taps.count());
     }
 }
 
@@ -150,15 +173,21 @@ Task conv_task(const Gpu& gpu, const Convolution& convolution, Operands operands
     declare_input(launch, "images", 0, operands[0]);
     declare_input(launch, "weights", 1, operands[1]);
     declare_zero_points(launch, operands);
-    launch.operand("result", operands.size() - 1).size("samples", result[0]).size("groups", groups);
-    launch.size("channels", channels).size("filters", filters).size("pixels", pixels).size("depth", depth).code(kTerms);
+    launch.operand("result", operands.size() - 1).size("samples", result[0]).divisor("groups", groups);
+    launch.size("channels", channels).divisor("filters", filters).divisor("pixels", pixels).size("depth", depth);
+    launch.size("count", result.count()).code(kTerms);
 
-    const int64_t down = divide_up(filters, kConvTileSide);
-    const int64_t across = divide_up(result[0] * pixels, kConvTileSide);
-    const int64_t tiles = groups * down * across;
     Task task;
-    if (filters >= kLeastTiledFilters && (depth < kLongDepth || tiles >= kLeastTilesOfLongDepth)) {
-        task = launch.size("down", down).size("across", across).code(kTiled).in_blocks(tiles);
+    if (filters >= kLeastTiledFilters && depth > 0 && result.count() > 0) {
+        const int64_t down = divide_up(filters, kConvTileSide);
+        const int64_t across = divide_up(result[0] * pixels, kConvTileSide);
+        const int64_t tiles = groups * down * across;
+        const int64_t most_parts = std::max<int64_t>(kEnoughConvBlocks / tiles, 1);
+        const int64_t part_depth = round_up(divide_up(depth, most_parts), kLeastPartDepth);
+        const int64_t parts = divide_up(depth, part_depth);
+        launch.size("down", down).size("across", across).size("parts", parts).size("part_depth", part_depth);
+        task = launch.workspace("partials", type_of(operands.back().dtype)).code(kTiled).in_blocks(parts * tiles);
+        if (parts > 1) task = in_order({std::move(task), add_parts(gpu, parts, operands)});
     } else {
         const Teams teams(result.count(), depth, window.taps.count() > pixels);
         task = launch.teams(teams).size("blocks", teams.blocks).code(kDirect).in_blocks(teams.blocks);

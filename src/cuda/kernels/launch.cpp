@@ -11,14 +11,18 @@ namespace {
 // Below this, an index has room in 32 bits for a step of the whole grid, and for the sum of two.
 constexpr int64_t kNarrowIndexLimit = int64_t{1} << 29;
 
-constexpr int64_t kMostBlocksPerMultiprocessor = 32;
-constexpr int64_t kWarpThreads = 32;
-
 // A lane of a team takes about this many elements, before more lanes are worth their exchanges.
 constexpr int64_t kElementsPerLane = 4;
 
 int64_t power_of_two_from(int64_t least) {
     return static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(std::clamp<int64_t>(least, 1, kBlockThreads))));
+}
+
+/// Granlund and Montgomery's multiplier for dividends of 31 bits, with its shift in the upper half.
+uint64_t inverse_of(int64_t divisor) {
+    const auto value = static_cast<uint64_t>(std::clamp<int64_t>(divisor, 1, kNarrowIndexLimit));
+    const uint64_t shift = 31 + std::bit_width(value - 1);
+    return shift << 32 | divide_up(uint64_t{1} << shift, value);
 }
 
 }  // namespace
@@ -31,13 +35,14 @@ std::string_view type_of(DType dtype) {
     return name_of(has_arithmetic(dtype) ? dtype : DType::UInt8);
 }
 
-Teams::Teams(int64_t jobs, int64_t length, bool is_along_memory) {
+Teams::Teams(int64_t jobs, int64_t length, bool is_along_memory, int64_t most_in_block) {
     const int64_t useful = power_of_two_from(length / kElementsPerLane);
     const int64_t to_fill = power_of_two_from(kEnoughBlocks * kBlockThreads / std::max<int64_t>(jobs, 1));
     // Either way, a warp reads neighbours.
     lanes = is_along_memory
                 ? std::min(useful, std::max(to_fill, kWarpThreads))
                 : std::min({useful, to_fill, kBlockThreads / power_of_two_from(std::min(jobs, kWarpThreads))});
+    lanes = std::max(lanes, power_of_two_from(divide_up(kBlockThreads, most_in_block)));
     pitch = is_along_memory ? 1 : kBlockThreads / lanes;
     blocks = divide_up(jobs, kBlockThreads / lanes);
 }
@@ -87,6 +92,21 @@ Launch& Launch::sizes(std::string_view name, std::span<const int64_t> values) {
     return code(text("const Index {}[] = {{{}}};", name, join(items, ", ")));
 }
 
+std::string Launch::add_divisor(std::string_view name, int64_t value) {
+    size(text("{}_value", name), value).add("uint64", text("{}_inverse", name), {Argument::kValue, inverse_of(value)});
+    return text("{{{0}_value, {0}_inverse}}", name);
+}
+
+Launch& Launch::divisor(std::string_view name, int64_t value) {
+    return code(text("const Divisor<Index> {}{};", name, add_divisor(name, value)));
+}
+
+Launch& Launch::divisors(std::string_view name, std::span<const int64_t> values) {
+    std::vector<std::string> items;
+    for (const int64_t value : values) items.push_back(add_divisor(text("{}_{}", name, items.size()), value));
+    return code(text("const Divisor<Index> {}[] = {{{}}};", name, join(items, ", ")));
+}
+
 Launch& Launch::real(std::string_view name, float value) {
     return add("float", name, {Argument::kValue, std::bit_cast<uint32_t>(value)});
 }
@@ -120,7 +140,7 @@ Launch& Launch::code(std::string_view statements) {
     return *this;
 }
 
-Task Launch::in_blocks(int64_t blocks) const {
+Task Launch::in_blocks(int64_t blocks, int64_t most_per_multiprocessor) const {
     if (!fits()) fail<UnsupportedError>("it has too many axes or operands for a CUDA kernel");
     const std::string_view index = largest_ < kNarrowIndexLimit ? "int32" : "int64";
     const std::string parameters = join(parameters_, ", ", [&](const std::string& parameter) {
@@ -129,7 +149,7 @@ Task Launch::in_blocks(int64_t blocks) const {
     auto function =
         gpu_.functions().request(family_, text("({}) {{\n    using Index = {};\n{}}}\n", parameters, index, body_));
     const auto grid =
-        static_cast<unsigned>(std::clamp<int64_t>(blocks, 1, kMostBlocksPerMultiprocessor * gpu_.multiprocessors()));
+        static_cast<unsigned>(std::clamp<int64_t>(blocks, 1, most_per_multiprocessor * gpu_.multiprocessors()));
 
     auto run = [function = std::move(function), arguments = arguments_, tables = tables_, grid](const Context& context,
                                                                                                 Addresses addresses) {

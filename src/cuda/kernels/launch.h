@@ -19,11 +19,13 @@ bool has_arithmetic(DType dtype);
 /// The dtype's name in the prelude. One without arithmetic is bytes.
 std::string_view type_of(DType dtype);
 
+constexpr int64_t kWarpThreads = 32;
+
 /// How a block is cut into teams: see `Team` in the prelude.
 struct Teams {
     /// For `jobs` that each go through `length` elements. If `is_along_memory`, a job's elements are next to each
     /// other; otherwise the jobs are.
-    Teams(int64_t jobs, int64_t length, bool is_along_memory);
+    Teams(int64_t jobs, int64_t length, bool is_along_memory, int64_t most_in_block = kBlockThreads);
 
     int64_t lanes;
     int64_t pitch;
@@ -52,6 +54,9 @@ class Launch {
     Launch& size(std::string_view name, int64_t value);
     /// An array of those, which is never empty.
     Launch& sizes(std::string_view name, std::span<const int64_t> values);
+    /// The same two, for sizes that indices are often divided by.
+    Launch& divisor(std::string_view name, int64_t value);
+    Launch& divisors(std::string_view name, std::span<const int64_t> values);
     Launch& real(std::string_view name, float value);
     Launch& type(std::string_view name, DType dtype);
     /// An int that is part of the text.
@@ -68,7 +73,7 @@ class Launch {
     bool fits() const { return arguments_.size() <= kMostArguments; }
 
     /// The kernel must stride over its grid, which may have fewer blocks than are asked for.
-    Task in_blocks(int64_t blocks) const;
+    Task in_blocks(int64_t blocks, int64_t most_per_multiprocessor = 32) const;
     Task in_threads(int64_t threads) const { return in_blocks(divide_up(threads, kBlockThreads)); }
 
   private:
@@ -81,6 +86,9 @@ class Launch {
     };
 
     Launch& add(std::string_view type, std::string_view name, Argument argument);
+
+    /// Adds the parameters of a Divisor, and returns its initialiser.
+    std::string add_divisor(std::string_view name, int64_t value);
 
     const Gpu& gpu_;
     std::string_view family_;

@@ -25,8 +25,12 @@ constexpr int kMostUnrolledInstructions = 96;
 // What a thread loads for its points stays in registers. A quarter of its 255 leaves room for the arithmetic.
 constexpr int64_t kMostLoadedBytes = 256;
 
-// A part of a row gives each lane at least this many elements.
-constexpr int64_t kLeastPartPerLane = 16;
+// A part of a row gives each lane at least this many elements for each sweep, since each is one more launch.
+constexpr int64_t kLeastPartPerLane = 4;
+
+// Memory is busiest if blocks are short, and a new one takes the place of each that ends.
+constexpr int64_t kMostPointwiseBlocksPerMultiprocessor = 1024;
+constexpr int64_t kEnoughPartBlocks = 2 * kEnoughBlocks;
 
 // The prelude's functions, in the order of Opcode from Cast on.
 constexpr std::array<std::string_view, 46> kFunctions{
@@ -54,7 +58,7 @@ class AxisGroup {
         std::vector<int64_t> extents;
         for (const LoopAxis& axis : axes_) count *= extents.emplace_back(axis.extent);
         launch.size(name_ + "_count", count);
-        if (!extents.empty()) launch.sizes(name_ + "_extents", extents);
+        if (!extents.empty()) launch.divisors(name_ + "_extents", extents);
     }
 
     /// A statement that finds the coordinates of a point.
@@ -176,7 +180,8 @@ class PointwisePrinter : LoopPrinter {
         const std::string start = text("block * {} * kThreads + Index(threadIdx.x)", unrolled());
         launch_.code(text("FOR_EACH_BLOCK(block, blocks) {{\n{}}}",
                           at_points(points, start, "kThreads", "point_count", values, element, stores)));
-        return launch_.fits() ? std::optional(launch_.in_blocks(blocks)) : std::nullopt;
+        return launch_.fits() ? std::optional(launch_.in_blocks(blocks, kMostPointwiseBlocksPerMultiprocessor))
+                              : std::nullopt;
     }
 };
 
@@ -193,7 +198,7 @@ class ReductionPrinter : LoopPrinter {
     std::optional<Task> print() {
         const int64_t parts = part_count();
         launch_.teams(teams_).size("blocks", teams_.blocks).size("parts", parts).workspace("partials", "uint64");
-        launch_.size("part_length", divide_up(columns_.count, parts));
+        launch_.size("part_length", round_up(divide_up(columns_.count, parts), kWarpThreads));
         launch_.code(R"cuda(
 // The launch after the last sweep only stores the kept values.
 const Index parts_now = launch < kSweeps ? parts : 1;
@@ -229,11 +234,11 @@ const Index first = part * part_length + team.lane, end = is_active ? min((part 
         const int64_t totals =
             rows_.count * std::ranges::count(program_.instructions(), Opcode::Reduce, &Instruction::opcode);
         const int64_t fitting = kWorkspaceBytes / static_cast<int64_t>(sizeof(uint64_t)) / std::max<int64_t>(totals, 1);
-        const int64_t useful = columns_.count / (teams_.lanes * kLeastPartPerLane);
+        const int64_t useful = columns_.count / (teams_.lanes * kLeastPartPerLane * std::max(sweep_count_, 1));
         // Each later block reads all of a row's partial results, so they must be few beside a part's elements.
         const int64_t most = program_.has(Opcode::Spread) ? std::lround(std::sqrt(columns_.count)) / 2 : useful;
-        const int64_t parts = std::min({kEnoughBlocks / teams_.blocks, fitting, useful, most});
-        return parts < kLeastParts ? 1 : parts;
+        const int64_t parts = std::min({kEnoughPartBlocks / teams_.blocks, fitting, useful, most});
+        return parts < kLeastParts || teams_.blocks > kEnoughBlocks / kLeastParts ? 1 : parts;
     }
 
     std::string element(const Instruction& access) {

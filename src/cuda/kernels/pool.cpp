@@ -64,7 +64,7 @@ std::optional<Task> pool_task(const Gpu& gpu, const Pool& pool, Operands operand
     declare_window(launch, window);
     launch.type("T", operands[0].dtype).operand("images", 0).operand("result", 1).sizes("pad_after", pads_after);
     launch.sizes("image_strides", dense_strides(window.image)).size("image_count", window.image.count());
-    launch.size("position_count", window.positions.count()).size("count", result.count());
+    launch.divisor("position_count", window.positions.count()).size("count", result.count());
     if (pool.pooling == Pooling::Max) {
         Shape numbering = dense_strides(window.image);
         for (size_t i = 0; pool.order == StorageOrder::ColumnMajor && i < numbering.size(); ++i) {

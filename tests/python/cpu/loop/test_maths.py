@@ -73,7 +73,8 @@ def test_is_within_four_ulp_over_the_whole_range(op_type, dtype):
         ulps = np.abs(got - exact)[finite] / np.spacing(np.minimum(np.abs(rounded[finite]), np.finfo(dtype).max / 2))
     np.testing.assert_array_equal(got[~finite], rounded[~finite])
     assert ulps.max() <= 4, f"at {x[finite][ulps.argmax()]!r}"
-    np.testing.assert_array_equal(np.signbit(got[x == 0]), np.signbit(rounded[x == 0]))
+    signed = (x == 0) & ~np.isnan(rounded)  # A NaN's sign is the processor's own.
+    np.testing.assert_array_equal(np.signbit(got[signed]), np.signbit(rounded[signed]))
 
 
 def test_special_values_from_the_manual():
