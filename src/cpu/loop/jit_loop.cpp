@@ -35,6 +35,9 @@ constexpr int64_t kLeastSummedElements = 512;
 // size and this many bytes, the interpreter does the sum, since it needs none.
 constexpr double kMostPartialBytes = 64 << 20;
 
+// From this many vectors on, combining a row's lanes in each of several sweeps costs less than transposing it.
+constexpr int64_t kVectorsInTurnedRow = 7;
+
 // JIT code takes about this share of the interpreter's time.
 constexpr double kShareOfCycles = 0.5;
 
@@ -162,6 +165,7 @@ bool is_worth_summing_rows(const LoopProgram& program, int64_t rows, std::span<c
     double partial_bytes = 0;
     for (const Instruction& instruction : program.instructions()) {
         if (instruction.opcode != Opcode::Reduce) continue;
+        if (instruction.combine != Opcode::Add) return false;
         partial_bytes += static_cast<double>(count) / kPassesInPart * static_cast<double>(size_of(instruction.dtype));
     }
     return partial_bytes <= std::max(kMostPartialBytes, bytes_touched(operands));
@@ -171,6 +175,8 @@ bool is_worth_summing_rows(const LoopProgram& program, int64_t rows, std::span<c
 std::pair<int64_t, int64_t> cut(const TileGeometry& geometry, const StagedCode& code) {
     const auto [rows, columns] = std::pair(geometry.rows, geometry.columns);
     const int64_t group = code.group();
+    if (geometry.has_strips())
+        return {rows, std::min(columns, round_up(divide_up(kTileElements, rows), jit::kStripColumns))};
     if (code.stages()) {
         const int64_t width =
             geometry.reduced == Reduced::Nothing ? std::min(columns, 4 * StagedCode::kColumns) : columns;
@@ -186,23 +192,30 @@ std::pair<int64_t, int64_t> cut(const TileGeometry& geometry, const StagedCode& 
     return {std::min(rows, round_up(divide_up(elements, columns), group)), columns};
 }
 
-}  // namespace
+/// Whether rows that are reduced are so many and so short that they are better *turned* into columns, and staged. No
+/// lanes are then combined, and a kept value such as a square root is computed for a vector of rows at once.
+bool is_worth_turning(const TileProgram& program, std::span<const LoopAxis> axes) {
+    const std::optional<jit::InstructionSet> set = jit::instruction_set();
+    if (!set) return false;
+    const int64_t lanes = jit::lanes_for(program.program(), *set);
+    const int64_t vectors = program.has_one_sweep() ? kVectorsInTurnedRow / 2 : kVectorsInTurnedRow;
+    return axes.end()[-2].extent >= lanes && axes.back().extent < vectors * lanes;
+}
 
-std::optional<Task> jit_loop(const TileProgram& program, std::vector<LoopAxis> axes,
+/// For axes that have been arranged.
+std::optional<Task> in_tiles(const TileProgram& program, std::span<const LoopAxis> axes, Reduced reduced,
                              std::span<const Operand> operands) {
-    const std::optional<Reduced> reduced = arrange(axes, operands.size());
-    const int64_t count = operands.front().shape.count();
-    if (!reduced || count == 0) return std::nullopt;
     const LoopAxis& rows = axes[axes.size() - 2];
-    TileGeometry geometry{.rows = rows.extent, .columns = axes.back().extent, .reduced = *reduced};
+    TileGeometry geometry{.rows = rows.extent, .columns = axes.back().extent, .reduced = reduced};
     for (size_t i = 0; i < operands.size(); ++i) geometry.strides.push_back({rows.strides[i], axes.back().strides[i]});
 
     const bool may_be_cut = axes.size() == 2 && program.has_one_sweep();
-    const bool is_total = *reduced == Reduced::Both || (*reduced == Reduced::Columns && geometry.rows == 1);
-    if (*reduced == Reduced::Rows) {
-        if (!may_be_cut || !is_worth_summing_rows(program.program(), geometry.rows, operands)) return std::nullopt;
-        geometry.partial = true;
-    } else if (is_total && may_be_cut && count > 2 * kTileElements) {
+    const bool is_total = reduced == Reduced::Both || (reduced == Reduced::Columns && geometry.rows == 1);
+    if (reduced == Reduced::Rows) {
+        geometry.partial = may_be_cut && !has_far_columns(axes.back()) &&
+                           is_worth_summing_rows(program.program(), geometry.rows, operands);
+        if (!geometry.partial && geometry.rows > jit::kLongestHeldAxis) return std::nullopt;
+    } else if (is_total && may_be_cut && operands.front().shape.count() > 2 * kTileElements) {
         geometry.reduced = Reduced::Both;
         geometry.partial = true;
     }
@@ -227,6 +240,20 @@ std::optional<Task> jit_loop(const TileProgram& program, std::vector<LoopAxis> a
         };
     }
     return task;
+}
+
+}  // namespace
+
+std::optional<Task> jit_loop(const TileProgram& program, std::vector<LoopAxis> axes,
+                             std::span<const Operand> operands) {
+    const std::optional<Reduced> reduced = arrange(axes, operands.size());
+    if (!reduced || operands.front().shape.count() == 0) return std::nullopt;
+    if (*reduced == Reduced::Columns && is_worth_turning(program, axes)) {
+        std::vector<LoopAxis> turned = axes;
+        std::swap(turned.back(), turned.end()[-2]);
+        if (std::optional<Task> task = in_tiles(program, turned, Reduced::Rows, operands)) return task;
+    }
+    return in_tiles(program, axes, *reduced, operands);
 }
 
 }  // namespace onnxweld

@@ -31,15 +31,16 @@ Lanes argument_of(Lanes x, size_t index) {
 
 }  // namespace
 
-Accumulator::Accumulator(Recorder& recorder, Opcode combine, DType dtype)
+Accumulator::Accumulator(Recorder& recorder, Opcode combine, DType dtype, bool keeps_lanes)
     : combine_(combine),
       dtype_(dtype),
+      keeps_lanes_(keeps_lanes),
       identity_(identity_of(recorder, combine, dtype)),
       running_(recorder.variable(dtype)) {
     assign(running_, identity_);
     if (combine != Opcode::Add || !is_float(dtype)) return;
     flushed_ = recorder.variable(DType::Float64);
-    flushed_.parts.resize(running_.is_wide() ? 1 : 2);
+    if (!keeps_lanes) flushed_.parts.resize(running_.is_wide() ? 1 : 2);
     assign(flushed_, flushed_.number(0));
 }
 
@@ -47,8 +48,9 @@ void Accumulator::take(const Lanes& x) {
     Recorder& recorder = *x.recorder;
     Lanes running = running_;
     running.parts.resize(static_cast<size_t>(recorder.part_count(dtype_)));
-    if (flushed_.parts.empty() || recorder.is_limited() || !recorder.is_here(x.part(0), Mul)) {
-        return assign(running, combine(running, recorder.or_past_limit(x, identity_)));
+    const bool masks = recorder.is_limited() && !keeps_lanes_;
+    if (flushed_.parts.empty() || masks || !recorder.is_here(x.part(0), Mul)) {
+        return assign(running, combine(running, masks ? recorder.or_past_limit(x, identity_) : x));
     }
     const Lanes left = argument_of(x, 0);
     const Lanes right = argument_of(x, 1);
@@ -57,7 +59,7 @@ void Accumulator::take(const Lanes& x) {
 
 Lanes Accumulator::combine_parts() const {
     Lanes all = running_;
-    while (all.parts.size() > 1) {
+    while (!keeps_lanes_ && all.parts.size() > 1) {
         Lanes upper = all;
         upper.parts.erase(upper.parts.begin(), upper.parts.begin() + std::ssize(all.parts) / 2);
         all.parts.resize(upper.parts.size());
@@ -79,6 +81,8 @@ Lanes Accumulator::finish() const {
     };
     Lanes x = combine_parts();
     if (!flushed_.parts.empty()) x = record(Add, x, cast(flushed_, DType::Float64, dtype_));
+    // The variables' registers are the next sweep's, so the result must be a value of its own.
+    if (keeps_lanes_) return flushed_.parts.empty() ? combine(x, identity_) : x;
     for (int distance = recorder.lanes_in_vector(dtype_) / 2; distance > 0; distance /= 2) {
         x = combine(x, permuted(x, [distance](int lane) { return lane ^ distance; }));
     }

@@ -8,8 +8,9 @@ namespace onnxweld::jit {
 /// method is for the part of a sweep that it names.
 class Accumulator {
   public:
-    /// Call it in Start, opened with as many copies as Whole has. Throws NotCovered for a rare reduction.
-    Accumulator(Recorder& recorder, Opcode combine, DType dtype);
+    /// Call it in Start, opened with as many copies as Whole has. Throws NotCovered for a rare reduction. With
+    /// `keeps_lanes`, each lane of each copy is a reduction of its own.
+    Accumulator(Recorder& recorder, Opcode combine, DType dtype, bool keeps_lanes);
 
     /// Accumulates `x`, in Whole and Tail. In Whole, a float sum of products uses FMA.
     void take(const Lanes& x);
@@ -17,7 +18,7 @@ class Accumulator {
     /// In Flush, adds a float sum to its float64 total and restarts it.
     void flush();
 
-    /// In Finish, returns the result, in every lane.
+    /// In Finish, returns the result, in every lane unless those are kept apart.
     Lanes finish() const;
 
   private:
@@ -26,6 +27,7 @@ class Accumulator {
 
     Opcode combine_;
     DType dtype_;
+    bool keeps_lanes_;
     Lanes identity_;
     Lanes running_;
     Lanes flushed_;  ///< In float64, for sums of floats.

@@ -29,7 +29,7 @@ int access(Recorder& recorder, const Run& run, int offset, int stored = kNone) {
                     .element = run.element};
     node.element.offset += offset;
     node.element.streams &= offset * static_cast<int>(size_of(run.element.dtype)) % kCacheLineBytes == 0;
-    if (run.by_row) node.element.stride = 0;
+    if (run.ignores_column) node.element.stride = 0;
     node.arguments[0] = stored;
     if (recorder.is_limited() && (!run.padded || offset >= recorder.lanes_in_step())) {
         node.arguments[stored == kNone ? 0 : 1] = recorder.within_limit(node.type, offset, run.element.stride);

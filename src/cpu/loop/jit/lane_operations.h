@@ -24,11 +24,11 @@ Lanes wrap(const Lanes& x, DType dtype);
 /// A mask at the width of `type`.
 Lanes mask_for(const Lanes& mask, DType type);
 
-/// Elements of an operand, for each column of the open block: `element.stride` apart. With
-/// `by_row`, they are for the rows of a group instead. Unless the operand is `padded`, the recorder's limit holds.
+/// Elements of an operand, for each column of the open block: `element.stride` apart. Unless the operand is `padded`,
+/// the recorder's limit holds.
 struct Run {
     Element element;
-    bool by_row = false;
+    bool ignores_column = false;  ///< It starts at the operand's address, as do a group's rows and a strip's stash.
     bool padded = false;
 };
 

@@ -58,13 +58,13 @@ std::string key_of(const LoopProgram& program, const TileLayout& layout) {
     std::string key;
     key.reserve(12 * static_cast<size_t>(program.size()) + 8);
     const auto put = [&key](auto... fields) { (key.push_back(static_cast<char>(fields)), ...); };
-    put(layout.set, layout.reduced, layout.partial, layout.wrapped, layout.stashes);
+    put(layout.set, layout.reduced, layout.partial, layout.wrapped, layout.stashes, layout.most_unrolling);
     for (const Instruction& instruction : program.instructions()) {
         put(instruction.opcode, instruction.dtype, instruction.level, instruction.combine);
         for (const int argument : instruction.arguments) put(argument, argument >> 8);
         if (instruction.operand == Instruction::kNone) continue;
-        const auto [column_stride, moves, streams] = layout.operands[instruction.operand];
-        put(column_stride, moves, streams, instruction.is_never_nan);
+        const auto [column_stride, moves, streams, is_staged] = layout.operands[instruction.operand];
+        put(column_stride, moves, streams, is_staged, instruction.is_never_nan);
     }
     return key;
 }
@@ -84,7 +84,8 @@ std::shared_ptr<const MachineCode> MachineCode::emit(const LoopProgram& program,
     std::shared_ptr<void> pages = assemble(vectors, allocate_registers(vectors));
     if (!pages) return nullptr;
     const auto function = reinterpret_cast<Function>(static_cast<Words*>(pages.get()) + vectors.constants.size());
-    return std::make_shared<const MachineCode>(MachineCode{function, vectors.stash_count, std::move(pages)});
+    return std::make_shared<const MachineCode>(
+        MachineCode{function, vectors.stashes, vectors.lanes * vectors.unrolling, std::move(pages)});
 } catch (const NotCovered&) {
     return nullptr;
 }

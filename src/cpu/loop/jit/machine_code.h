@@ -12,8 +12,8 @@ namespace onnxweld::jit {
 /// A function in pages of its own, which are never writable and executable at once.
 class MachineCode {
   public:
-    /// `row_steps` has the bytes from one pass to the next, for each operand that moves. A pass takes `group` rows.
-    /// There must be at least one row and one column.
+    /// `row_steps` has the bytes from one pass to the next, for each operand or stash that moves. A pass takes
+    /// `group` rows. There must be at least one row and one column.
     using Function = void (*)(Addresses operands, const int64_t* row_steps, int64_t rows, int64_t columns,
                               int64_t group);
 
@@ -27,7 +27,8 @@ class MachineCode {
     static size_t cached_count();
 
     Function function = nullptr;
-    int stash_count = 0;
+    std::vector<DType> stashes;
+    int step_columns = 0;  ///< How many the unrolled code takes at a time.
     std::shared_ptr<void> pages;
 };
 

@@ -8,9 +8,6 @@ namespace {
 
 constexpr int kNone = Schedule::kNone;
 
-// Four chains cover the latency of a floating-point operation on one port, and the processor overlaps iterations too.
-constexpr int kMostUnrolling = 4;
-
 // A longer body gains nothing from unrolling, and soon outgrows the cache of decoded instructions.
 constexpr int kMostUnrolledInstructions = 768;
 
@@ -30,14 +27,25 @@ Scope scope_of(const Instruction& instruction, const TileLayout& layout, std::sp
     if (instruction.opcode == Opcode::Store) return Scope::Column;
     if (instruction.opcode == Opcode::Load) {
         const OperandLayout& operand = layout.operands[instruction.operand];
-        if (operand.column_stride != 0) return Scope::Column;
+        if (operand.column_stride != 0) return is_kept && layout.has_strips() ? Scope::Sweep : Scope::Column;
         return !operand.moves ? Scope::Call : layout.reduced == Reduced::Columns ? Scope::Sweep : Scope::Row;
     }
     Scope scope = Scope::Call;
     for (const int argument : instruction.arguments) {
-        if (argument != kNone) scope = std::max(scope, earlier[argument].scope);
+        if (argument == kNone) continue;
+        const auto [low, high] = std::minmax({scope, earlier[argument].scope});
+        // In a strip, what lasts for a sweep differs from column to column.
+        scope = layout.has_strips() && low == Scope::Sweep && high == Scope::Row ? Scope::Column : high;
     }
     return scope;
+}
+
+/// A strip's rows may lie a power of two apart, and then they evict each other from every cache.
+bool is_worth_stashing(const Instruction& instruction, Scope scope, const TileLayout& layout) {
+    if (scope != Scope::Column) return false;
+    if (instruction.opcode != Opcode::Load) return !is_cheap(instruction.opcode);
+    const OperandLayout& operand = layout.operands[instruction.operand];
+    return layout.has_strips() && operand.moves && !operand.is_staged;
 }
 
 std::vector<int> needed_by_sweep(const LoopProgram& program, const TileLayout& layout, int sweep, Schedule& schedule) {
@@ -52,8 +60,11 @@ std::vector<int> needed_by_sweep(const LoopProgram& program, const TileLayout& l
         if (!accumulates && (entry.scope < Scope::Row || !(stores || is_read[value]))) continue;
         needed.push_back(value);
         if (entry.first_sweep == kNone) entry.first_sweep = sweep;
-        if (layout.stashes && entry.first_sweep < sweep && !is_cheap(instruction.opcode)) {
-            if (entry.stash == kNone) entry.stash = schedule.stash_count++;
+        if (layout.stashes && entry.first_sweep < sweep && is_worth_stashing(instruction, entry.scope, layout)) {
+            if (entry.stash == kNone) {
+                entry.stash = static_cast<int>(schedule.stashes.size());
+                schedule.stashes.push_back(instruction.dtype);
+            }
             continue;
         }
         for (const int argument : instruction.arguments) {
@@ -106,7 +117,7 @@ int lanes_for(const LoopProgram& program, InstructionSet set) {
     return vector_bytes(set) / (is_narrow ? 4 : 8);
 }
 
-Schedule::Schedule(const LoopProgram& program, const TileLayout& layout) : unrolling(kMostUnrolling) {
+Schedule::Schedule(const LoopProgram& program, const TileLayout& layout) : unrolling(layout.most_unrolling) {
     const bool reduces = layout.reduced != Reduced::Nothing;
     const std::vector<int> sweeps_before = program.sweeps_before();
     for (int value = 0; value < program.size(); ++value) {
@@ -117,6 +128,7 @@ Schedule::Schedule(const LoopProgram& program, const TileLayout& layout) : unrol
         unrolling = std::min(unrolling, unrolling_for(program, layout.set, *this, sweeps.back()));
     }
     if (std::ranges::any_of(program.instructions(), is_function)) tail_unrolling = std::max(unrolling / 2, 1);
+    if (layout.has_strips()) tail_unrolling = unrolling;
 }
 
 }  // namespace onnxweld::jit

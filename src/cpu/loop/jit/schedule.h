@@ -27,7 +27,7 @@ struct Schedule {
     /// For each sweep, the instructions of a row or a column that it needs, in order.
     std::vector<std::vector<int>> sweeps;
 
-    int stash_count = 0;
+    std::vector<DType> stashes;
 
     /// As many copies of the innermost loop as fit in the registers.
     int unrolling = 1;

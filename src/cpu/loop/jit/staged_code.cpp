@@ -5,9 +5,6 @@
 namespace onnxweld::jit {
 namespace {
 
-// A reduction needs its rows whole. A vector's worth of rows this long still stays in the second-level cache.
-constexpr int64_t kLongestReducedRow = 2048;
-
 bool needs_staging(const Instruction& access, const TileGeometry& geometry) {
     if (access.operand == Instruction::kNone) return false;
     const TileStrides strides = geometry.strides[access.operand];
@@ -19,7 +16,8 @@ bool needs_staging(const Instruction& access, const TileGeometry& geometry) {
 
 std::optional<StagedCode> StagedCode::make(const LoopProgram& program, TileGeometry geometry) {
     const bool reduces = geometry.reduced != Reduced::Nothing;
-    const bool may_stage = !reduces || (geometry.reduced == Reduced::Columns && geometry.columns <= kLongestReducedRow);
+    const bool may_stage = !reduces || geometry.has_strips() ||
+                           (geometry.reduced == Reduced::Columns && geometry.columns <= kLongestHeldAxis);
     const auto is_staged = [&](const Instruction& access) { return needs_staging(access, geometry); };
     if (!may_stage || std::ranges::none_of(program.instructions(), is_staged)) {
         std::optional<TileCode> code = TileCode::make(program, std::move(geometry));
@@ -27,9 +25,14 @@ std::optional<StagedCode> StagedCode::make(const LoopProgram& program, TileGeome
     }
 
     TileGeometry pieces = geometry;
-    if (!reduces) pieces.columns = std::min(geometry.columns, kColumns);
-    pieces.rows = std::min(geometry.rows, round_up(divide_up(kRows * kColumns, pieces.columns), kRows));
-    pieces.cuts_columns = geometry.cuts_columns || pieces.columns < geometry.columns;
+    if (geometry.has_strips()) {
+        pieces.columns = round_up(divide_up(kRows * kColumns, geometry.rows), kStripColumns);
+    } else {
+        if (!reduces) pieces.columns = std::min(geometry.columns, kColumns);
+        pieces.rows = std::min(geometry.rows, round_up(divide_up(kRows * kColumns, pieces.columns), kRows));
+    }
+    pieces.cuts_columns = geometry.cuts_columns || geometry.has_strips() || pieces.columns < geometry.columns;
+    pieces.is_staged.resize(geometry.strides.size());
     std::vector<Staging> operands(geometry.strides.size());
     size_t bytes = round_up(operands.size() * sizeof(void*), kAlignment);
     for (const Instruction& access : program.instructions()) {
@@ -43,6 +46,7 @@ std::optional<StagedCode> StagedCode::make(const LoopProgram& program, TileGeome
         const size_t own = round_up(bytes_of(access.dtype, {pieces.rows, pieces.columns}), kAlignment) + kAlignment;
         staging.offset = std::exchange(bytes, bytes + own);
         pieces.strides[access.operand] = {pieces.columns, 1};
+        pieces.is_staged[access.operand] = true;
     }
     std::optional<TileCode> inner = TileCode::make(program, pieces);
     if (!inner) return std::nullopt;

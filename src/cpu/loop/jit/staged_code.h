@@ -6,6 +6,9 @@
 
 namespace onnxweld::jit {
 
+/// A reduction needs its axis whole. A strip, or a vector's worth of rows, this long stays in the second-level cache.
+constexpr int64_t kLongestHeldAxis = 2048;
+
 /// A TileCode for operands that may be transposed.
 class StagedCode {
   public:

@@ -14,6 +14,9 @@ constexpr int64_t kVectorsInLongRow = 8;
 // A longer stash would leave the second-level cache, and then recomputing is as fast.
 constexpr int64_t kLongestStash = 1 << 15;
 
+// A strip reads more rows at once than the processor follows by itself. Fewer elements than this are in the cache.
+constexpr int64_t kLeastPrefetchedStrips = 1 << 19;
+
 // With more rows than this, of less than half a vector each, the interpreter's full vectors win.
 constexpr int64_t kFewRows = 16;
 
@@ -35,7 +38,13 @@ bool is_touched(const Instruction& instruction, const TileGeometry& geometry) {
     return instruction.operand != Instruction::kNone && !(geometry.partial && instruction.level == Level::Kept);
 }
 
+bool streams(TileStrides strides, const TileGeometry& geometry) {
+    if (geometry.has_strips()) return geometry.rows * geometry.columns >= kLeastPrefetchedStrips;
+    return !geometry.cuts_columns && (geometry.rows == 1 || strides.row == geometry.columns * strides.column);
+}
+
 bool has_many_short_rows(const TileGeometry& geometry, int64_t lanes) {
+    if (geometry.has_strips()) return geometry.columns < lanes / 2;
     if (geometry.reduced != Reduced::Columns) return geometry.rows > kFewRows && geometry.columns < lanes / 2;
     return geometry.rows > kFewReducedRows && geometry.columns < kVectorsInReducedRow * lanes;
 }
@@ -44,7 +53,8 @@ bool has_many_short_rows(const TileGeometry& geometry, int64_t lanes) {
 int64_t group_for(const LoopProgram& program, const TileGeometry& geometry, int64_t lanes) {
     const int64_t columns = geometry.columns;
     const int64_t long_row = kVectorsInLongRow * lanes;
-    if (geometry.reduced == Reduced::Columns || geometry.cuts_columns || columns >= long_row) return 1;
+    const bool keeps_rows_apart = geometry.reduced == Reduced::Columns || geometry.has_strips();
+    if (keeps_rows_apart || geometry.cuts_columns || columns >= long_row) return 1;
     bool spreads = false;
     bool repeats = geometry.reduced == Reduced::Rows;
     for (const Instruction& instruction : program.instructions()) {
@@ -83,12 +93,16 @@ std::optional<TileCode> TileCode::make(const LoopProgram& program, TileGeometry 
 
 std::optional<TileCode> TileCode::make_in_groups(const LoopProgram& program, const TileGeometry& geometry,
                                                  InstructionSet set, int64_t group) {
-    TileLayout layout{.set = set,
-                      .reduced = geometry.reduced,
-                      .partial = geometry.partial,
-                      .wrapped = group > 1,
-                      .stashes = geometry.reduced == Reduced::Columns && geometry.columns <= kLongestStash,
-                      .operands = std::vector<OperandLayout>(geometry.strides.size())};
+    TileLayout layout{
+        .set = set,
+        .reduced = geometry.reduced,
+        .partial = geometry.partial,
+        .wrapped = group > 1,
+        .stashes = geometry.has_strips() || (geometry.reduced == Reduced::Columns && geometry.columns <= kLongestStash),
+        .operands = std::vector<OperandLayout>(geometry.strides.size())};
+    while (geometry.has_strips() && geometry.columns <= layout.most_unrolling / 2 * lanes_for(program, set)) {
+        layout.most_unrolling /= 2;
+    }
     TileCode code;
     code.row_steps_.resize(geometry.strides.size());
     for (const Instruction& instruction : program.instructions()) {
@@ -96,9 +110,9 @@ std::optional<TileCode> TileCode::make_in_groups(const LoopProgram& program, con
         const TileStrides strides = geometry.strides[instruction.operand];
         const int64_t column_stride = layout.wrapped && is_per_column(strides) ? 1 : strides.column;
         if (column_stride < 0 || column_stride > kLongestColumnStride) return std::nullopt;
-        const bool streams =
-            !geometry.cuts_columns && (geometry.rows == 1 || strides.row == geometry.columns * strides.column);
-        layout.operands[instruction.operand] = {static_cast<uint8_t>(column_stride), strides.row != 0, streams};
+        const bool is_staged = !geometry.is_staged.empty() && geometry.is_staged[instruction.operand];
+        layout.operands[instruction.operand] = {static_cast<uint8_t>(column_stride), strides.row != 0,
+                                                !is_staged && streams(strides, geometry), is_staged};
         code.row_steps_[instruction.operand] = strides.row * group * static_cast<int64_t>(size_of(instruction.dtype));
     }
     code.machine_code_ = MachineCode::find_or_emit(program, layout);
@@ -121,15 +135,19 @@ std::optional<TileCode> TileCode::make_in_groups(const LoopProgram& program, con
 void TileCode::plan_scratch(const LoopProgram& program, const TileGeometry& geometry, int lanes) {
     const auto reductions = std::ranges::count(program.instructions(), Opcode::Reduce, &Instruction::opcode);
     given_count_ = geometry.strides.size() + (geometry.partial ? static_cast<size_t>(reductions) : 0);
-    const auto stash_count = static_cast<size_t>(machine_code_->stash_count);
+    const auto stash_count = machine_code_->stashes.size();
     if (group_ == 1 && stash_count == 0 && !geometry.cuts_columns) return;
-    scratch_bytes_ = round_up((3 * given_count_ + stash_count + 1) * sizeof(void*), kAlignment);
+    scratch_bytes_ = round_up((3 * given_count_ + 2 * stash_count + 1) * sizeof(void*), kAlignment);
     const auto reserve = [&](int64_t elements, size_t size) {
         // The extra cache line takes a gather's overrun.
         const size_t bytes = round_up(static_cast<size_t>(round_up<int64_t>(elements, lanes)) * size, kAlignment);
         return std::exchange(scratch_bytes_, scratch_bytes_ + bytes + kAlignment);
     };
-    while (stash_offsets_.size() < stash_count) stash_offsets_.push_back(reserve(columns_, sizeof(double)));
+    for (const DType dtype : machine_code_->stashes) {
+        const int64_t strip = machine_code_->step_columns;
+        stash_offsets_.push_back(reserve(geometry.has_strips() ? geometry.rows * strip : columns_, size_of(dtype)));
+        row_steps_.push_back(strip * static_cast<int64_t>(size_of(dtype)));
+    }
     for (const Instruction& instruction : program.instructions()) {
         if (group_ == 1 || !is_touched(instruction, geometry)) continue;
         const TileStrides strides = geometry.strides[instruction.operand];

@@ -14,8 +14,11 @@ struct TileGeometry {
     int64_t columns = 1;
     std::vector<TileStrides> strides;  ///< For each of the program's operands.
     Reduced reduced = Reduced::Nothing;
-    bool partial = false;       ///< As in TileLayout.
-    bool cuts_columns = false;  ///< Whether some tiles have fewer columns.
+    bool partial = false;         ///< As in TileLayout.
+    bool cuts_columns = false;    ///< Whether some tiles have fewer columns.
+    std::vector<bool> is_staged;  ///< As in OperandLayout, for each operand. It is empty if none is.
+
+    bool has_strips() const { return reduced == Reduced::Rows && !partial; }
 };
 
 /// Machine code for one program and one geometry.

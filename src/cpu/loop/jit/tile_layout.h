@@ -27,10 +27,17 @@ enum class Reduced : uint8_t { Nothing, Rows, Columns, Both };
 /// Beyond this, picking elements out of whole vectors is slower than the interpreter's gather.
 constexpr int kLongestColumnStride = 4;
 
+/// Four chains cover the latency of a floating-point operation on one port, and the processor overlaps iterations too.
+constexpr int kMostUnrolling = 4;
+
+/// Every strip's width divides this.
+constexpr int64_t kStripColumns = kMostUnrolling * 16;
+
 struct OperandLayout {
     uint8_t column_stride = 0;
-    bool moves = false;    ///< Whether its address changes from one row to the next.
-    bool streams = false;  ///< Whether what follows a row in memory is the next to be used.
+    bool moves = false;      ///< Whether its address changes from one row to the next.
+    bool streams = false;    ///< Whether what follows a row in memory is the next to be used.
+    bool is_staged = false;  ///< Whether it is a buffer in the first-level cache.
 };
 
 /// After the program's operands, the code takes one for each reduction if `partial`, and then either the table of
@@ -50,7 +57,14 @@ struct TileLayout {
     /// Costly values that two sweeps of a row need are kept in between, each in a row of scratch memory.
     bool stashes = false;
 
+    /// Fewer copies are enough for a strip of few columns.
+    uint8_t most_unrolling = kMostUnrolling;
+
     std::vector<OperandLayout> operands;
+
+    /// Whether each column is reduced by itself. The code then takes a *strip* of a few vectors of columns through all
+    /// the sweeps, with a reduction in each lane. A stash has one strip of each row.
+    bool has_strips() const { return reduced == Reduced::Rows && !partial; }
 };
 
 }  // namespace onnxweld::jit

@@ -11,6 +11,18 @@
 //                 (Flush, after every kStepsBetweenFlushes of those two)
 //             Finish
 //
+// or, if columns are reduced each by itself:
+//
+//     prologue
+//     for each strip:
+//         for each sweep:
+//             Start, under a mask
+//             for each row:
+//                 Head
+//                 Whole, or in a last strip that is not whole, Tail
+//                 (Flush)
+//             Finish, under a mask
+//
 // It is SSA but for variables, which hold the accumulators. A bool is a mask: a lane of all ones or all zeros.
 #pragma once
 
@@ -122,8 +134,9 @@ struct VectorProgram {
     int unrolling = 1;
     int tail_unrolling = 1;
     int sweep_count = 1;
-    int stash_count = 0;
+    std::vector<DType> stashes;
     bool rows_outside = false;  ///< Whether rows are reduced each by itself.
+    bool has_strips = false;
     bool wrapped = false;
     std::vector<bool> moves;        ///< For each operand, the code's own included.
     std::vector<VectorNode> nodes;  ///< In the order that they run within each block. Arguments come first.

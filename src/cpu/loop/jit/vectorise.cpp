@@ -30,6 +30,9 @@ class Vectoriser {
 
   private:
     Scope scope_of(int value) const { return schedule_.entries[value].scope; }
+    bool has_columns(Scope scope) const {
+        return scope == Scope::Column || (scope == Scope::Sweep && layout_.has_strips());
+    }
 
     void describe() {
         constexpr size_t kNodesAnInstruction = 32;
@@ -39,7 +42,8 @@ class Vectoriser {
         result_.unrolling = schedule_.unrolling;
         result_.tail_unrolling = schedule_.tail_unrolling;
         result_.sweep_count = static_cast<int>(schedule_.sweeps.size());
-        result_.stash_count = schedule_.stash_count;
+        result_.stashes = schedule_.stashes;
+        result_.has_strips = layout_.has_strips();
         result_.rows_outside = layout_.reduced == Reduced::Columns;
         result_.wrapped = layout_.wrapped;
         for (const OperandLayout& operand : layout_.operands) result_.moves.push_back(operand.moves);
@@ -47,18 +51,30 @@ class Vectoriser {
         for (int value = 0; value < program_.size() && layout_.partial; ++value) {
             if (program_[value].opcode == Opcode::Reduce) partial_operands_[value] = first_own_operand_++;
         }
-        result_.moves.resize(static_cast<size_t>(first_own_operand_) + (layout_.wrapped ? 1 : schedule_.stash_count));
+        const size_t own_count = layout_.wrapped ? 1 : schedule_.stashes.size();
+        result_.moves.resize(static_cast<size_t>(first_own_operand_) + own_count, layout_.has_strips());
+    }
+
+    /// Whether the terms of a reduction are added to a row of sums in memory.
+    bool sums_in_memory() const { return layout_.reduced == Reduced::Rows && layout_.partial; }
+
+    /// Opens a block that works on the kept level. That has one value for a row, and one for each column of a strip.
+    void open_kept(int block) {
+        if (!layout_.has_strips()) return recorder_.open(block);
+        recorder_.open(block, schedule_.unrolling);
+        recorder_.limit_to(VectorOp::ColumnsLeft);
     }
 
     void record_sweep(int sweep) {
         const std::vector<int>& needed = schedule_.sweeps[sweep];
-        recorder_.open(block_of(sweep, Part::Start));
+        open_kept(block_of(sweep, Part::Start));
         if (sweep == 0) compute_between_sweeps(0);
         recorder_.open(block_of(sweep, Part::Start), schedule_.unrolling);
         accumulators_.clear();
         for (const int value : needed) {
-            if (scope_of(value) != Scope::Sweep || layout_.reduced == Reduced::Rows) continue;
-            accumulators_.try_emplace(value, recorder_, program_[value].combine, program_[value].dtype);
+            if (scope_of(value) != Scope::Sweep || sums_in_memory()) continue;
+            const Instruction& reduce = program_[value];
+            accumulators_.try_emplace(value, recorder_, reduce.combine, reduce.dtype, layout_.has_strips());
         }
 
         recorder_.open(block_of(sweep, Part::Head));
@@ -73,10 +89,10 @@ class Vectoriser {
         recorder_.limit_to(VectorOp::ColumnsLeft);
         record_columns(sweep);
 
-        recorder_.open(block_of(sweep, Part::Flush));
+        recorder_.open(block_of(sweep, Part::Flush), layout_.has_strips() ? schedule_.unrolling : 1);
         for (auto& [value, accumulator] : accumulators_) accumulator.flush();
 
-        recorder_.open(block_of(sweep, Part::Finish));
+        open_kept(block_of(sweep, Part::Finish));
         for (const auto& [value, accumulator] : accumulators_) {
             const Lanes total = accumulator.finish();
             values_[value] = is_negated_last(value) ? record(VectorOp::Sub, total.number(0), total) : total;
@@ -98,7 +114,8 @@ class Vectoriser {
         for (const int value : schedule_.sweeps[sweep]) {
             const Schedule::Entry& entry = schedule_.entries[value];
             if (entry.scope == Scope::Row) continue;
-            const Run stash = own_row(first_own_operand_ + entry.stash, program_[value].dtype);
+            Run stash = own_row(first_own_operand_ + entry.stash, program_[value].dtype);
+            stash.ignores_column = layout_.has_strips();
             if (entry.scope == Scope::Sweep) {
                 accumulate(value);
             } else if (entry.stash != kNone && entry.first_sweep < sweep) {
@@ -116,13 +133,13 @@ class Vectoriser {
     bool is_negated_last(int value) const {
         const int terms = program_[value].arguments[0];
         return program_[value].combine == Opcode::Add && program_[terms].opcode == Opcode::Neg &&
-               scope_of(terms) == Scope::Column && layout_.reduced != Reduced::Rows;
+               scope_of(terms) == Scope::Column && !sums_in_memory();
     }
 
     void accumulate(int value) {
         const Instruction& reduce = program_[value];
         const Lanes& terms = in_columns((is_negated_last(value) ? program_[reduce.arguments[0]] : reduce).arguments[0]);
-        if (layout_.reduced != Reduced::Rows) return accumulators_.at(value).take(terms);
+        if (!sums_in_memory()) return accumulators_.at(value).take(terms);
         if (reduce.combine != Opcode::Add || reduce.dtype != terms.type) throw NotCovered();
         const Run sums = own_row(partial_operands_.at(value), reduce.dtype);
         store(record(VectorOp::Add, recorder_.or_past_limit(terms, terms.number(0)), load(recorder_, sums)), sums);
@@ -154,7 +171,7 @@ class Vectoriser {
         const DType first_dtype = program_[instruction.arguments[0]].dtype;
         switch (instruction.opcode) {
             case Opcode::Store:
-                if (scope_of(value) == Scope::Column) return store(argument(0), {element_of(instruction)});
+                if (has_columns(scope_of(value))) return store(argument(0), {element_of(instruction)});
                 return store_one(argument(0), element_of(instruction));
             case Opcode::Reduce:  // Of one element.
             case Opcode::Spread: values_[value] = argument(0); return;
@@ -174,9 +191,9 @@ class Vectoriser {
     }
 
     Lanes load_operand(const Instruction& instruction, Scope scope) {
-        if (scope == Scope::Column) return load(recorder_, {element_of(instruction)});
+        if (has_columns(scope)) return load(recorder_, {element_of(instruction)});
         if (scope != Scope::Row || !layout_.wrapped) return load_one(recorder_, element_of(instruction));
-        return load(recorder_, {.element = {instruction.operand, instruction.dtype, 1}, .by_row = true});
+        return load(recorder_, {.element = {instruction.operand, instruction.dtype, 1}, .ignores_column = true});
     }
 
     const LoopProgram& program_;

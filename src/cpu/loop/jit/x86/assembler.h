@@ -45,6 +45,11 @@ class Assembler : Xbyak::CodeGenerator {
     void for_each_row(const std::function<void()>& body);
     void advance_pointers();
     void emit_sweep(int sweep);
+    void emit_strips();
+    void emit_strip_rows(int sweep, Part part);
+
+    /// Counts one step, and flushes if it is time.
+    void count_towards_flush(int sweep);
 
     /// Takes `step` columns at a time, for as long as they start no later than `last_start_`.
     void emit_column_loop(int sweep, Part part, int step);
@@ -91,6 +96,7 @@ class Assembler : Xbyak::CodeGenerator {
     const Xbyak::Reg64 column_ = rcx;
     const Xbyak::Reg64 columns_ = rsi;
     const Xbyak::Reg64 last_start_ = rdi;
+    const Xbyak::Reg64 rows_left_ = rdi;  ///< In a strip, which has no loop over columns.
     const Xbyak::Reg64 steps_to_flush_ = r8;
     std::vector<std::optional<Xbyak::Reg64>> pointers_;  ///< By operand. The others are in the frame.
     int mask_in_k2_ = VectorNode::kNone;

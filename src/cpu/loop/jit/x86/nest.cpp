@@ -24,7 +24,7 @@ Assembler::Assembler(const VectorProgram& program, const Allocation& allocation,
 }
 
 size_t Assembler::most_bytes(const VectorProgram& program, const Allocation& allocation) {
-    // The longest node is a masked store of bytes for AVX2, and Flush is written twice.
+    // The longest node is a masked store of bytes for AVX2, and Head and Flush are written twice.
     constexpr size_t kNodeBytes = 192;
     constexpr size_t kBlockBytes = 128;
     constexpr size_t kOperandBytes = 32;
@@ -44,7 +44,7 @@ size_t Assembler::assemble() {
     const auto sweeps = [&] {
         for (int sweep = 0; sweep < program_.sweep_count; ++sweep) emit_sweep(sweep);
     };
-    program_.rows_outside ? for_each_row(sweeps) : sweeps();
+    program_.has_strips ? emit_strips() : program_.rows_outside ? for_each_row(sweeps) : sweeps();
     leave();
     for (; !out_of_line_.empty(); out_of_line_.pop_front()) out_of_line_.front()();
     if (calls_) emit_caller();
@@ -164,17 +164,60 @@ void Assembler::emit_column_loop(int sweep, Part part, int step) {
     jg(done);
     L(next);
     emit_block(block_of(sweep, part));
-    if (const int flush = block_of(sweep, Part::Flush); !allocation_.blocks[flush].empty()) {
-        dec(steps_to_flush_.cvt32());
-        rarely(true, [this, flush] {
-            emit_block(flush);
-            mov(steps_to_flush_.cvt32(), kStepsBetweenFlushes);
-        });
-    }
+    count_towards_flush(sweep);
     add(column_, step);
     cmp(column_, last_start_);
     jle(next);
     L(done);
+}
+
+void Assembler::emit_strips() {
+    const int width = program_.lanes * program_.unrolling;
+    Xbyak::Label strip;
+    xor_(column_.cvt32(), column_.cvt32());
+    L(strip);
+    for (int sweep = 0; sweep < program_.sweep_count; ++sweep) {
+        Xbyak::Label tail;
+        Xbyak::Label done;
+        mov(rdi, word(Word::Addresses));
+        load_pointers();
+        emit_block(block_of(sweep, Part::Start));
+        mov(steps_to_flush_.cvt32(), kStepsBetweenFlushes);
+        mov(rows_left_, word(Word::Rows));
+        lea(rax, ptr[column_ + width]);
+        cmp(rax, columns_);
+        jg(tail);
+        emit_strip_rows(sweep, Part::Whole);
+        jmp(done);
+        L(tail);
+        emit_strip_rows(sweep, Part::Tail);
+        L(done);
+        emit_block(block_of(sweep, Part::Finish));
+    }
+    add(column_, width);
+    cmp(column_, columns_);
+    jl(strip);
+}
+
+void Assembler::emit_strip_rows(int sweep, Part part) {
+    Xbyak::Label row;
+    L(row);
+    emit_block(block_of(sweep, Part::Head));
+    emit_block(block_of(sweep, part));
+    count_towards_flush(sweep);
+    advance_pointers();
+    dec(rows_left_);
+    jg(row);
+}
+
+void Assembler::count_towards_flush(int sweep) {
+    const int flush = block_of(sweep, Part::Flush);
+    if (allocation_.blocks[flush].empty()) return;
+    dec(steps_to_flush_.cvt32());
+    rarely(true, [this, flush] {
+        emit_block(flush);
+        mov(steps_to_flush_.cvt32(), kStepsBetweenFlushes);
+    });
 }
 
 void Assembler::emit_block(int block) {
