@@ -40,9 +40,8 @@ class AttentionMatch {
         if (frames_.empty() || only_folds_batch(*first)) first_ = first;
     }
 
-    bool is_found(const Watched& watched) const {
-        return first_ != nullptr && !watched.dropout(kept_) && std::ranges::none_of(added_masks_, watched.mask);
-    }
+    bool is_found() const { return first_ != nullptr; }
+    ValueId kept() const { return kept_; }
 
     Expr build(OperandScales scales) {
         const Origins outer = std::exchange(builder_.origins, origins_);
@@ -352,9 +351,9 @@ class AttentionMatch {
 
 }  // namespace
 
-Expr as_flash_attention(const Call& matmul, const Watched& watched, OperandScales scales) try {
+Expr as_flash_attention(const Call& matmul, const std::function<bool(ValueId)>& is_watched, OperandScales scales) try {
     AttentionMatch match(matmul);
-    return match.is_found(watched) ? match.build(scales) : Expr();
+    return match.is_found() && !is_watched(match.kept()) ? match.build(scales) : Expr();
 } catch (const Undetermined&) {
     return {};
 }

@@ -67,7 +67,7 @@ Graph gradient_graph(const Graph& graph, const GradientRequest& request) {
     const PositionsByName output_positions = positions_by_name(graph.outputs);
     Graph joint{.name = graph.name};
     Tape tape(joint, request.straight_through);
-    tape.fuse_attention(request.attention);
+    if (request.fuses_attention) tape.fuse_attention();
     Exprs inputs;
     for (const auto& [id, port] : graph.inputs) inputs.push_back(tape.input(graph[id], port));
     Exprs wrt;

@@ -3,7 +3,6 @@
 #include <string>
 #include <vector>
 
-#include "autodiff/flash_attention.h"
 #include "graph/graph.h"
 
 namespace onnxweld {
@@ -21,7 +20,7 @@ struct GradientRequest {
     Seeds seeds = Seeds::Inputs;
     std::string suffix = "_grad";
     bool straight_through = false;
-    AttentionFusion attention = AttentionFusion::Never;
+    bool fuses_attention = false;
 };
 
 /// The names of a simplified graph's outputs that are float tensors.

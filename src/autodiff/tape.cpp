@@ -104,11 +104,8 @@ Exprs Tape::emit(Node node) {
 Exprs Tape::record(Node node) {
     const Op& op = *node.op;
     const Call call(*this, node);
-    if (attention_fusion_ != AttentionFusion::Never && is_recording_ && op.name == "MatMul") {
-        const Watched watched{
-            .mask = [&](ValueId id) { return attention_fusion_ == AttentionFusion::ForExport && is_watched(id); },
-            .dropout = [&](ValueId id) { return is_watched(id); }};
-        const Expr attended = as_flash_attention(call, watched, OperandScales::Take);
+    if (fuses_attention_ && is_recording_ && op.name == "MatMul") {
+        const Expr attended = as_flash_attention(call, std::bind_front(&Tape::is_watched, this), OperandScales::Take);
         if (!attended.is_absent()) return {attended};
     }
     const bool on_path = is_on_path(node);

@@ -4,7 +4,6 @@
 
 #include <map>
 
-#include "autodiff/flash_attention.h"
 #include "autodiff/straight_through.h"
 #include "graph/op_table/backward.h"
 
@@ -18,7 +17,7 @@ class Tape final : public Builder {
     explicit Tape(Graph& graph, bool straight_through = false) : Builder(graph), straight_through_(straight_through) {}
 
     /// From now on, builds attention as FlashAttention, whose gradient has no gradient itself.
-    void fuse_attention(AttentionFusion fusion) { attention_fusion_ = fusion; }
+    void fuse_attention() { fuses_attention_ = true; }
 
     /// Call this before building on `x`.
     void watch(Expr x);
@@ -47,7 +46,7 @@ class Tape final : public Builder {
     QuantisedTwins twins_;
     std::vector<bool> watched_;
     bool is_recording_ = true;
-    AttentionFusion attention_fusion_ = AttentionFusion::Never;
+    bool fuses_attention_ = false;
     Exprs gradients_;  ///< By ValueId.
     std::map<size_t, std::shared_ptr<const Origin>> backward_origins_;
 };

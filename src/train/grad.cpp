@@ -88,11 +88,12 @@ Model grad(const Model& model, const GradOptions& options) {
     GradientRequest request{.seeds = options.loss_output ? Seeds::Ones : Seeds::Inputs,
                             .suffix = options.suffix,
                             .straight_through = options.straight_through,
-                            .attention = AttentionFusion::ForExport};
+                            .fuses_attention = true};
     if (options.loss_output) request.outputs = {*options.loss_output};
     const ModelData& source = ModelAccess::data(model);
-    const Graph forward = forward_graph(model, options.wrt, request);
-    ModelData result = export_model(optimised(with_attention_spelled(gradient_graph(forward, request))), source);
+    const Graph forward = with_coin_flips(forward_graph(model, options.wrt, request), false);
+    const Graph joint = with_attention_spelled(gradient_graph(forward, request), *new_compile_options().store);
+    ModelData result = export_model(optimised(joint), source);
     // Initializers were inputs only so that nothing would be folded from them.
     std::set<std::string> inputs;
     for (const Terminal& input : source.graph.inputs) inputs.insert(input.port.name);
@@ -107,7 +108,7 @@ SplitModel split_for_backward(const Model& model, const std::optional<std::vecto
                             .seeds = Seeds::Trusted,
                             .suffix = free_suffix(model),
                             .straight_through = straight_through,
-                            .attention = device == "cpu" ? AttentionFusion::Always : AttentionFusion::Never};
+                            .fuses_attention = device == "cpu"};
     const Graph forward = with_slices_sunk(with_coin_flips(forward_graph(model, wrt, request), false));
     const Graph joint = optimised(gradient_graph(forward, request));
     const Halves halves = split_gradient_graph(joint, request.outputs.size(), request.wrt.size(), recompute);

@@ -58,7 +58,7 @@ class StepBuilder {
           own_(own),
           model_(form.is_training_mode ? objective.training : objective.evaluation) {
         if (own != OwnOperators::None) model_ = with_slices_sunk(with_coin_flips(std::move(model_), true));
-        if (own == OwnOperators::ForTheCpu) tape_.fuse_attention(AttentionFusion::Always);
+        if (own == OwnOperators::ForTheCpu) tape_.fuse_attention();
     }
 
     Graph run() && {

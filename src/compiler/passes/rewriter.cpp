@@ -141,6 +141,8 @@ Exprs Rewriter::emit(Node node) {
             return append_with_cse(std::move(node), std::move(types), true);
         }
         if (Exprs results = fold(node, types); !results.empty()) return results;
+    }
+    if (!node.deferred || replaces_deferred()) {
         if (Exprs results = try_replacing(node); !results.empty()) return results;
     }
     return append_with_cse(std::move(node), std::move(types));

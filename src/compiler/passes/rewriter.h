@@ -32,6 +32,9 @@ class Rewriter : public Builder {
     /// The results to use in place of a node's, or none to keep it. Its inputs' types are known.
     virtual Exprs replace(const Call& /*call*/) { return {}; }
 
+    /// Whether `replace` is also asked about a node that needs sizes which are not known yet.
+    virtual bool replaces_deferred() const { return false; }
+
     /// Tells which value of the graph stands for one of the source's that a node computes.
     virtual void note_result(ValueId /*original*/, Value& /*result*/) {}
 

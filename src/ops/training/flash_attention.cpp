@@ -79,11 +79,24 @@ Types infer_gradients(const Call& c) {
 }
 
 Exprs spell_gradients(const Call& c) {
-    if (c.node().outputs.size() > kMask) fail<UnsupportedError>("the mask's gradient cannot be exported");
+    const SpelledAttention spelled(c);
+    const Expr of_logits = spelled.of_logits(c.in(kResultGradient));
+    // This comes first, so that a session knows of it when it meets the others.
+    const Expr of_mask = c.node().outputs.size() > kMask ? spelled.of_mask(of_logits) : Expr();
     Exprs gradients;
-    for (const auto& [left, right] : SpelledAttention(c).gradient_factors(c.in(kResultGradient)))
+    for (const auto& [left, right] : spelled.gradient_factors(c.in(kResultGradient), of_logits))
         gradients.push_back(matmul(left, right));
+    if (!of_mask.is_absent()) gradients.push_back(of_mask);
     return gradients;
+}
+
+/// What the kernel would draw for itself. With a seed, `kept` only has their shape.
+Expr flips_of(const Call& c) {
+    const Node* const maker = producer_of(c.builder().graph(), c.node().inputs[kKept]);
+    const bool is_given_shape = maker != nullptr && maker->op->name == "Expand";
+    const Expr shape = is_given_shape ? c.builder().expr(maker->inputs[1]) : apply("Shape", {c.in(kKept)});
+    return apply(text("{}:CoinFlips", kTrainingDomain), {c.in(kSeed), shape},
+                 {{"chance", c.attributes.real("chance", 0)}});
 }
 
 const Register kFlashAttention{
@@ -139,7 +152,6 @@ Expr with_matrices_transposed(Expr x) {
 }
 
 SpelledAttention::SpelledAttention(const Call& c) : settings_(attention_settings(c)), inputs_(c.inputs()) {
-    if (c.has(kSeed)) fail<UnsupportedError>("no standard operator draws its dropout");
     inputs_.resize(kSeed);
     Expr logits = scaled(matmul(c.in(kQueries), with_matrices_transposed(c.in(kKeys))));
     if (settings_.cap != 0) {
@@ -159,13 +171,21 @@ SpelledAttention::SpelledAttention(const Call& c) : settings_(attention_settings
         softmax_ = softmax(logits, -1);
         if (settings_.zeroes_nan) softmax_ = where(apply("IsNaN", {softmax_}), 0, softmax_);
     }
-    if (c.has(kKept)) dropout_ = cast(c.in(kKept), DType::Float32);
+    if (c.has(kKept)) dropout_ = cast(c.has(kSeed) ? flips_of(c) : c.in(kKept), DType::Float32);
     if (c.has(kKept) && settings_.gain != 1) dropout_ = dropout_ * settings_.gain;
 }
 
-std::array<std::array<Expr, 2>, 3> SpelledAttention::gradient_factors(Expr seed) const {
+Expr SpelledAttention::of_logits(Expr seed) const {
     const Expr of_softmax = after_dropout(matmul(seed, with_matrices_transposed(inputs_[kValues])));
-    Expr of_scores = scaled(softmax_ * (of_softmax - reduce_sum(of_softmax * softmax_, {-1})));
+    return softmax_ * (of_softmax - reduce_sum(of_softmax * softmax_, {-1}));
+}
+
+Expr SpelledAttention::of_mask(Expr of_logits) const {
+    return sum_to(of_logits, inputs_[kMask], {of_logits});
+}
+
+std::array<std::array<Expr, 2>, 3> SpelledAttention::gradient_factors(Expr seed, Expr of_logits) const {
+    Expr of_scores = scaled(of_logits);
     if (settings_.cap != 0) of_scores = of_scores * ((1 - tanh_ * tanh_) * settings_.cap);
     if (settings_.mask_replaces) of_scores = where(inputs_[kMask], 0, of_scores);
     // A mask may have stretched one query, or one key.

@@ -13,7 +13,7 @@ attention::Settings attention_settings(const Call& c);
 /// `x` with its last two axes swapped. If that is how it was made, no node is added.
 Expr with_matrices_transposed(Expr x);
 
-/// A FlashAttention, or its gradient, in standard operators. It may not have a seed.
+/// A FlashAttention, or its gradient, in standard operators. Only CoinFlips is not one.
 class SpelledAttention {
   public:
     explicit SpelledAttention(const Call& c);
@@ -21,8 +21,14 @@ class SpelledAttention {
     /// After dropout.
     Expr weights() const { return after_dropout(softmax_); }
 
-    /// Given the result's gradient, the two operands of the MatMul that is the gradient of each of q, k and v.
-    std::array<std::array<Expr, 2>, 3> gradient_factors(Expr seed) const;
+    /// Given the result's gradient, that of the masked scores.
+    Expr of_logits(Expr seed) const;
+
+    /// From that, the two operands of the MatMul that is the gradient of each of q, k and v.
+    std::array<std::array<Expr, 2>, 3> gradient_factors(Expr seed, Expr of_logits) const;
+
+    /// And the gradient of a mask of floats.
+    Expr of_mask(Expr of_logits) const;
 
   private:
     Expr after_dropout(Expr x) const { return dropout_.is_absent() ? x : x * dropout_; }

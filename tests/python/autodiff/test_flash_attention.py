@@ -182,6 +182,7 @@ def test_a_mask_that_is_trained_gets_its_gradient(shape, cap):
     exported = ow.InferenceSession(ow.grad(model)).run(None, feeds | {"Y_grad": seed})[1:]
     for got in list(passes.backward(saved, [seed]).values()), exported:
         assert_same(got, wanted, rtol=1e-4, atol=5e-5)
+    assert count_steps(ow.grad(model), feeds | {"Y_grad": seed}) == {"FlashAttention": 1, "FlashAttentionGradient": 1}
 
 
 @pytest.mark.usefixtures("simd_target")
@@ -217,6 +218,19 @@ def test_an_exported_gradient_draws_its_dropout_in_standard_operators():
     y, _, _, of_values = ow.InferenceSession(gradient).run(None, feeds)
     # The result is linear in the values, so these agree only if both passes have the same mask.
     assert np.vdot(y, feeds["Y_grad"]) == pytest.approx(np.vdot(feeds["V"], of_values), abs=1e-2)
+
+
+def test_an_exported_gradient_has_the_dropout_that_it_returns():
+    inputs = ", ".join(f"float[?,?,?,?] {name}" for name in "QKV")
+    model = parse(f"""g ({inputs}) => (float[?,?,?,?] Y, bool[?,?,?,?] kept) <float ratio = {{0.25}}, bool on = {{1}}>
+        {{ {SCORES} w = Softmax(s) p, kept = Dropout(w, ratio, on) {RESULT} }}""")
+    feeds, seed = operands(), normal(2, 2, 70, 21)
+    y, kept, *gradients = ow.InferenceSession(ow.grad(model)).run(None, feeds | {"Y_grad": seed})
+    q, k, v = (torch.tensor(x, requires_grad=True) for x in feeds.values())
+    expected = ((q @ k.mT).softmax(-1) * torch.tensor(kept) / 0.75) @ v
+    wanted = [expected.detach(), *torch.autograd.grad(expected, [q, k, v], torch.tensor(seed))]
+    assert_same([y, *gradients], [x.numpy() for x in wanted], rtol=1e-3, atol=1e-4)
+    assert kept.mean() == pytest.approx(0.75, abs=0.02)
 
 
 def test_an_exported_gradient_can_be_differentiated_again():
@@ -280,3 +294,15 @@ def test_a_trainer_of_torchs_attention_never_holds_the_scores(spelling):
     assert trainer.step({"x": x, "seen": seen}, target) == pytest.approx(loss.item(), abs=tolerance)
     for name, weight in net.named_parameters():
         np.testing.assert_allclose(trainer.weights[name], (weight - weight.grad).detach(), atol=tolerance)
+
+
+@pytest.mark.parametrize("spelling", IN_TORCH)
+def test_an_exported_gradient_of_torchs_attention_never_holds_the_scores(spelling):
+    net, length = SelfAttention(IN_TORCH[spelling]), 400
+    x, seen = normal(2, length, 4), flags(2, length)
+    model = onnxweld.torch.export(net, (torch.tensor(x[:, :9]), torch.tensor(seen[:, :9])))
+    gradient = ow.grad(model, wrt=["x"])
+    feeds = {"x": x, "seen": seen, f"{model.graph.output[0].name}_grad": normal(2, length, 16)}
+    feeds |= {port.name: np.array(True) for port in gradient.graph.input if port.name not in feeds}
+    [arena] = ow.profile(gradient, feeds, repeat=1, number=1).arena.values()
+    assert arena < 2 * 4 * length * length

@@ -1,9 +1,11 @@
 #include "compiler/passes/training/spelled_attention.h"
 
 #include <algorithm>
+#include <map>
 
 #include "autodiff/flash_attention.h"
 #include "compiler/passes/rewriter.h"
+#include "compiler/passes/training/coin_flips.h"
 #include "graph/lookups.h"
 #include "ops/training/flash_attention.h"
 #include "ops/training/own_operators.h"
@@ -18,10 +20,29 @@ class AttentionSpeller final : public Rewriter {
     using Rewriter::Rewriter;
 
   private:
+    bool replaces_deferred() const override { return true; }
+
     Exprs replace(const Call& call) override {
         const Op& op = *call.node().op;
-        return op.domain == kTrainingDomain && op.expand ? op.expand(call).items : Exprs();
+        if (op.domain != kTrainingDomain) return {};
+        if (op.name == "CoinFlips") return {drawn(call)};
+        return op.expand ? op.expand(call).items : Exprs();
     }
+
+    /// No standard operator draws the same twice, so all who have a seed share one draw.
+    Expr drawn(const Call& flips) {
+        const auto [entry, is_new] = draws_.try_emplace(flips.node().inputs[0]);
+        auto& [shape, flags] = entry->second;
+        if (is_new) {
+            shape = flips.node().inputs[1];
+            const Expr numbers = apply("RandomUniformLike", {apply("ConstantOfShape", {flips.in(1)})});
+            flags = numbers < flips.attributes.real("chance", 0);
+        }
+        const bool is_alike = shape == flips.node().inputs[1];
+        return is_alike ? flags : apply("Reshape", {flags, flips.in(1)}, {{"allowzero", 1}});
+    }
+
+    std::map<ValueId, std::pair<ValueId, Expr>> draws_;
 };
 
 /// No pattern describes a gradient. It is spelled out again, and CSE tells whether a MatMul has the same operands.
@@ -38,11 +59,16 @@ class AttentionFuser final : public Rewriter {
         ValueId transposed_values;
         Expr seed;  ///< What may be the result's gradient.
         std::array<std::array<Expr, 2>, 3> factors;
+        const Node* of_mask = nullptr;  ///< The last node of what would be the mask's gradient.
         bool is_differentiated = false;
+        bool trains_mask = false;
     };
 
+    bool replaces_deferred() const override { return true; }
+
     Exprs replace(const Call& call) override {
-        if (is_spelling_ || call.node().op->name != "MatMul") return {};
+        if (is_spelling_) return {};
+        if (call.node().op->name != "MatMul") return as_mask_gradient(call.node());
         is_spelling_ = true;
         Expr result;
         for (auto each = attentions_.rbegin(); result.is_absent() && each != attentions_.rend(); ++each)
@@ -55,7 +81,7 @@ class AttentionFuser final : public Rewriter {
 
     Expr as_attention(const Call& matmul) {
         const auto never = [](ValueId) { return false; };
-        const Expr result = as_flash_attention(matmul, {never, never}, OperandScales::Leave);
+        const Expr result = as_flash_attention(matmul, never, OperandScales::Leave);
         const Node* const node = producer_of(graph(), id_of(result));
         if (node == nullptr || node->op->domain != kTrainingDomain) return result;
         const Call fused(*this, *node);
@@ -73,12 +99,28 @@ class AttentionFuser final : public Rewriter {
         const ptrdiff_t which = std::ranges::find_if(attention.factors, is_it) - attention.factors.begin();
         // That of the values is one MatMul, which alone does not show that the seed is a gradient.
         if (which > (attention.is_differentiated ? kValues : kKeys)) return {};
+        return gradients_of(attention)[which];
+    }
+
+    Exprs as_mask_gradient(const Node& node) {
+        for (Attention& attention : attentions_) {
+            const Node* const twin = attention.of_mask;
+            if (twin == nullptr || twin->op != node.op || twin->inputs != node.inputs ||
+                !twin->attributes.is_same(node.attributes))
+                continue;
+            attention.trains_mask = true;
+            return {gradients_of(attention)[kMask]};
+        }
+        return {};
+    }
+
+    Exprs gradients_of(Attention& attention) {
         attention.is_differentiated = true;
         Exprs inputs = Call(*this, *attention.node).inputs();
         inputs.resize(kResultGradient);
         inputs.push_back(attention.seed);
-        return apply_many(text("{}:FlashAttentionGradient", kTrainingDomain), 3, inputs,
-                          attention.node->attributes)[which];
+        return apply_many(text("{}:FlashAttentionGradient", kTrainingDomain), kMask + size_t{attention.trains_mask},
+                          inputs, attention.node->attributes);
     }
 
     void try_seed(Expr seed, Attention& attention) {
@@ -86,7 +128,13 @@ class AttentionFuser final : public Rewriter {
         if (!std::ranges::equal(type_of(seed).dims, graph()[attention.node->outputs[0]].type.dims, may_be_equal))
             return;
         attention.seed = seed;
-        attention.factors = attention.spelled.gradient_factors(seed);
+        const Expr of_logits = attention.spelled.of_logits(seed);
+        attention.factors = attention.spelled.gradient_factors(seed, of_logits);
+        const Call fused(*this, *attention.node);
+        if (!fused.has(kMask) || fused.dtype(kMask) != DType::Float32) return;
+        // The gradient of a mask as large as the scores is a node that the other gradients are found by.
+        const ValueId of_mask = id_of(attention.spelled.of_mask(of_logits));
+        attention.of_mask = of_mask == id_of(of_logits) ? nullptr : producer_of(graph(), of_mask);
     }
 
     std::vector<Attention> attentions_;
@@ -110,11 +158,13 @@ bool may_differentiate_softmax(const Graph& graph) {
 
 }  // namespace
 
-Graph with_attention_spelled(Graph graph) {
+Graph with_attention_spelled(Graph graph, Evaluator& evaluator) {
     if (std::ranges::none_of(graph.nodes, [](const Node& node) { return node.op->domain == kTrainingDomain; }))
         return graph;
     Graph spelled;
-    AttentionSpeller(spelled).rewrite(graph, input_types_of(graph));
+    AttentionSpeller speller(spelled, &evaluator);
+    speller.postpone_widening();
+    speller.rewrite(graph, input_types_of(graph));
     return spelled;
 }
 
@@ -123,7 +173,7 @@ Graph with_attention_fused(Graph graph, Evaluator& evaluator) {
     Graph fused;
     AttentionFuser fuser(fused, &evaluator);
     fuser.postpone_widening();
-    fuser.rewrite(graph, input_types_of(graph));
+    fuser.rewrite(with_coin_flips(graph, false), input_types_of(graph));
     return std::move(fuser.has_found_gradient() ? fused : graph);
 }
 

@@ -6,8 +6,8 @@
 
 namespace onnxweld {
 
-/// The graph with each FlashAttention, and each of their gradients, in standard operators.
-Graph with_attention_spelled(Graph graph);
+/// The graph with each FlashAttention, each of their gradients and all CoinFlips in standard operators.
+Graph with_attention_spelled(Graph graph, Evaluator& evaluator);
 
 /// The reverse, for a simplified graph. One without a gradient of attention is left as it is.
 Graph with_attention_fused(Graph graph, Evaluator& evaluator);
