@@ -158,6 +158,7 @@ std::shared_ptr<const Request> Engine::make_request(std::vector<std::string> out
     if (options_.optimize) use_integer_kernels(graph, *options_.store);
     graph = simplify(graph, options_.evaluator());
     if (options_.optimize && device_ == nullptr) graph = with_attention_fused(std::move(graph), *options_.store);
+    if (options_.optimize) specialise_to_switches(graph);
     return std::make_shared<const Request>(std::move(outputs), std::move(fed_parameters), std::move(graph), options_);
 }
 

@@ -7,6 +7,9 @@
 namespace onnxweld {
 namespace {
 
+// Each doubles the number of plans.
+constexpr int kMostSwitches = 2;
+
 class Decomposer : public Rewriter {
   public:
     using Rewriter::Rewriter;
@@ -114,6 +117,18 @@ Graph specialise(const Graph& graph, std::span<const Datum> inputs, Symbols& sym
     if (evaluator != nullptr && keep_sparse(special, *evaluator)) specialise_again();
     drop_shape_arithmetic(special);
     return special;
+}
+
+void specialise_to_switches(Graph& graph) {
+    int switches = 0;
+    for (const Node& node : graph.nodes) {
+        if (node.op->name != "If") continue;
+        Value& condition = graph[node.inputs[0]];
+        Type& type = condition.type;
+        const bool is_switch = condition.kind == Value::Kind::Input && type.dtype == DType::Bool &&
+                               product(type.dims).is(1) && !type.contents;
+        if (is_switch && switches++ < kMostSwitches) type.contents = Dims{Dim::unknown()};
+    }
 }
 
 Graph decompose_all(const Graph& graph, Evaluator& evaluator) {

@@ -20,6 +20,10 @@ struct NeedsHostInput : std::exception {
 Graph specialise(const Graph& graph, std::span<const Datum> inputs, Symbols& symbols, Evaluator* evaluator,
                  NarrowKernels narrow);
 
+/// Has the graph specialised to its *switches*: inputs of one bool that an If reads as its condition, such as a merged
+/// decoder's `use_cache_branch`. Each value then has a plan of its own, with its branch inlined.
+void specialise_to_switches(Graph& graph);
+
 /// The graph with composite operators decomposed wherever their inputs' ranks are known, for any sizes.
 Graph decompose_all(const Graph& graph, Evaluator& evaluator);
 

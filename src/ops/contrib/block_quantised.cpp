@@ -1,4 +1,8 @@
 // onnxruntime's matmuls and embedding look-up for weights that are quantised in blocks.
+#include <algorithm>
+#include <numeric>
+
+#include "base/tensors.h"
 #include "ops/contrib/dequantise_blocks.h"
 #include "ops/quantise/quantised_values.h"
 
@@ -35,8 +39,24 @@ enum Input : uint8_t { kRows, kWeights, kScales, kZeroPoints, kGroups, kBias };
 
 constexpr int64_t kInt8Accuracy = 4;
 
+/// GPTQ scatters each block over K, and g_idx says where to. Returns the order of K that makes the blocks consecutive
+/// again, which is empty if they are, or nullopt if g_idx is not constant or its blocks are not full.
+std::optional<std::vector<int64_t>> order_of_blocks(const Call& c, int64_t depth, int64_t block_size) {
+    const std::optional<Tensor> given = c.constant(kGroups);
+    if (!given) return std::nullopt;
+    const std::vector<int64_t> groups = to_integers(*given);
+    std::vector<int64_t> order(static_cast<size_t>(depth));
+    std::iota(order.begin(), order.end(), 0);
+    std::ranges::stable_sort(order, {}, [&](int64_t k) { return groups[k]; });
+    for (int64_t k = 0; k < depth; ++k) {
+        if (groups[order[k]] != k / block_size) return std::nullopt;
+    }
+    if (std::ranges::is_sorted(order)) order.clear();
+    return order;
+}
+
 /// The weights, as [N, K].
-Expr real_weights(const Call& c, int64_t columns, int64_t depth) {
+PackedBlocks weights_of(const Call& c, int64_t columns, int64_t depth) {
     const int64_t bits = bits_attribute(c);
     const int64_t block_size = checked_block_size(c.attributes.integer("block_size"));
     const Dim blocks = ceil_div(depth, block_size);
@@ -48,18 +68,26 @@ Expr real_weights(const Call& c, int64_t columns, int64_t depth) {
     const Expr zero_points =
         shaped_input(c, kZeroPoints, {columns, has_float_zero_points ? blocks : packed_size(blocks, bits)});
 
-    Expr groups;
+    PackedBlocks weights{reshape(bytes, {columns, -1}), bits, depth, block_size, scales, zero_points};
+    weights.allows_int8 = c.attributes.integer("accuracy_level", 0) == kInt8Accuracy;
     if (c.has(kGroups)) {
         expect_indices(c, kGroups);
         expect_rank(c, kGroups, 1);
         const Dim count = c.dims(kGroups)[0];
         require(count == depth || count == blocks * block_size, "g_idx must have K = {} elements, not {}", depth,
                 count);
-        groups = slice(c.in(kGroups), 0, 0, depth);
+        if (auto order = order_of_blocks(c, depth, block_size)) {
+            weights.order = std::move(*order);
+        } else {
+            weights.groups = slice(c.in(kGroups), 0, 0, depth);
+        }
     }
-    const bool allows_int8 = c.attributes.integer("accuracy_level", 0) == kInt8Accuracy;
-    return dequantise(
-        {reshape(bytes, {columns, -1}), bits, depth, block_size, scales, zero_points, groups, {}, allows_int8});
+    return weights;
+}
+
+Expr times_weights(Expr rows, const PackedBlocks& weights) {
+    if (!weights.order.empty()) rows = gather(rows, integers(rows, weights.order), -1);
+    return matmul(rows, transpose(dequantise(weights), {1, 0}));
 }
 
 Expr multiply(const Call& c) {
@@ -77,9 +105,8 @@ Expr multiply(const Call& c) {
     Exprs extents = dims(rows);
     extents.back() = columns;
     // Empty weights stand for a projection that is left out, such as an adapter that is not loaded.
-    const Expr result = holds(product(c.dims(kWeights)) == 0)
-                            ? expand(scalar(rows, rows.dtype(), 0), extents)
-                            : matmul(rows, transpose(real_weights(c, columns, depth), {1, 0}));
+    const Expr result = holds(product(c.dims(kWeights)) == 0) ? expand(scalar(rows, rows.dtype(), 0), extents)
+                                                              : times_weights(rows, weights_of(c, columns, depth));
     return c.has(kBias) ? result + c.in(kBias) : result;
 }
 

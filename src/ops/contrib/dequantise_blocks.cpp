@@ -76,7 +76,8 @@ Expr dequantise_blocks(const Call& c) {
     const int64_t block_size = c.attributes.integer("block_size");
     const std::vector<float>& codebook = c.attributes.reals("codebook");
     const Expr scales = c.in(kScales);
-    const Expr values = unpack(c.in(kBytes), bits, c.in(kLength), !codebook.empty());
+    Expr values = unpack(c.in(kBytes), bits, c.in(kLength), !codebook.empty());
+    if (c.attributes.has("order")) values = gather(values, integers(values, c.attributes.integers("order")), -1);
     const auto per_value = [&](Expr per_block) {
         if (block_size == 0) return unsqueeze(per_block, {-1});
         if (c.has(kGroups)) return gather(per_block, c.in(kGroups), -1);
@@ -108,6 +109,7 @@ Expr dequantise(const PackedBlocks& blocks) {
     Attributes attributes{{"bits", blocks.bits}, {"block_size", blocks.block_size}};
     if (!blocks.codebook.empty()) attributes.set("codebook", blocks.codebook);
     if (blocks.allows_int8) attributes.set("allows_int8", true);
+    if (!blocks.order.empty()) attributes.set("order", blocks.order);
     Builder& builder = Builder::of({&blocks.bytes, 1});
     const Expr length = builder.expr(builder.id_of(blocks.length));
     return apply("ai.onnxweld:DequantizeBlocks",

@@ -31,6 +31,9 @@ struct PackedBlocks {
 
     /// Whether what multiplies them may be rounded to int8, in blocks.
     bool allows_int8 = false;
+
+    /// If not empty, value k of each row is the stored value `order[k]`.
+    std::vector<int64_t> order;
 };
 
 /// The real values, as one DequantizeBlocks node. Constant weights fold once, whatever their size.

@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "graph/lookups.h"
 #include "ops/quantise/quantised_values.h"
 #include "ops/rules.h"
 #include "ops/simple_kernel.h"
@@ -48,6 +49,11 @@ Exprs to_simpler_casts(const Call& c) {
     const DType source = c.dtype(0);
     const DType target = target_of(c);
     if (source == target) return {c.in(0)};
+    if (const Node* const widening = producer_of(c.builder().graph(), c.node().inputs[0]);
+        is_half(target) && source == DType::Float32 && widening != nullptr && widening->op == c.node().op) {
+        const ValueId original = widening->inputs[0];
+        if (c.builder().graph()[original].type.dtype == target) return {c.builder().expr(original)};
+    }
     if (is_float(source) && is_narrow_integer(target)) return {to_narrow_integer(c.in(0), target)};
     const DType between = intermediate_of(source, target);
     if (between == source || between == target) return {};

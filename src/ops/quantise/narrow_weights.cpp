@@ -19,15 +19,19 @@ Attribute as_attribute(const Source& source) {
         numbers.insert(numbers.end(), {static_cast<int64_t>(dtype), offset, column_stride, depth_stride,
                                        static_cast<int64_t>(packing)});
     }
+    numbers.insert(numbers.end(), source.order.begin(), source.order.end());
     return numbers;
 }
 
 Source source_of(const Call& c) {
-    auto next = [number = c.attributes.integers("source").begin()]() mutable { return *number++; };
+    const std::vector<int64_t>& numbers = c.attributes.integers("source");
+    auto number = numbers.begin();
+    const auto next = [&] { return *number++; };
     Source source{next(), next(), next(), next(), next(), next()};
     for (Plane& plane : source.planes) {
         plane = {static_cast<DType>(next()), next(), next(), next(), static_cast<Plane::Packing>(next())};
     }
+    source.order.assign(number, numbers.end());
     return source;
 }
 

@@ -7,7 +7,18 @@ import pytest
 
 import onnxweld as ow
 from support import assert_same, ints, normal, open_in_onnxruntime, parse
-from support.decoders import HEADS, PASTS, PRESENTS, SPELLINGS, WIDTH, conversation, decoder, run_in_a_loop, tokens
+from support.decoders import (
+    HEADS,
+    PASTS,
+    PRESENTS,
+    SPELLINGS,
+    WIDTH,
+    conversation,
+    decoder,
+    merged,
+    run_in_a_loop,
+    tokens,
+)
 
 
 def run_all(stream, calls):
@@ -38,13 +49,15 @@ def test_a_half_precision_cache_holds_the_same_rows(spelling):
 
 @pytest.mark.parametrize(("dtype", "numpy_type"), [("float", np.float32), ("float16", np.float16)])
 @pytest.mark.parametrize("spelling", SPELLINGS)
-def test_a_token_does_not_copy_the_cache(spelling, dtype, numpy_type):
+@pytest.mark.parametrize("is_merged", [False, True])
+def test_a_token_does_not_copy_the_cache(spelling, is_merged, dtype, numpy_type):
     """The limit holds the keys and values once. A call that returns them has no room for another copy."""
     length = 30_000
     keys = np.zeros((1, HEADS, length, WIDTH), numpy_type)
-    session = ow.InferenceSession(decoder(spelling, dtype), threads=1, memory_limit=int(2.9 * keys.nbytes))
+    model, switch = decoder(spelling, dtype), {"use_cache_branch": np.array([True])} if is_merged else {}
+    session = ow.InferenceSession(merged(model) if is_merged else model, threads=1, memory_limit=int(2.9 * keys.nbytes))
     stream = session.stream(initial=dict.fromkeys(PASTS, keys))
-    first, second, third = (tokens(1, np.ones((1, length + new)), numpy_type) for new in (1, 2, 3))
+    first, second, third = (tokens(1, np.ones((1, length + new)), numpy_type) | switch for new in (1, 2, 3))
     stream.run(["y"], first)
     stream.run(["y", *PRESENTS], second)
     with pytest.raises(ow.InputError, match="memory"):

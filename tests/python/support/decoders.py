@@ -1,6 +1,7 @@
 """One layer of attention with a KV cache, in each of the ways that exporters spell it."""
 
 import numpy as np
+import onnx.compose
 import onnx.parser
 
 from support import normal
@@ -54,6 +55,21 @@ def decoder(spelling, dtype="float"):
         node.input[:] = [names.get(name, name) for name in node.input]
         node.output[:] = [names.get(name, name) for name in node.output]
     return model
+
+
+def merged(model):
+    """As Optimum merges a decoder with and without a past: all of it is in an If. Here the branches are alike."""
+    graph, helper = model.graph, onnx.helper
+    branch = helper.make_graph(graph.node, "branch", [], graph.output, graph.initializer)
+    branch = onnx.compose.add_prefix_graph(branch, "inner/", rename_inputs=False)
+    outer = {f"inner/{port.name}": port.name for port in graph.input}
+    for node in branch.node:
+        node.input[:] = [outer.get(name, name) for name in node.input]
+    results = [port.name for port in graph.output]
+    choice = helper.make_node("If", ["use_cache_branch"], results, then_branch=branch, else_branch=branch)
+    switch = helper.make_tensor_value_info("use_cache_branch", onnx.TensorProto.BOOL, [1])
+    whole = helper.make_graph([choice], "merged", [*graph.input, switch], graph.output)
+    return helper.make_model(whole, ir_version=model.ir_version, opset_imports=model.opset_import)
 
 
 def tokens(count, mask, dtype=np.float32):

@@ -144,6 +144,7 @@ std::optional<NarrowWeights> WeightFinder::packed_blocks(const Node& node, Sourc
     }
     source.stored_depth = round_up(source.depth, source.block_size);
     source.zero_point = 1 << (source.bits - 1);
+    source.order = node.attributes.integers("order");
     NarrowWeights weights{source};
     for (const Part part : kParts) {
         if (!has(node, kInputs[part])) continue;

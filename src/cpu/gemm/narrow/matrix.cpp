@@ -137,13 +137,14 @@ void for_each_field(const Source& source, const Format& format, Part part, Visit
         return;
     }
     // Values that are packed in order are already in words.
-    const bool moves_words = plane.packing == Packing::Bytes && plane.depth_stride == 1;
+    const bool moves_words = plane.packing == Packing::Bytes && plane.depth_stride == 1 && source.order.empty();
     const int64_t cell_bits = format.cell_bits();
     const int64_t bits = moves_words ? cell_bits : source.bits;
     for (int64_t k = 0; k < source.stored_depth; k += bits / source.bits) {
         const auto [cell, shift] = std::div(k % format.block_size * source.bits, cell_bits);
         const int64_t offset = k / format.block_size * block_bytes + cell * format.width * cell_bits / 8;
-        visit(moves_words ? Field{plane.offset + k * source.bits / 8, cell_bits / 8} : field_in(plane, k, bits),
+        const int64_t stored = k < std::ssize(source.order) ? source.order[k] : k;
+        visit(moves_words ? Field{plane.offset + k * source.bits / 8, cell_bits / 8} : field_in(plane, stored, bits),
               Field{offset, cell_bits / 8, shift, bits, true});
     }
 }

@@ -4,6 +4,7 @@
 
 #include <array>
 #include <cstdint>
+#include <vector>
 
 #include "onnxweld/dtype.h"
 
@@ -51,6 +52,7 @@ struct Source {
     int64_t block_size = depth;  ///< A multiple of kSmallestBlock, or the whole depth.
     int64_t zero_point = 0;      ///< Of every block, unless there is a plane of them.
     std::array<Plane, kParts.size()> planes;
+    std::vector<int64_t> order;  ///< If not empty, where each row of the matrix is among a column's stored values.
 
     bool operator==(const Source&) const = default;
 

@@ -49,6 +49,16 @@ def nbits(bits=4, block_size=32, depth=416, zero_points=None, scales_of=np.float
     return Weights(f"y = com.microsoft.MatMulNBits<{attributes}>(x, {', '.join(constants)})", constants, real.T)
 
 
+def scattered(bits, block_size, depth, zero_points=None, shuffles=True):
+    """As GPTQ's act-order leaves them: each block lies all over K, and g_idx says where."""
+    nodes, constants, real = nbits(bits, block_size, depth, zero_points)
+    order = np.random.default_rng(0).permutation(depth) if shuffles else np.arange(depth)
+    values = (constants["w"].reshape(COLUMNS, -1, 1) >> np.arange(0, 8, bits) & 2**bits - 1).reshape(COLUMNS, -1)
+    values[:, :depth] = values[:, order]
+    constants |= {"w": packed(values, bits).reshape(constants["w"].shape), "g": np.int32(order // block_size)}
+    return Weights(nodes[:-1] + (", g)" if zero_points else ', "", g)'), constants, real[order])
+
+
 def linear(dtype, block_size=None, depth=416, has_zero_points=True, transposed=False, scales_of=np.float32):
     """Without a block size each column has a scale, and with 0 the whole matrix has one."""
     low, high = ml_dtypes.iinfo(dtype).min, ml_dtypes.iinfo(dtype).max + 1
@@ -86,6 +96,9 @@ SPELLINGS = {
     "4 bits, float zero points": lambda: nbits(4, 64, 403, "float"),
     "4 bits, long blocks": lambda: nbits(4, 256, 600, "packed"),
     "4 bits, a block longer than a column": lambda: nbits(4, 512, 130),
+    "4 bits, g_idx in order": lambda: scattered(4, 32, 416, shuffles=False),
+    "4 bits, g_idx, zero points, a part of a block": lambda: scattered(4, 32, 403, "packed"),
+    "2 bits, g_idx, float zero points": lambda: scattered(2, 128, 384, "float"),
     "2 bits": lambda: nbits(2, 16),
     "2 bits, zero points": lambda: nbits(2, 128, zero_points="packed"),
     "8 bits": lambda: nbits(8),
@@ -132,7 +145,7 @@ def test_any_rows_are_multiplied_by_the_real_weights(spelling):
 def test_the_narrow_kernel_runs_and_the_originals_come_back(spelling):
     nodes, constants, real = SPELLINGS[spelling]()
     model, feeds = model_of(nodes, constants), {"x": normal(1, len(real))}
-    assert kernels_of(model, feeds) == {"NarrowMatMul"}
+    assert kernels_of(model, feeds) - {"Gather"} == {"NarrowMatMul"}
     session = ow.InferenceSession(model)
     session.run(None, feeds)
     for name, array in constants.items():
@@ -227,6 +240,19 @@ def test_an_epilogue_follows_a_sum_of_many_k_blocks(bits, block_size, level, row
     nodes, constants, real = nbits(bits, block_size, depth=6400, level=level)
     model, x = model_of(f"{nodes} out = Neg(y)", constants, outputs="out"), exact_in_int8(rows, 6400)
     assert_product(ow.InferenceSession(model).run(None, {"x": x})[0], x, -real)
+
+
+def test_weights_that_are_widened_outside_a_branch_stay_narrow_in_it():
+    nodes, constants, real = linear(ml_dtypes.int4, 32)
+    nodes = nodes.partition(" y = ")[0]
+    nodes += """ y = If(flag) <then_branch = t () => (float[M,N] a) { a = MatMul(x, r) },
+                               else_branch = e () => (float[M,N] b) { n = Neg(x) b = MatMul(n, r) }>"""
+    model, x = model_of(nodes, constants, "float[M,K] x, bool flag"), normal(2, len(real))
+    session = ow.InferenceSession(model)
+    for flag in (True, False, True):
+        feeds = {"x": x, "flag": np.array(flag)}
+        assert_product(session.run(None, feeds)[0], x, real if flag else -real)
+        assert "NarrowMatMul" in kernels_of(model, feeds)
 
 
 def test_another_reader_gets_the_real_weights():

@@ -134,7 +134,7 @@ def test_nbits_dequantises_large_weights_ahead_of_the_calls(bits, depth, extra):
         "none": [],
         "packed": [packed],
         "float": [scales],
-        "groups": [packed, np.arange(depth, dtype=np.int32) % 64],
+        "groups": [packed, np.arange(depth, dtype=np.int32) % 63],
     }
     model, feeds = node_model(
         "MatMulNBits", [normal(2, depth), *constants(weights, scales, *more[extra])], **attributes

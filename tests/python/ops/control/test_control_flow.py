@@ -38,12 +38,14 @@ def test_a_branch_reads_outer_values_that_no_outer_node_uses():
     check(model, *({"C": np.array(c), "X": x} for c in (True, False) for x in (X, X[:1])))
 
 
-def test_a_branch_that_is_not_taken_cannot_fail():
-    model = parse("""g (bool C, int64[1] X) => (Y) <int64[1] zero = {0}> {
-        Y = If<then_branch = a () => (p) { p = Neg(X) }, else_branch = b () => (q) { q = Div(zero, zero) }>(C) }""")
+@pytest.mark.parametrize(("condition", "place"), [("C", ""), ("computed", r"'Y' \(If\): ")])
+def test_a_branch_that_is_not_taken_cannot_fail(condition, place):
+    branches = "then_branch = a () => (p) { p = Neg(X) }, else_branch = b () => (q) { q = Div(zero, zero) }"
+    model = parse(f"""g (bool C, int64[1] X) => (Y) <int64[1] zero = {{0}}> {{
+        positive = Greater(X, zero)  computed = And(C, positive)  Y = If<{branches}>({condition}) }}""")
     session = ow.InferenceSession(model)
     assert_same(session.run(None, {"C": np.array(True), "X": ints(2)}), [ints(-2)])
-    with pytest.raises(ow.InputError, match=r"'Y' \(If\): node 'q' \(Div\).*divided by zero"):
+    with pytest.raises(ow.InputError, match=place + r"node 'q' \(Div\).*divided by zero"):
         session.run(None, {"C": np.array(False), "X": ints(2)})
 
 
