@@ -152,21 +152,15 @@ class AttentionMatch {
         return before_numbers(product->inputs[side], gain_);
     }
 
-    /// Whether a reduction is along the last axis alone, which it keeps.
-    bool reduces_rows(const Node& node) const {
-        const size_t axes = rank(node.inputs[0]);
-        return !node.deferred && axes > 0 && rank(node.outputs[0]) == axes &&
-               node.op->reduction(Call(builder_, node)).axes == AxisSet{1} << (axes - 1);
-    }
-
     /// The operator, or e / sum(e) where e = exp(x - max(x)).
     ValueId before_plain_softmax(ValueId id) {
         if (const Node* const softmax = take(id, "Softmax"))
             return rank(id) > 0 && Call(builder_, *softmax).axis(-1) + 1 == rank(id) ? softmax->inputs[0] : kAbsent;
         const auto with_own_total = [&](const Node* node, std::string_view reduction) {
             const Node* const total = take(input_of(node, 1), reduction);
-            return total != nullptr && total->inputs[0] == node->inputs[0] && reduces_rows(*total) ? node->inputs[0]
-                                                                                                   : kAbsent;
+            return total != nullptr && total->inputs[0] == node->inputs[0] && reduces_rows({builder_, *total})
+                       ? node->inputs[0]
+                       : kAbsent;
         };
         const Node* const exponential = take(with_own_total(take(id, "Div"), "ReduceSum"), "Exp");
         return with_own_total(take(input_of(exponential, 0), "Sub"), "ReduceMax");
@@ -177,7 +171,7 @@ class AttentionMatch {
         const Node* const any = peek(live, "ReduceMax");
         const Node* const test = peek(input_of(peek(input_of(any, 0), "Not"), 0), "Equal");
         return test != nullptr && test->inputs[0] == scores && number(test->inputs[1]) == -kInfinity &&
-               reduces_rows(*any);
+               reduces_rows({builder_, *any});
     }
 
     bool tells_nan(ValueId flags, ValueId x) const {

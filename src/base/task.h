@@ -14,6 +14,8 @@ struct Operand {
     DType dtype = DType::Undefined;  ///< Undefined for an optional input or output that is left out.
     Shape shape;
     Shape strides;
+
+    bool operator==(const Operand&) const = default;
 };
 
 /// The bytes that the operands span, counting a repeated element once.

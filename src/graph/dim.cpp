@@ -76,6 +76,11 @@ Dim Dim::combine(Operation operation, Dim a, Dim b) {
     return symbols->intern(operation, left, right, *hint);
 }
 
+bool Dim::looks_like(Dim other) const {
+    if (symbols_ == nullptr || symbols_ != other.symbols_) return is_same(other);
+    return symbols_->symbols_[number_].hint == symbols_->symbols_[other.number_].hint;
+}
+
 int64_t Dim::settle() const {
     if (unknown_) throw Undetermined();
     if (symbols_ == nullptr) return number_;

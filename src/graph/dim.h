@@ -58,6 +58,9 @@ class Dim {
         return !unknown_ && !other.unknown_ && symbols_ == other.symbols_ && number_ == other.number_;
     }
 
+    /// Whether both are the same constant, or are symbols with the same hint. This adds no guard.
+    bool looks_like(Dim other) const;
+
     /// The value, at the price of a guard that fixes it. Raises Undetermined if it is unknown.
     int64_t settle() const;
 

@@ -86,6 +86,8 @@ struct Instruction {
     Opcode combine = Opcode::Add;                       ///< For Reduce: Add, Mul, Min or Max.
     Narrowing narrowing;                                ///< For Cast.
     bool is_never_nan = false;                          ///< For Load.
+
+    bool operator==(const Instruction&) const = default;
 };
 
 /// Each method appends an instruction, and returns its index. Loads and stores number their operands as they come.
@@ -97,6 +99,8 @@ class LoopProgram {
     int cast(int value, DType dtype, Narrowing narrowing = {});
     int reduce(Opcode combine, int value);
     int spread(int value);
+
+    bool operator==(const LoopProgram&) const = default;
 
     const std::vector<Instruction>& instructions() const { return instructions_; }
     const Instruction& operator[](int index) const { return instructions_[static_cast<size_t>(index)]; }

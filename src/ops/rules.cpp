@@ -21,6 +21,13 @@ Dims broadcast_inputs(const Call& c) {
     return dims;
 }
 
+bool reduces_rows(const Call& c) {
+    const Node& node = c.node();
+    const size_t rank = c.rank(0);
+    return !node.deferred && rank > 0 && c.builder().graph()[node.outputs[0]].type.rank() == rank &&
+           node.op->reduction(c).axes == AxisSet{1} << (rank - 1);
+}
+
 decltype(Op::element) opcode_rule(Opcode opcode) {
     return [opcode](const Call&, LoopProgram& program, std::span<const int> arguments) {
         const auto argument = [&](size_t i) { return i < arguments.size() ? arguments[i] : Instruction::kNone; };

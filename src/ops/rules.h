@@ -16,6 +16,9 @@ DType common_dtype(const Call& c, size_t first = 0);
 /// The extents that all the inputs broadcast to.
 Dims broadcast_inputs(const Call& c);
 
+/// Whether a reduction is along the last axis alone, which it keeps.
+bool reduces_rows(const Call& c);
+
 /// An `element` rule that applies one opcode to the inputs, in order.
 decltype(Op::element) opcode_rule(Opcode opcode);
 

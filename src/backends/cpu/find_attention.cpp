@@ -8,6 +8,7 @@
 #include "backends/cpu/view_chain.h"
 #include "cpu/attention/attention.h"
 #include "graph/lookups.h"
+#include "ops/rules.h"
 #include "ops/training/flash_attention.h"
 
 namespace onnxweld {
@@ -84,10 +85,7 @@ class AttentionMatch {
     /// The input of a reduction along the last axis alone, which it keeps.
     ValueId reduced_by(ValueId id, std::string_view op_name) {
         const Node* const node = take(id, op_name);
-        if (node == nullptr) return kAbsent;
-        const size_t rank = graph_[node->inputs[0]].type.rank();
-        const bool suits = graph_[id].type.rank() == rank && rank >= 2 &&
-                           node->op->reduction(Call(builder_, *node)).axes == AxisSet{1} << (rank - 1);
+        const bool suits = node != nullptr && graph_[id].type.rank() >= 2 && reduces_rows({builder_, *node});
         return suits ? node->inputs[0] : kAbsent;
     }
 

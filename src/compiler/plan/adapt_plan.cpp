@@ -1,6 +1,7 @@
 #include "compiler/plan/adapt_plan.h"
 
 #include <algorithm>
+#include <map>
 
 #include "base/memory.h"
 #include "compiler/plan/step_layout.h"
@@ -56,20 +57,24 @@ class PlanAdapter {
         const SymbolicStep& symbolic_step = symbolic_.steps[index];
         Plan::Step& step = plan_.steps[index];
         Plan::Place* place = &plan_.places[step.first_place];
-        bool needs_task = false;
         for (const Access& access : symbolic_step.accesses) {
-            if (access.buffer != kAbsent) {
-                *place = layout_.place(access, home_of(access.buffer));
-                needs_task = needs_task || has_changed(access.view.dims) || has_changed(access.view.strides) ||
-                             (access.writes && has_changed(symbolic_.buffers[access.buffer].type.dims));
-            }
+            if (access.buffer != kAbsent) *place = layout_.place(access, home_of(access.buffer));
             ++place;
         }
-        if (!needs_task) return;
+        const auto twin = symbolic_step.twin ? made_.find(*symbolic_step.twin) : made_.end();
+        const auto needs_task = std::bind_front(&PlanAdapter::differs, this);
+        if (twin == made_.end() && std::ranges::none_of(symbolic_step.accesses, needs_task)) return;
         layout_.start(symbolic_step);
+        if (twin != made_.end() && twin->second == layout_.operands) {
+            const Plan::Step& same = plan_.steps[twin->first];
+            step = {same.task, step.first_place, same.flops, same.bytes};
+            return;
+        }
         step.task = &plan_.tasks.emplace_back(layout_.make_task());
         step.flops = step.task->flops;
         step.bytes = bytes_touched(layout_.operands);
+        // Whether a step with an empty result has work depends on more than its operands.
+        if (!symbolic_step.twin && layout_.operands.back().shape.count() > 0) made_.emplace(index, layout_.operands);
     } catch (Error& error) {
         error.add_context(to_string(symbolic_.steps[index].info->origins));
         throw;
@@ -80,6 +85,11 @@ class PlanAdapter {
 
     bool has_changed(const Dims& dims) const {
         return std::ranges::any_of(dims, [&](Dim dim) { return at(dim) != dim.value_in(base_.symbol_values); });
+    }
+
+    bool differs(const Access& access) const {
+        return access.buffer != kAbsent && (has_changed(access.view.dims) || has_changed(access.view.strides) ||
+                                            (access.writes && has_changed(symbolic_.buffers[access.buffer].type.dims)));
     }
 
     Plan::Place home_of(BufferId id) {
@@ -100,6 +110,7 @@ class PlanAdapter {
     const Plan& base_;
     const SymbolicPlan& symbolic_;
     StepLayout layout_;
+    std::map<size_t, std::vector<Operand>> made_;  ///< By step, what each new task was made for.
 };
 
 }  // namespace

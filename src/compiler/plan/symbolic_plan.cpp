@@ -15,6 +15,7 @@
 #include "compiler/plan/kernel_call.h"
 #include "compiler/plan/snapshots.h"
 #include "compiler/plan/split_stage.h"
+#include "compiler/plan/twin_steps.h"
 #include "graph/op_table/op.h"
 
 namespace onnxweld {
@@ -223,7 +224,8 @@ class Lowerer {
         if (!region.members.empty()) loop = lower_region(graph_, placements_, region, escapes);
         if (region.kernel_node == nullptr) {
             add_loop_accesses(loop, 0, step);
-            step.kernel = backend_.loop_kernel(std::move(loop.program), region.reduced);
+            step.kernel = backend_.loop_kernel(loop.program, region.reduced);
+            step.twin = twins_.find(symbolic_.steps.size(), region, std::move(loop.program));
             return;
         }
         const Node& node = *region.kernel_node;
@@ -239,6 +241,8 @@ class Lowerer {
         } else {
             add_loop_accesses(loop, 1, step);
         }
+        if (call.packed_inputs.empty())
+            step.twin = twins_.find(symbolic_.steps.size(), region, std::move(loop.program));
     }
 
     bool takes_by_row(const KernelCall& c, size_t input) const {
@@ -298,6 +302,7 @@ class Lowerer {
     const Backend& backend_;
     std::vector<Placement> placements_;
     std::vector<Region> regions_;
+    TwinFinder twins_{graph_, placements_};
     std::vector<BufferId> buffer_ids_;
     std::map<ValueId, Origins> output_origins_;  ///< For each buffer that is an output, those of the views on the way.
     std::unordered_set<BufferId> written_;

@@ -87,7 +87,8 @@ struct SymbolicStep {
     std::shared_ptr<const StepInfo> info;
     std::vector<Access> accesses;
     Kernel kernel;
-    AxisSet row_axes = 0;  ///< The axes along which the step may be cut into blocks that run apart.
+    std::optional<size_t> twin;  ///< See twin_steps.h.
+    AxisSet row_axes = 0;        ///< The axes along which the step may be cut into blocks that run apart.
 
     /// The size of its kernel's integer-list attributes, which for a forest are as large as other kernels' weights.
     double attribute_bytes = 0;

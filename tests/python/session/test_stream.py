@@ -328,3 +328,37 @@ def test_a_cache_that_the_model_itself_widens_is_not_rounded():
         { wide = Cast <to = 1> (h)  y = TensorScatter(wide, x, i)  h_out = Cast <to = 10> (y) }""")
     x = np.float32([[[1.0003], [1e5]]])
     np.testing.assert_array_equal(session.run(None, {"h": np.zeros((1, 2, 1), "e"), "x": x, "i": np.int64([0])})[0], x)
+
+
+def test_layers_that_look_alike_keep_their_own_constants_at_each_new_length():
+    """Steps that differ only in their addresses share a task. These differ in a factor, an operator or an axis."""
+    layers = {
+        "a = Mul(x, two)": lambda x: x * 2,
+        "b = Mul(x, three)": lambda x: x * 3,
+        "c = Add(x, two)": lambda x: x + 2,
+        "d = CumSum(x, first)": lambda x: x.cumsum(0),
+        "e = CumSum(x, second)": lambda x: x.cumsum(1),
+        "f = CumSum<reverse = 1>(x, second)": lambda x: x[:, ::-1].cumsum(1)[:, ::-1],
+        "g = CumSum(a, second)": lambda x: (x * 2).cumsum(1),
+    }
+    # Most of a plan's steps must stay as they are, or it is laid out in full.
+    fixed = " ".join(f"w{i + 1} = MatMul(w{i}, w0)" for i in range(20))
+    constants = "float two = {2}, float three = {3}, int64 first = {0}, int64 second = {1}"
+    outputs = ", ".join(layer[0] for layer in layers)
+    session = session_of(
+        f"g (float[N, M] x, float[2, 2] w0) => ({outputs}, w20) <{constants}> {{ {' '.join(layers)} {fixed} }}"
+    )
+    for length in range(5, 12):
+        x = normal(3, length)
+        got = session.run(None, {"x": x, "w0": np.eye(2, dtype="f")})[:-1]
+        assert_same(got, [np.float32(formula(x)) for formula in layers.values()])
+
+
+def test_steps_that_first_had_equal_sizes_may_go_their_own_ways():
+    fixed = " ".join(f"w{i + 1} = MatMul(w{i}, w0)" for i in range(20))
+    body = f"a = Softmax(x) b = Softmax(y) {fixed}"
+    session = session_of(f"g (float[N] x, float[M] y, float[2, 2] w0) => (a, b, w20) {{ {body} }}")
+    for lengths in [(5, 5), (6, 6), (7, 9), (5, 8), (8, 5)]:
+        x, y = (np.zeros(length, "f") for length in lengths)
+        got = session.run(None, {"x": x, "y": y, "w0": np.eye(2, dtype="f")})[:2]
+        assert_same(got, [x + 1 / len(x), y + 1 / len(y)])
