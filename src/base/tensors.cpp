@@ -100,7 +100,14 @@ bool identical(const Tensor& a, const Tensor& b) {
 
 std::vector<int64_t> to_integers(const Tensor& tensor) {
     if (is_float(tensor.dtype())) fail<ModelError>("expected integers, got {}", tensor.dtype());
-    return with_native_type(tensor.dtype(), [&]<class T>() {
+    if (tensor.dtype() == DType::Bool) {
+        // Any byte but 0 is true, which C++ does not allow of a bool in memory.
+        const std::span bytes(static_cast<const uint8_t*>(tensor.data()), tensor.bytes());
+        std::vector<int64_t> flags;
+        for (const uint8_t byte : bytes) flags.push_back(byte != 0 ? 1 : 0);
+        return flags;
+    }
+    return with_number_type(tensor.dtype(), [&]<class T>() {
         return std::vector<int64_t>(tensor.values<T>().begin(), tensor.values<T>().end());
     });
 }

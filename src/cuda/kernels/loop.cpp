@@ -22,8 +22,10 @@ namespace {
 constexpr int64_t kPointsPerThread = 4;
 constexpr int kMostUnrolledInstructions = 96;
 
-// What a thread loads for its points stays in registers. A quarter of its 255 leaves room for the arithmetic.
+// What a thread loads for its points stays in registers, each value with its offset. A quarter of its 255 leaves room
+// for the arithmetic.
 constexpr int64_t kMostLoadedBytes = 256;
+constexpr int64_t kOffsetBytes = 4;
 
 // A part of a row gives each lane at least this many elements for each sweep, since each is one more launch.
 constexpr int64_t kLeastPartPerLane = 4;
@@ -123,7 +125,8 @@ class LoopPrinter {
         if (program_.size() > kMostUnrolledInstructions) return 1;
         int64_t bytes = 0;
         for (const Instruction& instruction : program_.instructions()) {
-            if (instruction.opcode == Opcode::Load) bytes += static_cast<int64_t>(size_of(instruction.dtype));
+            if (instruction.opcode == Opcode::Load)
+                bytes += static_cast<int64_t>(size_of(instruction.dtype)) + kOffsetBytes;
         }
         return std::clamp<int64_t>(kMostLoadedBytes / std::max<int64_t>(bytes, 1), 1, kPointsPerThread);
     }

@@ -49,6 +49,16 @@ def test_a_branch_that_is_not_taken_cannot_fail(condition, place):
         session.run(None, {"C": np.array(False), "X": ints(2)})
 
 
+def test_a_condition_that_is_an_input_is_true_for_any_byte_but_zero():
+    branches = "then_branch = a () => (p) { p = Neg(X) }, else_branch = b () => (q) { q = Identity(X) }"
+    session = ow.InferenceSession(
+        parse(f"g (bool[1] C, int64[1] X) => (Y, Z) {{ Y = If<{branches}>(C)  Z = Cast<to = 7>(C) }}")
+    )
+    for byte in (255, 0, 1, 2):
+        got = session.run(None, {"C": np.uint8([byte]).view(bool), "X": ints(5)})
+        assert_same(got, [ints(-5 if byte else 5), ints(byte != 0)])
+
+
 def test_a_condition_on_sizes_costs_no_step():
     model = parse("""g (float[N,3] X) => (float[N,3] Y) <int64 nine = {9}> {
         e = Exp(X) n = Size(X) c = Less(n, nine)
