@@ -109,7 +109,7 @@ std::optional<NarrowWeights> WeightFinder::weights_of(const Located& matrix, siz
     return node->op->name == "DequantizeBlocks" ? packed_blocks(*node, source) : gguf(*node, source);
 }
 
-std::optional<NarrowWeights> WeightFinder::linear(const Node& node, Source source, size_t column_axis) {
+std::optional<NarrowWeights> WeightFinder::linear(const Node& node, const Source& source, size_t column_axis) {
     NarrowWeights weights{source};
     const size_t axis = node.attributes.integer("axis", 1) % 2 == 0 ? 0 : 1;
     for (const Part part : kParts) {

@@ -57,7 +57,7 @@ class WeightFinder {
     /// An input of a node that dequantises. Returns nullopt unless it is constant.
     std::optional<Located> stored(const Node& node, size_t input);
 
-    std::optional<NarrowWeights> linear(const Node& node, Source source, size_t column_axis);
+    std::optional<NarrowWeights> linear(const Node& node, const Source& source, size_t column_axis);
     std::optional<NarrowWeights> packed_blocks(const Node& node, Source source);
     std::optional<NarrowWeights> gguf(const Node& node, Source source);
 
