@@ -94,6 +94,9 @@ struct Node {
 
     /// Its rule needed a value that was not known, so it waits for a later stage.
     bool deferred = false;
+
+    /// It widens weights that only a later stage reads, so it is not folded before that stage is compiled.
+    bool postponed = false;
 };
 
 /// An input or output of a graph.

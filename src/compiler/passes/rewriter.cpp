@@ -135,7 +135,7 @@ Exprs Rewriter::emit(Node node) {
     Types types = node.deferred ? Types() : infer(node);
     if (op.dynamic) node.deferred = false;
     if (!node.deferred) {
-        if (postpones_ && types.size() == 1 && widens_weights(graph(), node, types[0]) &&
+        if ((postpones_ || node.postponed) && types.size() == 1 && widens_weights(graph(), node, types[0]) &&
             folder_.has_constant_inputs(node)) {
             has_postponed_ = true;
             return append_with_cse(std::move(node), std::move(types), true);

@@ -2,6 +2,7 @@
 
 #include "base/tensors.h"
 #include "compiler/passes/keep_sparse.h"
+#include "compiler/passes/narrow/unfolded_weights.h"
 #include "compiler/passes/rewriter.h"
 
 namespace onnxweld {
@@ -113,7 +114,11 @@ Graph specialise(const Graph& graph, std::span<const Datum> inputs, Symbols& sym
         const Graph changed = std::exchange(special, {});
         Specialiser(special, evaluator, inputs, symbols).rewrite(changed, input_types_of(changed));
     };
-    if (specialiser.has_postponed() && keep_narrow(special, narrow)) specialise_again();
+    if (evaluator != nullptr) sink_weights_into_subgraphs(special);
+    if (specialiser.has_postponed() && keep_narrow(special, narrow)) {
+        postpone_weights_of_later_stages(special);
+        specialise_again();
+    }
     if (evaluator != nullptr && keep_sparse(special, *evaluator)) specialise_again();
     drop_shape_arithmetic(special);
     return special;

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/shapes.h"
+#include "compiler/passes/narrow/unfolded_weights.h"
 #include "graph/op_table/op.h"
 
 namespace onnxweld {
@@ -42,14 +43,14 @@ void refuse_if_stuck(const Graph& graph, const Node& node) {
 }
 
 /// Some nodes as a graph of their own. Its inputs are the values that get `handed_on`.
-Graph gather(const Graph& graph, std::deque<Node> nodes, std::vector<Terminal> outputs,
+Graph gather(const Graph& graph, const UnfoldedWeights& weights, std::deque<Node> nodes, std::vector<Terminal> outputs,
              std::vector<ValueId>& handed_on) {
-    Graph gathered{.name = graph.name, .nodes = std::move(nodes), .outputs = std::move(outputs)};
+    Graph gathered{.name = graph.name, .outputs = std::move(outputs)};
     std::vector<ValueId> ids(graph.values.size(), kAbsent);
     const auto bring = [&](ValueId& id) {
         if (id == kAbsent) return;
-        if (ids[id] == kAbsent && graph[id].kind == Value::Kind::Constant) {
-            ids[id] = gathered.add_value(graph[id]);
+        if (weights.can_copy(id)) {
+            weights.copy_into(gathered, id, ids);
         } else if (ids[id] == kAbsent) {
             ids[id] = gathered.add_value({Value::Kind::Input, graph[id].name, type_handed_on(graph[id].type)});
             gathered.inputs.push_back({ids[id], {graph[id].name}});
@@ -57,16 +58,18 @@ Graph gather(const Graph& graph, std::deque<Node> nodes, std::vector<Terminal> o
         }
         id = ids[id];
     };
-    for (Node& node : gathered.nodes) {
+    for (Node& node : nodes) {
         std::ranges::for_each(node.inputs, bring);
         for (ValueId& id : node.outputs) id = ids[id] = gathered.add_value({.name = graph[id].name});
+        gathered.nodes.push_back(std::move(node));
     }
     for (Terminal& output : gathered.outputs) bring(output.value);
     return gathered;
 }
 
 /// Wraps the nodes in one Part node, whose results are those of theirs that are `read_later`.
-Node part_of(const Graph& graph, std::deque<Node> nodes, const std::vector<bool>& read_later) {
+Node part_of(const Graph& graph, const UnfoldedWeights& weights, std::deque<Node> nodes,
+             const std::vector<bool>& read_later) {
     Node part = make_node("ai.onnxweld:Part", 0);
     std::vector<Terminal> outputs;
     for (const Node& node : nodes) {
@@ -74,13 +77,13 @@ Node part_of(const Graph& graph, std::deque<Node> nodes, const std::vector<bool>
             if (read_later[id]) outputs.push_back({part.outputs.emplace_back(id), {graph[id].name}});
         }
     }
-    part.attributes.set(
-        "body", std::make_shared<const Graph>(gather(graph, std::move(nodes), std::move(outputs), part.inputs)));
+    part.attributes.set("body", std::make_shared<const Graph>(
+                                    gather(graph, weights, std::move(nodes), std::move(outputs), part.inputs)));
     return part;
 }
 
 /// Cuts the nodes, in order, into parts of about equal size.
-std::deque<Node> cut_into_parts(const Graph& graph, std::deque<Node> nodes) {
+std::deque<Node> cut_into_parts(const Graph& graph, const UnfoldedWeights& weights, std::deque<Node> nodes) {
     const size_t size = std::max(divide_up(nodes.size(), kMostParts), kMostNodesUncut);
     std::vector<bool> read_later(graph.values.size());
     for (const Terminal& output : graph.outputs) read_later[output.value] = true;
@@ -88,7 +91,7 @@ std::deque<Node> cut_into_parts(const Graph& graph, std::deque<Node> nodes) {
     while (!nodes.empty()) {
         std::deque<Node> last;
         for (; !nodes.empty() && last.size() < size; nodes.pop_back()) last.push_front(std::move(nodes.back()));
-        parts.push_front(part_of(graph, std::move(last), read_later));
+        parts.push_front(part_of(graph, weights, std::move(last), read_later));
         for (const ValueId id : parts.front().inputs) read_later[id] = true;
     }
     return parts;
@@ -106,12 +109,14 @@ void keep_as_outputs(Graph& graph, const Remainder& remainder, const std::vector
     };
     std::ranges::for_each(remainder.results, keep);
     for (const Node& node : remainder.dynamic_ops) std::ranges::for_each(node.inputs, keep);
+    graph.remove_dead_nodes();
 }
 
 }  // namespace
 
 Remainder split_stage(Graph& graph, bool may_alias, size_t earlier_stages) {
     Remainder remainder;
+    const UnfoldedWeights weights(graph);
     std::vector<Ready> ready(graph.values.size(), Ready::InPlan);
     std::vector<Ready> last_read = ready;
     std::deque<Node> now;
@@ -137,12 +142,13 @@ Remainder split_stage(Graph& graph, bool may_alias, size_t earlier_stages) {
     }
     graph.nodes = std::move(now);
     if (earlier_stages >= kMostStagesUncut && later.size() > kMostNodesUncut) {
-        std::ranges::move(cut_into_parts(graph, std::exchange(later, {})), std::back_inserter(remainder.dynamic_ops));
+        std::ranges::move(cut_into_parts(graph, weights, std::exchange(later, {})),
+                          std::back_inserter(remainder.dynamic_ops));
     }
     if (later.empty()) {
         for (const Terminal& output : graph.outputs) remainder.results.push_back(output.value);
     } else {
-        remainder.rest = gather(graph, std::move(later), graph.outputs, remainder.results);
+        remainder.rest = gather(graph, weights, std::move(later), graph.outputs, remainder.results);
     }
     const bool all_tensors =
         std::ranges::all_of(graph.inputs, [&](auto& input) { return graph[input.value].type.is_tensor(); });

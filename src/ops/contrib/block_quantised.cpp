@@ -1,7 +1,7 @@
 // onnxruntime's matmuls and embedding look-up for weights that are quantised in blocks.
 #include <algorithm>
-#include <numeric>
 
+#include "base/shapes.h"
 #include "base/tensors.h"
 #include "ops/contrib/dequantise_blocks.h"
 #include "ops/quantise/quantised_values.h"
@@ -39,20 +39,38 @@ enum Input : uint8_t { kRows, kWeights, kScales, kZeroPoints, kGroups, kBias };
 
 constexpr int64_t kInt8Accuracy = 4;
 
-/// GPTQ scatters each block over K, and g_idx says where to. Returns the order of K that makes the blocks consecutive
-/// again, which is empty if they are, or nullopt if g_idx is not constant or its blocks are not full.
-std::optional<std::vector<int64_t>> order_of_blocks(const Call& c, int64_t depth, int64_t block_size) {
+/// GPTQ scatters each group over K, and g_idx says where to. This brings a group's values together again, in as many
+/// whole blocks as they need, which is one unless the groups are of unequal size.
+struct Regrouping {
+    std::vector<int64_t> stored;  ///< For each new place, which of a column's stored values it has.
+    std::vector<int64_t> rows;    ///< And which element of a row goes with that. K stands for a zero.
+    std::vector<int64_t> groups;  ///< For each new block, its scale and zero point.
+};
+
+/// Returns nullopt unless g_idx is constant and in range.
+std::optional<Regrouping> regroup(const Call& c, int64_t depth, int64_t block_size) {
     const std::optional<Tensor> given = c.constant(kGroups);
     if (!given) return std::nullopt;
-    const std::vector<int64_t> groups = to_integers(*given);
-    std::vector<int64_t> order(static_cast<size_t>(depth));
-    std::iota(order.begin(), order.end(), 0);
-    std::ranges::stable_sort(order, {}, [&](int64_t k) { return groups[k]; });
-    for (int64_t k = 0; k < depth; ++k) {
-        if (groups[order[k]] != k / block_size) return std::nullopt;
+    std::vector<std::vector<int64_t>> members(static_cast<size_t>(divide_up(depth, block_size)));
+    // What only fills the last block gets a place too, so that the packed weights can give back every stored byte.
+    std::vector<int64_t> groups = to_integers(*given);
+    groups.resize(static_cast<size_t>(depth));
+    groups.resize(members.size() * static_cast<size_t>(block_size), std::ssize(members) - 1);
+    for (int64_t k = 0; const int64_t group : groups) {
+        if (group < 0 || group >= std::ssize(members)) return std::nullopt;
+        members[group].push_back(k++);
     }
-    if (std::ranges::is_sorted(order)) order.clear();
-    return order;
+    Regrouping regrouping;
+    for (int64_t group = 0; const std::vector<int64_t>& own : members) {
+        const int64_t blocks = std::max<int64_t>(1, divide_up(std::ssize(own), block_size));
+        regrouping.groups.insert(regrouping.groups.end(), blocks, group++);
+        for (int64_t i = 0; i < blocks * block_size; ++i) {
+            const bool is_member = i < std::ssize(own);
+            regrouping.stored.push_back(is_member ? own[i] : 0);
+            regrouping.rows.push_back(is_member ? std::min(own[i], depth) : depth);
+        }
+    }
+    return regrouping;
 }
 
 /// The weights, as [N, K].
@@ -76,17 +94,30 @@ PackedBlocks weights_of(const Call& c, int64_t columns, int64_t depth) {
         const Dim count = c.dims(kGroups)[0];
         require(count == depth || count == blocks * block_size, "g_idx must have K = {} elements, not {}", depth,
                 count);
-        if (auto order = order_of_blocks(c, depth, block_size)) {
-            weights.order = std::move(*order);
-        } else {
-            weights.groups = slice(c.in(kGroups), 0, 0, depth);
-        }
+        weights.groups = slice(c.in(kGroups), 0, 0, depth);
     }
     return weights;
 }
 
-Expr times_weights(Expr rows, const PackedBlocks& weights) {
-    if (!weights.order.empty()) rows = gather(rows, integers(rows, weights.order), -1);
+Expr with_zero_appended(Expr rows) {
+    std::vector<int64_t> pads(2 * rows.rank());
+    pads.back() = 1;
+    return apply("Pad", {rows, integers(rows, pads)});
+}
+
+Expr times_weights(const Call& c, int64_t columns, int64_t depth) {
+    Expr rows = c.in(kRows);
+    PackedBlocks weights = weights_of(c, columns, depth);
+    if (std::optional<Regrouping> found = c.has(kGroups) ? regroup(c, depth, weights.block_size) : std::nullopt) {
+        weights.groups = {};
+        if (!std::ranges::is_sorted(found->stored)) {
+            if (std::ranges::count(found->rows, depth) > 0) rows = with_zero_appended(rows);
+            rows = gather(rows, integers(rows, found->rows), -1);
+            weights.length = round_up(depth, weights.block_size);
+            weights.order = std::move(found->stored);
+            weights.block_order = std::move(found->groups);
+        }
+    }
     return matmul(rows, transpose(dequantise(weights), {1, 0}));
 }
 
@@ -106,7 +137,7 @@ Expr multiply(const Call& c) {
     extents.back() = columns;
     // Empty weights stand for a projection that is left out, such as an adapter that is not loaded.
     const Expr result = holds(product(c.dims(kWeights)) == 0) ? expand(scalar(rows, rows.dtype(), 0), extents)
-                                                              : times_weights(rows, weights_of(c, columns, depth));
+                                                              : times_weights(c, columns, depth);
     return c.has(kBias) ? result + c.in(kBias) : result;
 }
 

@@ -76,8 +76,14 @@ Expr dequantise_blocks(const Call& c) {
     const int64_t block_size = c.attributes.integer("block_size");
     const std::vector<float>& codebook = c.attributes.reals("codebook");
     const Expr scales = c.in(kScales);
-    Expr values = unpack(c.in(kBytes), bits, c.in(kLength), !codebook.empty());
-    if (c.attributes.has("order")) values = gather(values, integers(values, c.attributes.integers("order")), -1);
+    const Expr values = unpack(c.in(kBytes), bits, c.in(kLength), !codebook.empty());
+    if (c.attributes.has("order")) {
+        const auto in = [&](std::string_view order, Expr x) {
+            return gather(x, integers(x, c.attributes.integers(order)), -1);
+        };
+        return dequantise({in("order", values), kByteBits, std::ssize(c.attributes.integers("order")), block_size,
+                           in("block_order", scales), in("block_order", unpacked_zero_points(c, bits))});
+    }
     const auto per_value = [&](Expr per_block) {
         if (block_size == 0) return unsqueeze(per_block, {-1});
         if (c.has(kGroups)) return gather(per_block, c.in(kGroups), -1);
@@ -109,7 +115,10 @@ Expr dequantise(const PackedBlocks& blocks) {
     Attributes attributes{{"bits", blocks.bits}, {"block_size", blocks.block_size}};
     if (!blocks.codebook.empty()) attributes.set("codebook", blocks.codebook);
     if (blocks.allows_int8) attributes.set("allows_int8", true);
-    if (!blocks.order.empty()) attributes.set("order", blocks.order);
+    if (!blocks.order.empty()) {
+        attributes.set("order", blocks.order);
+        attributes.set("block_order", blocks.block_order);
+    }
     Builder& builder = Builder::of({&blocks.bytes, 1});
     const Expr length = builder.expr(builder.id_of(blocks.length));
     return apply("ai.onnxweld:DequantizeBlocks",

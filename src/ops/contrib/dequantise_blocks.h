@@ -32,8 +32,10 @@ struct PackedBlocks {
     /// Whether what multiplies them may be rounded to int8, in blocks.
     bool allows_int8 = false;
 
-    /// If not empty, value k of each row is the stored value `order[k]`.
+    /// If not empty, value k of each row of the result is the stored value `order[k]`, and block j has the stored scale
+    /// and zero point `block_order[j]`.
     std::vector<int64_t> order;
+    std::vector<int64_t> block_order;
 };
 
 /// The real values, as one DequantizeBlocks node. Constant weights fold once, whatever their size.

@@ -20,6 +20,7 @@ Attribute as_attribute(const Source& source) {
                                        static_cast<int64_t>(packing)});
     }
     numbers.insert(numbers.end(), source.order.begin(), source.order.end());
+    numbers.insert(numbers.end(), source.block_order.begin(), source.block_order.end());
     return numbers;
 }
 
@@ -31,7 +32,10 @@ Source source_of(const Call& c) {
     for (Plane& plane : source.planes) {
         plane = {static_cast<DType>(next()), next(), next(), next(), static_cast<Plane::Packing>(next())};
     }
-    source.order.assign(number, numbers.end());
+    if (number != numbers.end()) {
+        source.order.assign(number, number + source.depth);
+        source.block_order.assign(number + source.depth, numbers.end());
+    }
     return source;
 }
 

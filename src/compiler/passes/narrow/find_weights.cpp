@@ -135,6 +135,7 @@ std::optional<NarrowWeights> WeightFinder::linear(const Node& node, const Source
 
 std::optional<NarrowWeights> WeightFinder::packed_blocks(const Node& node, Source source) {
     constexpr std::array<size_t, kParts.size()> kInputs{0, 2, 3};
+    constexpr size_t kLength = 1;
     constexpr size_t kGroups = 4;
     source.bits = node.attributes.integer("bits");
     source.block_size = node.attributes.integer("block_size");
@@ -142,9 +143,11 @@ std::optional<NarrowWeights> WeightFinder::packed_blocks(const Node& node, Sourc
         source.bits == 1) {
         return std::nullopt;
     }
-    source.stored_depth = round_up(source.depth, source.block_size);
+    source.stored_depth =
+        round_up(static_cast<int64_t>(scalar_in(graph_, node.inputs[kLength]).value_or(0)), source.block_size);
     source.zero_point = 1 << (source.bits - 1);
     source.order = node.attributes.integers("order");
+    source.block_order = node.attributes.integers("block_order");
     NarrowWeights weights{source};
     for (const Part part : kParts) {
         if (!has(node, kInputs[part])) continue;

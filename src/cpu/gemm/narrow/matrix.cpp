@@ -110,7 +110,7 @@ Format format_for(const Source& source, const void* scales, int64_t width) {
     const auto& [values, _, zero_points] = source.planes;
     // One block for a whole column is cut into several, which repeat its scale.
     const int64_t whole =
-        source.block_size < source.stored_depth ? source.block_size : round_up<int64_t>(source.stored_depth, 64);
+        source.block_size < source.packed_depth() ? source.block_size : round_up<int64_t>(source.packed_depth(), 64);
     return {.width = width,
             .block_size = std::gcd(whole, kLargestBlock),
             .bits = source.bits,
@@ -129,8 +129,8 @@ void for_each_field(const Source& source, const Format& format, Part part, Visit
     const int64_t block_bytes = format.block_bytes();
     if (part == kScales) {
         const auto bytes = static_cast<int64_t>(size_of(format.scales));
-        for (int64_t k = 0; k < source.stored_depth; k += format.block_size) {
-            Field scale = field_in(plane, k / source.block_size, 8 * bytes);
+        for (int64_t k = 0; k < source.packed_depth(); k += format.block_size) {
+            Field scale = field_in(plane, source.stored_block(k), 8 * bytes);
             scale.shift = 8 * (scale.bytes - bytes);
             visit(scale, Field{k / format.block_size * block_bytes + format.scales_at(), bytes});
         }
@@ -140,11 +140,11 @@ void for_each_field(const Source& source, const Format& format, Part part, Visit
     const bool moves_words = plane.packing == Packing::Bytes && plane.depth_stride == 1 && source.order.empty();
     const int64_t cell_bits = format.cell_bits();
     const int64_t bits = moves_words ? cell_bits : source.bits;
-    for (int64_t k = 0; k < source.stored_depth; k += bits / source.bits) {
+    for (int64_t k = 0; k < source.packed_depth(); k += bits / source.bits) {
         const auto [cell, shift] = std::div(k % format.block_size * source.bits, cell_bits);
         const int64_t offset = k / format.block_size * block_bytes + cell * format.width * cell_bits / 8;
-        const int64_t stored = k < std::ssize(source.order) ? source.order[k] : k;
-        visit(moves_words ? Field{plane.offset + k * source.bits / 8, cell_bits / 8} : field_in(plane, stored, bits),
+        visit(moves_words ? Field{plane.offset + k * source.bits / 8, cell_bits / 8}
+                          : field_in(plane, source.stored_row(k), bits),
               Field{offset, cell_bits / 8, shift, bits, true});
     }
 }
@@ -161,7 +161,7 @@ Matrix::Matrix(const Context& context, const Source& source, std::array<const vo
                int64_t panel_width)
     : source_(source),
       format_(format_for(source, buffers[kScales], panel_width)),
-      blocks_(divide_up(source.stored_depth, format_.block_size)),
+      blocks_(divide_up(source.packed_depth(), format_.block_size)),
       panels_(WeightSlabs::allocate(static_cast<size_t>(bytes()))) {
     const auto cycles = static_cast<double>(padded_depth() * panel_width);
     context.parallel_for(divide_up(columns(), panel_width), cycles, [&](int64_t first, int64_t last) {
@@ -183,9 +183,9 @@ void Matrix::pack_panel(std::array<const void*, kParts.size()> buffers, int64_t 
         if (source_.planes[part].exists()) for_each_field(source_, format_, part, std::bind_front(copy, part));
     }
     const Plane& zero_points = source_.planes[kZeroPoints];
-    for (int64_t k = 0; zero_points.exists() && k < source_.stored_depth; k += format_.block_size) {
+    for (int64_t k = 0; zero_points.exists() && k < source_.packed_depth(); k += format_.block_size) {
         std::byte* const row = at(k, first) + format_.zero_points_at();
-        const int64_t block = k / source_.block_size;
+        const int64_t block = source_.stored_block(k);
         if (!is_float(zero_points.dtype))
             copy(kZeroPoints, field_in(zero_points, block, source_.bits), {row - panel, 1});
         for (int64_t column = 0; is_float(zero_points.dtype) && column < count; ++column) {

@@ -52,9 +52,17 @@ struct Source {
     int64_t block_size = depth;  ///< A multiple of kSmallestBlock, or the whole depth.
     int64_t zero_point = 0;      ///< Of every block, unless there is a plane of them.
     std::array<Plane, kParts.size()> planes;
-    std::vector<int64_t> order;  ///< If not empty, where each row of the matrix is among a column's stored values.
+
+    /// If not empty, where each row of the matrix is among a column's stored values, and each block among its scales.
+    /// Every stored value and scale is named, and may be named again.
+    std::vector<int64_t> order;
+    std::vector<int64_t> block_order;
 
     bool operator==(const Source&) const = default;
+
+    int64_t packed_depth() const { return order.empty() ? stored_depth : depth; }
+    int64_t stored_row(int64_t k) const { return order.empty() ? k : order[k]; }
+    int64_t stored_block(int64_t k) const { return order.empty() ? k / block_size : block_order[k / block_size]; }
 
     /// The elements of its plane that one column's values or scales take.
     int64_t stored_length(Part part) const {

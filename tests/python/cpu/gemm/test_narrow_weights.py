@@ -59,6 +59,20 @@ def scattered(bits, block_size, depth, zero_points=None, shuffles=True):
     return Weights(nodes[:-1] + (", g)" if zero_points else ', "", g)'), constants, real[order])
 
 
+def in_unequal_groups(bits, block_size, depth, zero_points=None):
+    """As a shard of such weights has them. The second group is empty, and the third is longer than a block."""
+    nodes, constants, _ = nbits(bits, block_size, depth, zero_points)
+    groups = integers(0, constants["s"].shape[1], depth)
+    groups[groups == 1] = 2
+
+    def unpacked(codes):
+        return (codes.reshape(COLUMNS, -1, 1) >> np.arange(0, 8, bits) & 2**bits - 1).reshape(COLUMNS, -1)
+
+    zeros = unpacked(constants["z"])[:, groups] if zero_points else 2 ** (bits - 1)
+    real = (unpacked(constants["w"])[:, :depth] - zeros) * constants["s"][:, groups].astype(np.float64)
+    return Weights(nodes[:-1] + (", g)" if zero_points else ', "", g)'), constants | {"g": np.int32(groups)}, real.T)
+
+
 def linear(dtype, block_size=None, depth=416, has_zero_points=True, transposed=False, scales_of=np.float32):
     """Without a block size each column has a scale, and with 0 the whole matrix has one."""
     low, high = ml_dtypes.iinfo(dtype).min, ml_dtypes.iinfo(dtype).max + 1
@@ -99,6 +113,8 @@ SPELLINGS = {
     "4 bits, g_idx in order": lambda: scattered(4, 32, 416, shuffles=False),
     "4 bits, g_idx, zero points, a part of a block": lambda: scattered(4, 32, 403, "packed"),
     "2 bits, g_idx, float zero points": lambda: scattered(2, 128, 384, "float"),
+    "4 bits, unequal groups": lambda: in_unequal_groups(4, 32, 416),
+    "8 bits, unequal groups, zero points, a part of a block": lambda: in_unequal_groups(8, 128, 403, "packed"),
     "2 bits": lambda: nbits(2, 16),
     "2 bits, zero points": lambda: nbits(2, 128, zero_points="packed"),
     "8 bits": lambda: nbits(8),
@@ -145,7 +161,7 @@ def test_any_rows_are_multiplied_by_the_real_weights(spelling):
 def test_the_narrow_kernel_runs_and_the_originals_come_back(spelling):
     nodes, constants, real = SPELLINGS[spelling]()
     model, feeds = model_of(nodes, constants), {"x": normal(1, len(real))}
-    assert kernels_of(model, feeds) - {"Gather"} == {"NarrowMatMul"}
+    assert kernels_of(model, feeds) - {"Gather", "Pad"} == {"NarrowMatMul"}
     session = ow.InferenceSession(model)
     session.run(None, feeds)
     for name, array in constants.items():
@@ -242,17 +258,53 @@ def test_an_epilogue_follows_a_sum_of_many_k_blocks(bits, block_size, level, row
     assert_product(ow.InferenceSession(model).run(None, {"x": x})[0], x, -real)
 
 
-def test_weights_that_are_widened_outside_a_branch_stay_narrow_in_it():
-    nodes, constants, real = linear(ml_dtypes.int4, 32)
-    nodes = nodes.partition(" y = ")[0]
-    nodes += """ y = If(flag) <then_branch = t () => (float[M,N] a) { a = MatMul(x, r) },
-                               else_branch = e () => (float[M,N] b) { n = Neg(x) b = MatMul(n, r) }>"""
-    model, x = model_of(nodes, constants, "float[M,K] x, bool flag"), normal(2, len(real))
-    session = ow.InferenceSession(model)
-    for flag in (True, False, True):
-        feeds = {"x": x, "flag": np.array(flag)}
-        assert_product(session.run(None, feeds)[0], x, real if flag else -real)
-        assert "NarrowMatMul" in kernels_of(model, feeds)
+def steps_that_move(amount, model, feeds):
+    """How many read and write so many bytes, in subgraphs and later stages too."""
+    return sum(step["bytes"] >= amount for step in ow.profile(model, feeds, repeat=1, number=1).rows)
+
+
+GEMM = "Gemm<transB=1>({}, r)"
+KEPT_ROWS = "s{0} = ReduceSum<keepdims=0>({1}, last) k{0} = Equal(s{0}, s{0}) x{0} = Compress<axis=0>({1}, k{0})".format
+BRANCH = f"""If(flag) <then_branch = t () => (float[M,N] a) {{ a = {GEMM.format("x")} }},
+                       else_branch = e () => (float[M,N] b) {{ b = Identity(x) }}>"""
+LOOP = """Loop(twice, "", x) <body = l (int64 i, bool c, old) => (bool more, float[M,N] new) {{
+                                  more = Identity(c) new = {} }}>""".format
+ELSEWHERE = {
+    "a switch": f"y = {BRANCH.replace('flag', 'switch')}",
+    "a computed branch": f"y = {BRANCH}",
+    "a loop": f"y = {LOOP(GEMM.format('x'))}",
+    "a branch in a loop": f"y = {LOOP(BRANCH)}",
+    "a later stage": f"{KEPT_ROWS(1, 'x')} y = {GEMM.format('x1')}",
+    "a stage of unknown rank": f"q = SequenceConstruct(x) v = SequenceAt(q, zero) y = {GEMM.format('v')}",
+    "a part": "x0 = Neg(x) "
+    + " ".join(KEPT_ROWS(i + 1, f"x{i}") for i in range(30))
+    + f" v = Neg(x30) y = {GEMM.format('v')}",
+}
+
+
+def elsewhere(place, weights):
+    nodes, constants, real = weights
+    nodes = f"{nodes.partition(' y = ')[0]} total = ReduceSum<keepdims=0>(x) flag = Equal(total, total) {place}"
+    constants = constants | {"twice": np.array(2), "zero": np.array(0), "last": np.array([1])}
+    model = model_of(nodes, constants, "float[M,K] x, bool switch")
+    return model, {"x": normal(2, len(real)), "switch": np.array(True)}
+
+
+@pytest.mark.parametrize("spelling", ["uint4 in blocks, transposed", "q4_0"])
+@pytest.mark.parametrize("place", ELSEWHERE)
+def test_weights_stay_narrow_in_a_program_that_is_compiled_apart(place, spelling):
+    weights = SPELLINGS[spelling]()
+    model, feeds = elsewhere(ELSEWHERE[place], weights)
+    assert_product(ow.InferenceSession(model).run(None, feeds)[0], feeds["x"], weights.real)
+    assert steps_that_move(4 * weights.real.size, model, feeds) == 0
+
+
+@pytest.mark.parametrize("place", ["a loop", "a later stage"])
+def test_transposed_weights_are_not_copied_for_a_program_that_is_compiled_apart(place):
+    w = normal(416, COLUMNS)
+    model, feeds = elsewhere(ELSEWHERE[place], Weights("r = Transpose(w)", {"w": w}, w))
+    assert_product(ow.InferenceSession(model).run(None, feeds)[0], feeds["x"], w.astype(np.float64))
+    assert steps_that_move(w.nbytes, model, feeds) == 1
 
 
 def test_another_reader_gets_the_real_weights():

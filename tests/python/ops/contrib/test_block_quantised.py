@@ -139,7 +139,7 @@ def test_nbits_dequantises_large_weights_ahead_of_the_calls(bits, depth, extra):
     model, feeds = node_model(
         "MatMulNBits", [normal(2, depth), *constants(weights, scales, *more[extra])], **attributes
     )
-    assert len(steps_of(model, feeds)) == 1
+    assert len(steps_of(model, feeds)) == (3 if extra == "groups" else 1)  # The rows are padded, and gathered.
 
 
 @pytest.mark.own_process
