@@ -28,7 +28,7 @@ class AttentionMatch {
           values_(last.node().inputs[1]),
           origins_(last.node().origins) {
         const Type& values = graph_[values_].type;
-        if (values.dtype != DType::Float32 || values.rank() < 3) return;
+        if ((values.dtype != DType::Float32 && values.dtype != DType::Float64) || values.rank() < 3) return;
         const ValueId weights = before_dropout(before_regrouping(before_stretching(last.node().inputs[0])));
         const size_t frames_after_dropout = frames_.size();
         const ValueId logits = before_regrouping(before_softmax(before_regrouping(weights)));

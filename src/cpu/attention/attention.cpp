@@ -37,11 +37,6 @@ struct Problem : TiledProblem {
           sink(results_of(operands.subspan(count), std::move(epilogue)),
                {std::min(queries, micro.panel_width), channels}) {}
 
-    static gemm::Results results_of(std::span<const Operand> arrays, SharedEpilogue epilogue) {
-        const AxisSet columns = AxisSet{1} << (arrays.back().shape.size() - 1);
-        return {std::move(epilogue), arrays, columns >> 1, columns};
-    }
-
     double panel_flops() const {
         return 2 * static_cast<double>(micro.panel_width * (depth + channels + 8)) * static_cast<double>(keys);
     }

@@ -3,16 +3,11 @@
 //   scores' = k @ q'      dweights' = v @ dresult'      dv += weights' @ dresult
 //   dk += dscores' @ q    dq = dscores @ k
 //
-// A thread takes a whole matrix, so the sums over its queries have one order. It goes through them a *band* at a time,
-// with all the keys that the band sees. Each softmax is then whole, so the forward pass need save neither its result
-// nor its maxima and sums, and the memory is still linear in the length. Matrices that share a mask add to
-// the same gradient of it, so one thread takes them all, in order.
-#include <algorithm>
-#include <numeric>
-
-#include "cpu/attention/inputs.h"
+// A thread goes through a matrix's queries a *band* at a time, with all the keys that the band sees. Each softmax is
+// then whole, so the forward pass need save neither its result nor its maxima and sums, and the memory is still linear
+// in the length.
+#include "cpu/attention/gradients.h"
 #include "cpu/attention/training.h"
-#include "cpu/gemm/gemm.h"
 
 namespace onnxweld::attention {
 namespace {
@@ -26,68 +21,42 @@ constexpr int64_t kBandQueries = 48;
 // Keys that the mask hides from a whole band are skipped so many at a time.
 constexpr int64_t kSkippedKeys = 16;
 
-// A panel of this depth stays in the first-level cache, though its rows are not next to each other.
-constexpr int64_t kKBlock = 64;
-
-enum Gradient : uint8_t { kOfQueries = kResultGradient + 1, kOfKeys, kOfValues, kOfMask };
+// The mask's gradient is turned so many keys at a time.
+constexpr int64_t kTurnedKeys = 64;
 
 struct Problem : TiledProblem {
     Problem(const Settings& given, std::span<const Operand> operands)
         : TiledProblem(given, operands.first(kOfQueries), operands[kResultGradient].shape),
           band(std::min(micro.padded(queries), round_up(kBandQueries, micro.panel_width))),
-          order(static_cast<size_t>(matrices)) {
-        std::iota(order.begin(), order.end(), 0);
-        if (operands.size() <= kOfMask || matrices == 0) return;
-        of_mask = broadcast_stack(operands[kOfMask], operands[kResultGradient].shape);
-        const auto place = [&](int64_t matrix) { return of_mask->batch.offset(matrix); };
-        std::ranges::stable_sort(order, {}, place);
-        sharing = std::ranges::count(order, 0, place);
-    }
-
-    double matrix_flops() const {
-        return 2 * static_cast<double>(queries * (3 * depth + 2 * channels)) * static_cast<double>(keys);
-    }
+          of_mask(mask_gradient_among(operands)) {}
 
     int64_t band;
     std::optional<MatrixStack> of_mask;
-    std::vector<int64_t> order;  ///< Of the matrices.
-    int64_t sharing = 1;         ///< So many in a row of those go to one thread.
 };
 
-/// Dense rows of floats.
-struct Dense {
-    float* data;
-    int64_t rows;
-    int64_t columns;
-    int64_t stride;
-
-    Dense part(Interval some) const { return {data + some.first * stride, some.size(), columns, stride}; }
-    Rows as_left() const { return {data, {stride, 1}}; }
-    Rows transposed() const { return {data, {1, stride}}; }
-};
+using Dense = DenseRows<float>;
 
 /// One thread's work on some matrices.
-class Worker {
+class Worker : DenseProducts<float> {
   public:
     Worker(const Problem& problem, Addresses operands)
         : problem_(problem),
-          micro_(problem.micro),
           operands_(operands),
-          keys_(floats(problem.keys, problem.depth)),
-          values_(floats(problem.keys, problem.channels)),
-          band_(floats(problem.band, std::max(problem.depth, problem.channels))),
-          weights_(floats(problem.keys, problem.band)),
-          gradients_(floats(problem.keys, problem.band)),
-          slopes_(problem.settings.cap == 0 ? 0 : floats(problem.keys, problem.band)),
-          of_mask_(problem.of_mask ? floats(problem.keys, problem.band) : 0),
-          softmax_(floats(2, problem.band)) {
+          keys_(bytes(problem.keys, problem.depth)),
+          values_(bytes(problem.keys, problem.channels)),
+          band_(bytes(problem.band, std::max(problem.depth, problem.channels))),
+          weights_(bytes(problem.keys, problem.band)),
+          gradients_(bytes(problem.keys, problem.band)),
+          slopes_(problem.settings.cap == 0 ? 0 : bytes(problem.keys, problem.band)),
+          of_mask_(problem.of_mask ? bytes(problem.keys, problem.band) : 0),
+          softmax_(bytes(2, problem.band)) {
         if (problem.inputs.has(kKept)) dropout_.emplace(problem, operands, problem.band * problem.keys);
         if (problem.inputs.has(kMask)) mask_.emplace(problem, operands, problem.band, problem.keys, kSkippedKeys);
     }
 
-    void run(const Context& context, int64_t matrix) {
-        const Dense keys = packed(keys_, matrix_of(kKeys, matrix, {0, problem_.keys}, problem_.depth));
-        const Dense values = packed(values_, matrix_of(kValues, matrix, {0, problem_.keys}, problem_.channels));
+    void differentiate(const Context& context, int64_t matrix) {
+        const Dense keys = packed(keys_, problem_.rows_of(operands_, kKeys, matrix, {0, problem_.keys}));
+        const Dense values = packed(values_, problem_.rows_of(operands_, kValues, matrix, {0, problem_.keys}));
         largest_key_ = mask_ ? largest(keys) + 0 * largest(values) : 0;
         for (const Dense& sums : {result(kOfKeys, matrix), result(kOfValues, matrix)})
             std::fill_n(sums.data, sums.rows * sums.columns, 0.0F);
@@ -100,9 +69,9 @@ class Worker {
 
   private:
     void run_band(ScoreTile tile, const Dense& all_keys, const Dense& all_values) {
-        const Matrix queries = matrix_of(kQueries, tile.matrix, tile.queries, problem_.depth);
-        const Matrix seeds = matrix_of(kResultGradient, tile.matrix, tile.queries, problem_.channels);
-        const Dense query_columns = packed_transposed(queries);
+        const Matrix queries = problem_.rows_of(operands_, kQueries, tile.matrix, tile.queries);
+        const Matrix seeds = problem_.rows_of(operands_, kResultGradient, tile.matrix, tile.queries);
+        const Dense query_columns = packed(band_, transposed(queries));
         const bool is_masked = narrow_to_seen_keys(tile, query_columns);
         const Dense keys = all_keys.part(tile.keys);
         const int64_t width = query_columns.stride;
@@ -115,7 +84,7 @@ class Worker {
         if (mask_ && is_masked) mask_->load(tile, block);
         const RunningSoftmax softmax = weigh(block, width);
 
-        multiply(all_values.part(tile.keys).as_left(), packed_transposed(seeds), gradients);
+        multiply(all_values.part(tile.keys).as_left(), packed(band_, transposed(seeds)), gradients);
         if (dropout_) {
             dropout_->load(tile);
             dropout_->apply(gradients.data);
@@ -135,9 +104,9 @@ class Worker {
         const auto [row_stride, key_stride] = layout.strides;
         float* const corner = static_cast<float*>(operands_[kOfMask]) + layout.batch.offset(tile.matrix) +
                               tile.queries.first * row_stride + tile.keys.first * key_stride;
-        const Scratch memory(floats(tile.queries.size(), kKBlock));
-        for (int64_t first = 0; first < tile.keys.size(); first += kKBlock) {
-            const int64_t count = std::min(kKBlock, tile.keys.size() - first);
+        const Scratch memory(bytes(tile.queries.size(), kTurnedKeys));
+        for (int64_t first = 0; first < tile.keys.size(); first += kTurnedKeys) {
+            const int64_t count = std::min(kTurnedKeys, tile.keys.size() - first);
             const Dense turned = packed(
                 memory,
                 {DType::Float32, of_mask_.data<float>() + first * width, tile.queries.size(), count, {1, width}});
@@ -176,43 +145,8 @@ class Worker {
         return softmax;
     }
 
-    /// c = a @ b, or c += a @ b. The rows of `b` are padded to whole vectors.
-    void multiply(Rows a, const Dense& b, const Dense& c, bool accumulates = false) const {
-        for (int64_t column = 0; column < c.columns; column += micro_.panel_width) {
-            const int64_t count = std::min(micro_.panel_width, c.columns - column);
-            float* const sums = c.data + column;
-            for (int64_t k = 0; k == 0 || k < b.rows; k += kKBlock) {
-                micro_.multiply({.rows = c.rows,
-                                 .a = a.from(k, sizeof(float)),
-                                 .b = {b.data + k * b.stride + column, b.stride, std::min(kKBlock, b.rows - k), count},
-                                 .addend = {accumulates || k > 0 ? sums : nullptr, c.stride},
-                                 .c = {sums, c.stride}});
-            }
-        }
-    }
-
-    size_t floats(int64_t rows, int64_t columns) const {
-        return bytes_of(DType::Float32, {rows, micro_.padded(columns)});
-    }
-
-    Matrix matrix_of(Input input, int64_t matrix, Interval rows, int64_t columns) const {
-        const MatrixStack& layout = problem_.inputs[input];
-        return {layout.dtype, layout.at(operands_[input], matrix, rows.first, 0), rows.size(), columns, layout.strides};
-    }
-
     Dense result(Gradient which, int64_t matrix) const {
-        const int64_t rows = which == kOfQueries ? problem_.queries : problem_.keys;
-        const int64_t columns = which == kOfValues ? problem_.channels : problem_.depth;
-        return {static_cast<float*>(operands_[which]) + matrix * rows * columns, rows, columns, columns};
-    }
-
-    Dense packed(const Scratch& memory, const Matrix& from) const {
-        if (from.columns > 0) micro_.pack(memory.data(), from);
-        return {memory.data<float>(), from.rows, from.columns, micro_.padded(from.columns)};
-    }
-
-    Dense packed_transposed(const Matrix& from) const {
-        return packed(band_, {from.dtype, from.data, from.columns, from.rows, {from.strides.column, from.strides.row}});
+        return gradient_of<float>(problem_, operands_, which, matrix);
     }
 
     /// The largest magnitude. A NaN makes it infinite.
@@ -222,7 +156,6 @@ class Worker {
     }
 
     const Problem& problem_;
-    const MicroKernel& micro_;
     Addresses operands_;
     Scratch keys_;
     Scratch values_;
@@ -241,23 +174,7 @@ class Worker {
 
 Kernel backward_kernel(const Settings& settings) {
     return [settings](std::span<const Operand> operands) {
-        const auto problem = std::make_shared<const Problem>(settings, operands);
-        const bool is_empty = problem->queries == 0 || problem->keys == 0;
-        std::vector<int64_t> zeroed(operands.size());  // How many elements of each.
-        for (size_t i = is_empty ? kOfQueries : kOfMask; i < operands.size(); ++i)
-            zeroed[i] = operands[i].shape.count();
-        const auto run = [problem, is_empty, zeroed](const Context& context, Addresses addresses) {
-            for (size_t i = kOfQueries; i < zeroed.size(); ++i)
-                std::fill_n(static_cast<float*>(addresses[i]), zeroed[i], 0.0F);
-            if (is_empty) return;
-            const int64_t sharing = problem->sharing;
-            const double cycles = static_cast<double>(sharing) * problem->matrix_flops() / 2 / kFlopsPerCycle;
-            context.parallel_for(kLayerSharing, problem->matrices / sharing, cycles, [&](int64_t first, int64_t last) {
-                Worker worker(*problem, addresses);
-                for (int64_t i = first * sharing; i < last * sharing; ++i) worker.run(context, problem->order[i]);
-            });
-        };
-        return Task{run, static_cast<double>(problem->matrices) * problem->matrix_flops()};
+        return backward_task<Worker>(std::make_shared<const Problem>(settings, operands), operands);
     };
 }
 

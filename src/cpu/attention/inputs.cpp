@@ -27,6 +27,11 @@ gemm::MatrixStack broadcast_stack(const Operand& operand, const Shape& result) {
     return stack;
 }
 
+gemm::Results results_of(std::span<const Operand> arrays, gemm::SharedEpilogue epilogue) {
+    const AxisSet columns = AxisSet{1} << (arrays.back().shape.size() - 1);
+    return {std::move(epilogue), arrays, columns >> 1, columns};
+}
+
 Inputs::Inputs(std::span<const Operand> operands, const Shape& result) : stacks_(operands.size()) {
     const bool is_seeded = operands.size() > kSeed && operands[kSeed].dtype != DType::Undefined;
     for (size_t i = 0; i < operands.size(); ++i) {
@@ -40,9 +45,8 @@ Inputs::Inputs(std::span<const Operand> operands, const Shape& result) : stacks_
     }
 }
 
-TiledProblem::TiledProblem(const Settings& given, std::span<const Operand> operands, const Shape& result)
-    : settings(given),
-      inputs(operands, result),
+Sizes::Sizes(std::span<const Operand> operands, const Shape& result)
+    : inputs(operands, result),
       queries(result.end()[-2]),
       keys(operands[kValues].shape.end()[-2]),
       depth(operands[kQueries].shape.back()),
@@ -87,7 +91,7 @@ void DropoutTiles::load(const ScoreTile& tile) {
     count_ = width * tile.keys.size();
     if (!inputs_.has(kSeed)) return pack_as_scores(factors_.data<float>(), read(reader_, layout, tile), tile);
     const auto [row_stride, key_step] = layout.strides;
-    const int64_t row = (layout.batch.offset(tile.matrix) + tile.queries.first * row_stride) / inputs_.flips_in_row();
+    const int64_t row = inputs_.row_of_flips(tile.matrix, tile.queries.first);
     CoinFlips(*static_cast<const double*>(operands_[kSeed]), chance_)
         .fill_transposed({row, row_stride == 0 ? 0 : 1, width, tile.keys.first * key_step, key_step, tile.keys.size()},
                          factors_.data<float>());

@@ -9,8 +9,11 @@ namespace onnxweld::attention {
 /// An operand as a stack of matrices, broadcast to the batch of a result of some shape.
 gemm::MatrixStack broadcast_stack(const Operand& operand, const Shape& result);
 
-/// The inputs as such stacks. Seeded flips have the strides of
-/// a dense array, so that an offset tells which flip is meant.
+/// Where the result goes: `arrays` are itself, or the epilogue's operands after its first.
+gemm::Results results_of(std::span<const Operand> arrays, gemm::SharedEpilogue epilogue);
+
+/// The inputs as such stacks. Seeded flips have the strides of a dense array, so that an offset tells which flip is
+/// meant.
 class Inputs {
   public:
     Inputs(std::span<const Operand> operands, const Shape& result);
@@ -19,17 +22,38 @@ class Inputs {
     const gemm::MatrixStack& operator[](Input input) const { return stacks_[input]; }
     size_t size() const { return stacks_.size(); }
 
-    /// The length of a row of seeded flips.
-    int64_t flips_in_row() const { return flips_in_row_; }
+    /// The row of the seeded flips that a query has.
+    int64_t row_of_flips(int64_t matrix, int64_t query) const {
+        return (stacks_[kKept].batch.offset(matrix) + query * stacks_[kKept].strides.row) / flips_in_row_;
+    }
 
   private:
     std::vector<gemm::MatrixStack> stacks_;
     int64_t flips_in_row_ = 1;
 };
 
-/// The settings and the sizes of an attention, given its inputs and the shape of its result.
-struct TiledProblem {
-    TiledProblem(const Settings& given, std::span<const Operand> operands, const Shape& result);
+/// An attention's inputs, and the sizes that follow from them and from the shape of its result.
+struct Sizes {
+    Sizes(std::span<const Operand> operands, const Shape& result);
+
+    /// Some rows of an input other than the mask.
+    gemm::Matrix rows_of(Addresses operands, Input input, int64_t matrix, Interval rows) const {
+        const gemm::MatrixStack& layout = inputs[input];
+        return {layout.dtype, layout.at(operands[input], matrix, rows.first, 0), rows.size(),
+                input <= kKeys ? depth : channels, layout.strides};
+    }
+
+    Inputs inputs;
+    int64_t queries;
+    int64_t keys;
+    int64_t depth;
+    int64_t channels;
+    int64_t matrices;
+};
+
+struct TiledProblem : Sizes {
+    TiledProblem(const Settings& given, std::span<const Operand> operands, const Shape& result)
+        : Sizes(operands, result), settings(given) {}
 
     /// Starts a block from the products of some keys and `width` queries. `slopes` gets those of the cap, if any.
     ScoreBlock block_of(float* products, int64_t key_count, int64_t width, float* slopes = nullptr) const;
@@ -37,12 +61,6 @@ struct TiledProblem {
     const gemm::MicroKernel& micro = gemm::float_micro_kernel(DType::Float32);
     const InnerLoops& inner = inner_loops();
     Settings settings;
-    Inputs inputs;
-    int64_t queries;
-    int64_t keys;
-    int64_t depth;
-    int64_t channels;
-    int64_t matrices;
 };
 
 /// Some queries by some keys of one matrix of the scores.

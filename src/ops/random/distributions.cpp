@@ -5,9 +5,13 @@
 #include "cpu/random_stream.h"
 #include "ops/rules.h"
 #include "ops/simple_kernel.h"
+#include "ops/training/own_operators.h"
 
 namespace onnxweld {
 namespace {
+
+// They stay in the first-level cache until they are rounded.
+constexpr int64_t kDrawnAtOnce = 2048;
 
 /// A node has one stream in a session, so its numbers go on, and do not start again, when it is compiled anew.
 std::shared_ptr<const RandomStream> own_stream(const KernelCall& c) {
@@ -45,23 +49,26 @@ double just_under(double high, DType dtype) {
     return high - gap;
 }
 
-Distribution uniform(const KernelCall& c) {
+Distribution uniform_of(const KernelCall& c, DType dtype) {
     const double low = c.attributes.real("low", 0);
     const double high = c.attributes.real("high", 1);
     if (!std::isfinite(high - low) || low > high) fail<ModelError>("it cannot draw from {} to {}", low, high);
-    const double most = std::max(low, just_under(high, c.output(0).dtype));
+    const double most = std::max(low, just_under(high, dtype));
     return [=](const RandomStream& stream, std::span<double> numbers) {
         stream.uniform(numbers);
         for (double& number : numbers) number = std::min(low + (high - low) * number, most);
     };
 }
 
+Distribution uniform(const KernelCall& c) {
+    return uniform_of(c, c.output(0).dtype);
+}
+
 void fill(const Array& results, const RandomStream& stream, const Distribution& distribution) {
-    constexpr int64_t kBlock = 2048;  // In the first-level cache until it is rounded.
     const int64_t count = results.shape.count();
     std::vector<double> numbers;
-    for (int64_t first = 0; first < count; first += kBlock) {
-        numbers.resize(static_cast<size_t>(std::min(kBlock, count - first)));
+    for (int64_t first = 0; first < count; first += kDrawnAtOnce) {
+        numbers.resize(static_cast<size_t>(std::min(kDrawnAtOnce, count - first)));
         distribution(stream, numbers);
         if (results.dtype == DType::Float64) {
             std::ranges::copy(numbers, results.data<double>() + first);
@@ -108,6 +115,45 @@ const Register kDistributions{
     drawing("RandomUniform", 0, uniform),
     drawing("RandomUniformLike", 1, uniform),
 };
+
+/// Whether a comparison holds of a number that is below its bound, equal to it, and above it.
+std::array<bool, 3> outcomes_of(const Call& c) {
+    const size_t comparison = c.attributes.choice("comparison", {"Less", "LessOrEqual", "GreaterOrEqual", "Greater"});
+    return {comparison < 2, comparison == 1 || comparison == 2, comparison >= 2};
+}
+
+Kernel lower_seeded_flips(const KernelCall& c) {
+    const DType dtype = dtype_attribute(c, "dtype", DType::Float32);
+    return simple_kernel(c, [dtype, stream = own_stream(c), distribution = uniform_of(c, dtype),
+                             outcomes = outcomes_of(c), bound = c.attributes.real("bound", 0)](const Arrays& a) {
+        const int64_t count = a.out(0).shape.count();
+        std::vector<double> numbers;
+        for (int64_t first = 0; first < count; first += kDrawnAtOnce) {
+            numbers.resize(static_cast<size_t>(std::min(kDrawnAtOnce, count - first)));
+            distribution(*stream, numbers);
+            std::ranges::transform(numbers, a.out(0).data<bool>() + first, [&](double number) {
+                if (dtype == DType::Float32) number = static_cast<float>(number);
+                return outcomes[number < bound ? 0 : number == bound ? 1 : 2];
+            });
+        }
+    });
+}
+
+Expr compare_drawn_numbers(const Call& c) {
+    const Expr numbers = apply("RandomUniformLike", {apply("ConstantOfShape", {c.in(0)})},
+                               {{"dtype", c.attributes.at("dtype")}, {"seed", c.attributes.at("seed")}});
+    return apply(c.attributes.string("comparison"), {numbers, c.attributes.real("bound", 0)});
+}
+
+/// From a shape, how the numbers of a seeded RandomUniformLike would compare with a bound. They are never all held.
+const Register kSeededFlips(Op{
+    .name = "SeededFlips",
+    .domain = kTrainingDomain,
+    .random = true,
+    .infer = [](const Call& c) { return Type{DType::Bool, c.sizes(0)}; },
+    .expand = compare_drawn_numbers,
+    .kernel = lower_seeded_flips,
+});
 
 /// The running sums of a row's unnormalised probabilities.
 template <class T>

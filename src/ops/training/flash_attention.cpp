@@ -3,7 +3,6 @@
 #include "ops/training/flash_attention.h"
 
 #include "cpu/attention/training.h"
-#include "cpu/gemm/bfloat16.h"
 #include "graph/lookups.h"
 #include "ops/gradient_pieces.h"
 #include "ops/rules.h"
@@ -18,9 +17,11 @@ namespace {
 /// The extents of the scores, to which every input broadcasts.
 Dims score_dims(const Call& c) {
     for (const size_t input : {kQueries, kKeys, kValues}) expect_rank(c, input, 2, Shape::kMaxRank);
-    for (const size_t input : {kQueries, kKeys, kValues, kMask, kKept, kResultGradient}) {
+    const DType dtype = c.dtype(kQueries);
+    if (dtype != DType::Float32 && dtype != DType::Float64) fail<ModelError>("the queries may not be {}", dtype);
+    for (const size_t input : {kKeys, kValues, kMask, kKept, kResultGradient}) {
         const bool may_be_bool = input == kMask || input == kKept;
-        if (c.has(input) && c.dtype(input) != DType::Float32 && !(may_be_bool && c.dtype(input) == DType::Bool))
+        if (c.has(input) && c.dtype(input) != dtype && !(may_be_bool && c.dtype(input) == DType::Bool))
             fail<ModelError>("input {} may not be {}", input, c.dtype(input));
     }
     if (c.has(kSeed)) check_flips(c, kSeed);
@@ -44,7 +45,7 @@ Type broadcast_type(const Call& c, attention::Input input) {
     Dims dims = score_dims(c);
     if (input == kKeys || input == kValues) dims.end()[-2] = dims.back();
     dims.back() = c.dims(input == kResultGradient ? kValues : input).back();
-    return {DType::Float32, dims};
+    return {c.dtype(kQueries), dims};
 }
 
 /// The kernel needs a key. With none, any weights of the right shape give zeros.
@@ -52,7 +53,7 @@ Exprs attend_to_no_keys(const Call& c) {
     if (!holds(c.dims(kValues).end()[-2] == 0)) return {};
     Expr weights = matmul(c.in(kQueries), transpose_matrices(c.in(kKeys)));
     for (const size_t input : {kMask, kKept}) {
-        if (c.has(input)) weights = weights * cast(c.in(input), DType::Float32);
+        if (c.has(input)) weights = weights * cast(c.in(input), weights.dtype());
     }
     return {matmul(weights, c.in(kValues))};
 }
@@ -73,8 +74,8 @@ Types infer_gradients(const Call& c) {
     expect_shape(c, kResultGradient, broadcast_type(c, kResultGradient).dims);
     Types types{broadcast_type(c, kQueries), broadcast_type(c, kKeys), broadcast_type(c, kValues)};
     if (c.node().outputs.size() <= kMask) return types;
-    if (!c.has(kMask) || c.dtype(kMask) != DType::Float32) fail<ModelError>("only a float32 mask has a gradient");
-    types.push_back({DType::Float32, c.dims(kMask)});
+    if (!c.has(kMask) || c.dtype(kMask) == DType::Bool) fail<ModelError>("only a mask of floats has a gradient");
+    types.push_back({c.dtype(kMask), c.dims(kMask)});
     return types;
 }
 
@@ -111,7 +112,9 @@ const Register kFlashAttention{
        .gradient = flash_attention_gradient,
        .kernel =
            [](const KernelCall& c) {
-               return attention::forward_kernel(attention_settings(c), c.input_count(), c.epilogue);
+               return with_float_type(c.dtype(kQueries), [&]<class T>() {
+                   return attention::forward_kernel(attention_settings<T>(c), c.input_count(), c.epilogue);
+               });
            }},
 
     Op{.name = "FlashAttentionGradient",
@@ -121,25 +124,14 @@ const Register kFlashAttention{
        .strided = true,
        .infer = infer_gradients,
        .expand = spell_gradients,
-       .kernel = [](const KernelCall& c) { return attention::backward_kernel(attention_settings(c)); }},
+       .kernel =
+           [](const KernelCall& c) {
+               return with_float_type(c.dtype(kQueries),
+                                      [&]<class T>() { return attention::backward_kernel(attention_settings<T>(c)); });
+           }},
 };
 
 }  // namespace
-
-attention::Settings attention_settings(const Call& c) {
-    const auto number = [&](std::string_view name, double fallback) {
-        return static_cast<float>(c.attributes.real(name, fallback));
-    };
-    return {.scale = number("scale", 1),
-            .mask_replaces = c.attributes.flag("mask_replaces"),
-            .mask_values = {number("if_false", 0), number("if_true", 0)},
-            .zeroes_nan = c.attributes.flag("zeroes_nan"),
-            .zeroes_blind = c.attributes.flag("zeroes_blind"),
-            .gain = number("gain", 1),
-            .chance = c.attributes.real("chance", 0),
-            .cap = number("cap", 0),
-            .may_round = c.attributes.flag(gemm::bfloat16::kFlag)};
-}
 
 Expr with_matrices_transposed(Expr x) {
     Builder& builder = Builder::of({&x, 1});
@@ -151,7 +143,7 @@ Expr with_matrices_transposed(Expr x) {
     return cancels ? builder.expr(node->inputs[0]) : transpose(x, order);
 }
 
-SpelledAttention::SpelledAttention(const Call& c) : settings_(attention_settings(c)), inputs_(c.inputs()) {
+SpelledAttention::SpelledAttention(const Call& c) : settings_(attention_settings<double>(c)), inputs_(c.inputs()) {
     inputs_.resize(kSeed);
     Expr logits = scaled(matmul(c.in(kQueries), with_matrices_transposed(c.in(kKeys))));
     if (settings_.cap != 0) {
@@ -161,7 +153,7 @@ SpelledAttention::SpelledAttention(const Call& c) : settings_(attention_settings
     if (const Expr mask = c.in(kMask); c.has(kMask)) {
         const auto [if_false, if_true] = settings_.mask_values;
         logits = settings_.mask_replaces       ? where(mask, if_true, logits)
-                 : mask.dtype() == DType::Bool ? logits + where(mask, scalar(mask, DType::Float32, if_true), if_false)
+                 : mask.dtype() == DType::Bool ? logits + where(mask, scalar(mask, logits.dtype(), if_true), if_false)
                                                : logits + mask;
     }
     if (settings_.zeroes_blind) {
@@ -171,7 +163,7 @@ SpelledAttention::SpelledAttention(const Call& c) : settings_(attention_settings
         softmax_ = softmax(logits, -1);
         if (settings_.zeroes_nan) softmax_ = where(apply("IsNaN", {softmax_}), 0, softmax_);
     }
-    if (c.has(kKept)) dropout_ = cast(c.has(kSeed) ? flips_of(c) : c.in(kKept), DType::Float32);
+    if (c.has(kKept)) dropout_ = cast(c.has(kSeed) ? flips_of(c) : c.in(kKept), logits.dtype());
     if (c.has(kKept) && settings_.gain != 1) dropout_ = dropout_ * settings_.gain;
 }
 

@@ -3,12 +3,27 @@
 #include <array>
 
 #include "cpu/attention/attention.h"
+#include "cpu/gemm/bfloat16.h"
 #include "graph/op_table/call.h"
 
 namespace onnxweld {
 
 /// Reads the attributes of one of the engine's own attention nodes.
-attention::Settings attention_settings(const Call& c);
+template <class T = float>
+attention::BasicSettings<T> attention_settings(const Call& c) {
+    const auto number = [&](std::string_view name, double fallback) {
+        return static_cast<T>(c.attributes.real(name, fallback));
+    };
+    return {.scale = number("scale", 1),
+            .mask_replaces = c.attributes.flag("mask_replaces"),
+            .mask_values = {number("if_false", 0), number("if_true", 0)},
+            .zeroes_nan = c.attributes.flag("zeroes_nan"),
+            .zeroes_blind = c.attributes.flag("zeroes_blind"),
+            .gain = number("gain", 1),
+            .chance = c.attributes.real("chance", 0),
+            .cap = number("cap", 0),
+            .may_round = c.attributes.flag(gemm::bfloat16::kFlag)};
+}
 
 /// `x` with its last two axes swapped. If that is how it was made, no node is added.
 Expr with_matrices_transposed(Expr x);
@@ -34,7 +49,7 @@ class SpelledAttention {
     Expr after_dropout(Expr x) const { return dropout_.is_absent() ? x : x * dropout_; }
     Expr scaled(Expr x) const { return settings_.scale == 1 ? x : x * settings_.scale; }
 
-    attention::Settings settings_;
+    attention::BasicSettings<double> settings_;
     Exprs inputs_;
     Expr tanh_;  ///< Of the scaled scores, if they are capped.
     Expr softmax_;

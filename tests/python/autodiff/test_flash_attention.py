@@ -126,6 +126,56 @@ def test_attention_that_is_spelled_out(spelling, shape):
     check(model_of(f"{SCORES} {body} {RESULT}", dtype), feeds, lambda q, k, v, m: weights(q @ k.mT, m) @ v)
 
 
+def check_in_float64(model, feeds, function, wrt="QKV"):
+    """A number that was rounded to float32 on the way would show."""
+    feeds = {name: x if x.dtype == bool else np.float64(x) for name, x in feeds.items()}
+    tensors = {name: torch.tensor(x, requires_grad=name in wrt) for name, x in feeds.items()}
+    expected = function(*tensors.values())
+    seed = np.float64(normal(*expected.shape, seed=9))
+    wanted = [expected.detach(), *torch.autograd.grad(expected, [tensors[name] for name in wrt], torch.tensor(seed))]
+    passes, exported = ow.ForwardBackward(model, wrt=list(wrt)), ow.grad(model, wrt=list(wrt))
+    [y], saved = passes.forward(feeds)
+    assert saved.nbytes <= sum(8 * x.size for x in (*feeds.values(), y))
+    feeds["Y_grad"] = seed
+    for got in [y, *passes.backward(saved, [seed]).values()], ow.InferenceSession(exported).run(None, feeds):
+        assert_same(got, [x.numpy() for x in wanted], rtol=1e-10, atol=1e-12)
+    if feeds["K"].size and y.size:
+        assert count_steps(exported, feeds) == {"FlashAttention": 1, "FlashAttentionGradient": 1}
+
+
+@pytest.mark.parametrize("spelling", SPELLINGS)
+@pytest.mark.parametrize("shape", [(2, 1, 1, 101), (1, 2, 70, 101)])
+def test_each_spelling_in_float64(spelling, shape):
+    body, dtype, weights = SPELLINGS[spelling]
+    feeds = operands() | {"M": flags(*shape) if dtype == "bool" else normal(*shape)}
+    body = f"{SCORES} {body.replace('to = 1>', 'to = 11>')} {RESULT}"
+    model = model_of(body, dtype.replace("float", "double"), "double")
+    check_in_float64(model, feeds, lambda q, k, v, m: weights(q @ k.mT, m) @ v)
+
+
+@pytest.mark.usefixtures("simd_target")
+@pytest.mark.parametrize("sizes", [*SIZES, {"queries": 0}, {"keys": 0}])
+def test_any_sizes_in_float64_with_a_scale_that_float32_lacks(sizes):
+    body = f"{SCORES} h = Div(s, low) p = Softmax(h) y = MatMul(p, V) Y = Tanh(y)"
+    model = model_of(body, dtype="double")
+    check_in_float64(model, operands(**sizes), lambda q, k, v: ((q @ k.mT / -3).softmax(-1) @ v).tanh())
+
+
+@pytest.mark.parametrize("shape", [(1, 2, 70, 101), (2, 1, 1, 101)])
+def test_a_trained_mask_in_float64(shape):
+    model = model_of(f"{SCORES} m = Add(s, M) p = Softmax(m) {RESULT}", "double", "double")
+    check_in_float64(
+        model, operands() | {"M": normal(*shape)}, lambda q, k, v, m: (q @ k.mT + m).softmax(-1) @ v, "QKVM"
+    )
+
+
+def test_a_query_that_sees_no_key_in_float64():
+    seen = flags(2, 1, 70, 101)
+    seen[0, 0, 3] = False
+    model = model_of("Y = Attention<scale = 0.25>(Q, K, V, M)", "bool", "double")
+    check_in_float64(model, operands() | {"M": seen}, functools.partial(F.scaled_dot_product_attention, scale=0.25))
+
+
 def test_attention_in_einsum():
     body = (
         's = Einsum<equation = "bhid,bhjd->bhij">(Q, K) p = Softmax(s) Y = Einsum<equation = "bhij,bhjd->bhid">(p, V)'
@@ -194,11 +244,14 @@ def test_each_simd_target():
 
 @pytest.mark.usefixtures("simd_target")
 @pytest.mark.parametrize("recompute", [False, True])
-def test_both_passes_and_the_returned_weights_have_the_same_dropout(recompute):
-    inputs = ", ".join(f"float[?,?,?,?] {name}" for name in "QKV")
-    model = parse(f"""g ({inputs}) => (float[?,?,?,?] Y, bool[?,?,?,?] kept) <float ratio = {{0.25}}, bool on = {{1}}>
+@pytest.mark.parametrize("dtype", ["float", "double"])
+def test_both_passes_and_the_returned_weights_have_the_same_dropout(recompute, dtype):
+    inputs = ", ".join(f"{dtype}[?,?,?,?] {name}" for name in "QKV")
+    model = parse(f"""g ({inputs}) => ({dtype}[?,?,?,?] Y, bool[?,?,?,?] kept) <float ratio = {{0.25}}, bool on = {{1}}>
         {{ {SCORES} w = Softmax(s) p, kept = Dropout(w, ratio, on) {RESULT} }}""")
-    passes, feeds, seed = ow.ForwardBackward(model, recompute=recompute), operands(), normal(2, 2, 70, 21)
+    numbers = np.float32 if dtype == "float" else np.float64
+    feeds, seed = {name: numbers(x) for name, x in operands().items()}, numbers(normal(2, 2, 70, 21))
+    passes = ow.ForwardBackward(model, recompute=recompute)
     (y, kept), saved = passes.forward(feeds)
     q, k, v = (torch.tensor(x, requires_grad=True) for x in feeds.values())
     expected = ((q @ k.mT).softmax(-1) * torch.tensor(kept) / 0.75) @ v
@@ -209,6 +262,34 @@ def test_both_passes_and_the_returned_weights_have_the_same_dropout(recompute):
     assert kept.mean() == pytest.approx(0.75, abs=0.02)
     for other in [passes.forward(feeds)[0][1], *(np.roll(kept, 1, axis) for axis in range(4))]:
         assert (kept == other).mean() == pytest.approx(0.625, abs=0.03)
+
+
+def test_dropout_with_a_seed_keeps_numpys_numbers_and_holds_only_their_flags():
+    model = model_of(f"{SCORES} w = Softmax(s) p = Dropout<seed = 5>(w, ratio, on) {RESULT}")
+    feeds, seed = operands(queries=300, keys=400, channels=5), normal(2, 2, 300, 5)
+    kept = np.random.RandomState(5).uniform(size=(2, 2, 300, 400)) >= 0.25
+    q, k, v = (torch.tensor(x, requires_grad=True) for x in feeds.values())
+    expected = ((q @ k.mT).softmax(-1) * torch.tensor(kept) / 0.75) @ v
+    wanted = [x.numpy() for x in (expected.detach(), *torch.autograd.grad(expected, [q, k, v], torch.tensor(seed)))]
+    passes, exported = ow.ForwardBackward(model), ow.grad(model)
+    [y], saved = passes.forward(feeds)
+    assert_same([y, *passes.backward(saved, [seed]).values()], wanted, rtol=1e-3, atol=1e-4)
+    assert saved.nbytes <= kept.size + sum(x.nbytes for x in feeds.values())
+    assert {node.domain for node in exported.graph.node} == {""}
+    feeds["Y_grad"] = seed
+    assert_same(ow.InferenceSession(exported).run(None, feeds), wanted, rtol=1e-3, atol=1e-4)
+    [arena] = ow.profile(exported, feeds, repeat=1, number=1).arena.values()
+    assert arena < 1.25 * kept.size
+
+
+@pytest.mark.parametrize("comparison", ["Less", "LessOrEqual", "Greater", "GreaterOrEqual"])
+def test_a_gradient_draws_what_its_model_draws_with_the_same_seed(comparison):
+    first = np.float32(np.random.RandomState(3).uniform())  # The bound is met exactly.
+    model = parse(f"""g (float[N] X) => (float[N] Y) <float bound = {{{float(first)!r}}}> {{
+        u = RandomUniformLike<seed = 3.0>(X) k = {comparison}(u, bound) f = Cast<to = 1>(k) Y = Mul(X, f) }}""")
+    session, passes, feeds = ow.InferenceSession(model), ow.ForwardBackward(model), {"X": normal(5000)}
+    for _ in range(2):
+        np.testing.assert_array_equal(passes.forward(feeds)[0], session.run(None, feeds))
 
 
 def test_an_exported_gradient_draws_its_dropout_in_standard_operators():

@@ -43,10 +43,20 @@ class CoinFlipper {
                 graph.nodes.push_back(node);
                 continue;
             }
-            builder.origins = node.origins;
-            const Expr like = builder.expr(producers_[node.inputs[0]]->inputs[0]);
-            const Expr seed = apply("RandomUniformLike", {scalar(like, DType::Float64, 0)});
-            apply(text("{}:CoinFlips", kTrainingDomain), {seed, apply("Shape", {like})}, {{"chance", *chance}});
+            const Node& draw = *producers_[node.inputs[0]];
+            const bool keeps_numbers = draw.attributes.has("seed") && !overrides_seeds_;
+            builder.origins = keeps_numbers ? draw.origins : node.origins;  // They name its stream.
+            const Expr like = builder.expr(draw.inputs[0]);
+            if (keeps_numbers) {
+                apply(text("{}:SeededFlips", kTrainingDomain), {apply("Shape", {like})},
+                      {{"seed", draw.attributes.at("seed")},
+                       {"dtype", static_cast<int64_t>(source_[node.inputs[0]].type.dtype)},
+                       {"comparison", std::string(node.op->name)},
+                       {"bound", scalar_in(source_, node.inputs[1]).value_or(0)}});
+            } else {
+                const Expr seed = apply("RandomUniformLike", {scalar(like, DType::Float64, 0)});
+                apply(text("{}:CoinFlips", kTrainingDomain), {seed, apply("Shape", {like})}, {{"chance", *chance}});
+            }
             graph.nodes.back().outputs = node.outputs;
         }
         graph.prune();
@@ -66,8 +76,7 @@ class CoinFlipper {
         const Type& type = source_[numbers].type;
         const double bound = scalar_in(source_, node.inputs[1]).value_or(0);
         const bool suits = type.is_tensor() && !is_half(type.dtype) &&
-                           source_[node.inputs[1]].type.rank() <= type.rank() &&
-                           (overrides_seeds_ || !options.has("seed")) && options.real("low", 0) == 0 &&
+                           source_[node.inputs[1]].type.rank() <= type.rank() && options.real("low", 0) == 0 &&
                            options.real("high", 1) == 1 && bound >= kLeastChance && bound <= 1 - kLeastChance;
         return suits ? std::optional<double>(static_cast<float>(is_less ? bound : 1 - bound)) : std::nullopt;
     }

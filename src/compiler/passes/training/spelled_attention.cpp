@@ -131,7 +131,7 @@ class AttentionFuser final : public Rewriter {
         const Expr of_logits = attention.spelled.of_logits(seed);
         attention.factors = attention.spelled.gradient_factors(seed, of_logits);
         const Call fused(*this, *attention.node);
-        if (!fused.has(kMask) || fused.dtype(kMask) != DType::Float32) return;
+        if (!fused.has(kMask) || fused.dtype(kMask) == DType::Bool) return;
         // The gradient of a mask as large as the scores is a node that the other gradients are found by.
         const ValueId of_mask = id_of(attention.spelled.of_mask(of_logits));
         attention.of_mask = of_mask == id_of(of_logits) ? nullptr : producer_of(graph(), of_mask);
