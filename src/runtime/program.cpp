@@ -3,6 +3,7 @@
 #include "base/context.h"
 #include "base/float_mode.h"
 #include "base/memory.h"
+#include "base/memory/undo_log.h"
 #include "base/tensors.h"
 #include "base/threads/sole_owner.h"
 #include "compiler/passes/error_context.h"
@@ -64,8 +65,9 @@ Tensor room_for(const Plan& plan, size_t output, const std::vector<Datum>& slots
     const auto& [dtype, shape, bytes] = plan.outputs[output];
     for (const auto& [input, updated] : plan.symbolic->updates) {
         const Tensor& old = slots[input].tensor();
-        if (updated == output && old.device() == nullptr && is_sole_owner(old.owner()) &&
-            plan.may_overwrite(input, output)) {
+        if (updated == output && old.device() == nullptr && old.count() == shape.count() &&
+            is_sole_owner(old.owner()) && plan.may_overwrite(input, output) &&
+            (UndoLog::of(old.data()) == nullptr || plan.writes_rows(input, output))) {
             return old.reshaped(shape);
         }
     }

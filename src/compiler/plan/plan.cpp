@@ -21,6 +21,11 @@ bool Plan::may_overwrite(size_t input, size_t output) const {
            std::ranges::count(step.in_place, pair) > 0;
 }
 
+bool Plan::writes_rows(size_t input, size_t output) const {
+    const SymbolicStep& step = symbolic->steps[symbolic->buffers[inputs.size() + output].first_step];
+    return step.info->op_type == "WriteRows" && std::cmp_equal(step.accesses.front().buffer, input);
+}
+
 bool Plan::fits(std::span<const Datum> given) const {
     for (size_t i = 0; i < inputs.size(); ++i) {
         if (!given[i].is_tensor()) {

@@ -109,7 +109,7 @@ class Lowerer {
                                                         : Wire{slots_.at(id)};
     }
 
-    /// Whether an update's result may be larger than what it updates. It is then in place only where the caller, who
+    /// Whether an update's result may be larger than what it updates. It is then in place only where the runtime, which
     /// knows the sizes, gives both one address.
     bool may_grow(const Node& update) const {
         return !std::ranges::equal(graph_[update.inputs.front()].type.dims, graph_[update.outputs.front()].type.dims,
@@ -157,12 +157,12 @@ class Lowerer {
         std::erase_if(symbolic_.updates, [&](const auto& update) { return is_read[update.first]; });
     }
 
-    void allow_update_in_place(const Node& update, SymbolicStep& step) {
+    void allow_update_in_place(SymbolicStep& step) {
         const auto [read, written] =
             step.in_place.emplace_back(step.accesses.front().buffer, step.accesses.back().buffer);
         const Buffer& from = symbolic_.buffers[read];
         const Buffer& to = symbolic_.buffers[written];
-        if (from.kind == Buffer::Kind::Input && to.kind == Buffer::Kind::Output && !may_grow(update)) {
+        if (from.kind == Buffer::Kind::Input && to.kind == Buffer::Kind::Output) {
             symbolic_.updates.emplace_back(from.terminal, to.terminal);
         }
     }
@@ -237,7 +237,7 @@ class Lowerer {
         }
         if (region.members.empty()) {
             for (const ValueId output : node.outputs) step.accesses.push_back(access(output, true));
-            if (updated_by(region) != kAbsent) allow_update_in_place(node, step);
+            if (updated_by(region) != kAbsent) allow_update_in_place(step);
         } else {
             add_loop_accesses(loop, 1, step);
         }

@@ -29,7 +29,10 @@ Type infer_written(const Call& c) {
     if (c.rank(kCacheStarts) > 0) expect_shape(c, kCacheStarts, {rows[0]});
     // A call of its own keeps an unknown length from deferring the node, which can be expanded without it.
     const Call apart(c.builder(), c.node());
-    if (c.has(kCacheNeeded)) dims[axis] = max(dims[axis], one_size(apart, kCacheNeeded, "the length"));
+    if (c.has(kCacheNeeded)) {
+        const Dim needed = one_size(apart, kCacheNeeded, "the length");
+        dims[axis] = max(dims[axis], c.has(kCacheHeld) ? ceil_div(needed, kGrowthRows) * kGrowthRows : needed);
+    }
     return {c.dtype(kCacheBuffer), dims};
 }
 

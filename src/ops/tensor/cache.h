@@ -5,6 +5,9 @@
 
 namespace onnxweld {
 
+/// A stream's buffer grows to a multiple of this. Growing then costs a token under 1% of what reading the cache does.
+constexpr int64_t kGrowthRows = 256;
+
 /// The inputs of WriteRows, whose result is the buffer with the rows written into it.
 enum CacheInput : uint8_t {
     kCacheBuffer,

@@ -9,15 +9,13 @@
 #include "base/os.h"
 #include "base/tensors.h"
 #include "base/threads/sole_owner.h"
+#include "ops/tensor/cache.h"
 #include "runtime/executor.h"
 #include "runtime/stream/blank_state.h"
 #include "runtime/stream/stream_request.h"
 
 namespace onnxweld {
 namespace {
-
-// A cache's capacity is a multiple of this. Growing then costs a token under 1% of what reading the cache does.
-constexpr int64_t kGrowthRows = 256;
 
 /// One state's value. Copies of a stream share it, so it is written in place only while it has one owner.
 struct Held {
@@ -55,6 +53,11 @@ Datum lent(const Datum& datum) {
     return Tensor::borrow(tensor.dtype(), tensor.shape(), tensor.data(), {}, tensor.device());
 }
 
+bool is_same_memory(const Datum& a, const Datum& b) {
+    return a.is_tensor() && b.is_tensor() && a.tensor().data() == b.tensor().data() &&
+           a.tensor().dtype() == b.tensor().dtype() && a.tensor().shape() == b.tensor().shape();
+}
+
 Datum copy_on_host(const Datum& datum) {
     return datum.is_tensor() ? host_copy(datum.tensor()) : owning(datum);
 }
@@ -66,10 +69,7 @@ bool is_placeholder(const StatePort& port, const Datum& next) {
 /// Whether the plan makes this state's next value by writing rows into the last.
 bool writes_rows(const Plan& plan, const StreamRequest::Slots& slots) {
     if (!slots.output) return false;
-    const SymbolicPlan& symbolic = *plan.symbolic;
-    const SymbolicStep& step = symbolic.steps[symbolic.buffers[plan.inputs.size() + *slots.output].first_step];
-    return step.info->op_type == "WriteRows" && std::cmp_equal(step.accesses.front().buffer, slots.input) &&
-           plan.may_overwrite(slots.input, *slots.output);
+    return plan.writes_rows(slots.input, *slots.output) && plan.may_overwrite(slots.input, *slots.output);
 }
 
 }  // namespace
@@ -139,13 +139,42 @@ struct Stream::State {
         return has_grown;
     }
 
+    /// A stage updates in place an input that nothing else holds. So each buffer is lent with an owner of its own.
+    std::vector<Datum> compute_in_stages(const std::vector<Held>& values, std::vector<Datum> inputs,
+                                         UndoLog& log) const {
+        last->request->check(inputs);
+        std::vector<std::weak_ptr<void>> loans;
+        for (size_t i = 0; i < ports.size(); ++i) {
+            if (!values[i].value.is_tensor() || !is_sole_owner(values[i].value.tensor().owner())) continue;
+            const Tensor& buffer = values[i].value.tensor();
+            const auto loan = std::make_shared<char>();
+            inputs[last->slots[i].input] = Tensor::borrow(buffer.dtype(), buffer.shape(), buffer.data(), loan);
+            loans.push_back(loan);
+            log.protect(buffer.data());
+        }
+        std::vector<Datum> outputs = last->request->program.run(std::move(inputs));
+
+        // With a second owner, any other output that is still a part of a buffer gets copied.
+        std::vector<std::shared_ptr<void>> second_owners(loans.size());
+        std::ranges::transform(loans, second_owners.begin(), &std::weak_ptr<void>::lock);
+        std::vector<Datum> owned(outputs.size());
+        for (size_t i = 0; i < ports.size(); ++i) {
+            const std::optional<size_t> output = last->slots[i].output;
+            if (output && is_same_memory(outputs[*output], values[i].value)) owned[*output] = values[i].value;
+        }
+        for (size_t o = 0; o < outputs.size(); ++o) {
+            if (owned[o].is_none()) owned[o] = owning(outputs[o]);
+        }
+        return owned;
+    }
+
     /// All the request's outputs, with caches updated in place where that can be undone.
     std::vector<Datum> compute(std::vector<Held>& values, const Feeds& feeds, UndoLog& log) const {
         const Request& request = *last->request;
         const std::vector<Datum> inputs = arrange(values, feeds);
         if (engine->device() != nullptr) return engine->run(request, inputs);
         const std::shared_ptr<const Plan> plan = request.plan_for(inputs);
-        if (!plan->symbolic->is_direct) return engine->run(request, inputs);
+        if (!plan->symbolic->is_direct) return compute_in_stages(values, inputs, log);
         if (make_room(values, *plan)) return compute(values, feeds, log);
 
         std::vector<Datum> outputs(plan->outputs.size());

@@ -37,8 +37,16 @@ void add_spare_capacity(Graph& graph, std::span<const StatePort> ports, std::spa
         graph.nodes.pop_back();
 
         const Expr present = builder.expr(graph.outputs[*output].value);
+        const auto earlier_nodes = std::ssize(graph.nodes);
         graph.outputs[*output].value = builder.id_of(with_spare_rows(present, *axis));
         lengths.push_back(apply("Shape", {present}, {{"start", *axis}, {"end", *axis + 1}}));
+        // These go right after the node that makes the cache, so that one part of a long graph has them all.
+        const auto makes_it = [&](const Node& node) {
+            return std::ranges::count(node.outputs, builder.id_of(present)) > 0;
+        };
+        const auto added = graph.nodes.begin() + earlier_nodes;
+        const auto maker = std::find_if(graph.nodes.begin(), added, makes_it);
+        if (maker != added) std::rotate(maker + 1, added, graph.nodes.end());
     }
     graph.outputs.push_back({builder.id_of(concat(lengths, 0))});
 }

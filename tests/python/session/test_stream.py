@@ -12,11 +12,13 @@ from support.decoders import (
     PASTS,
     PRESENTS,
     SPELLINGS,
+    STAGES,
     WIDTH,
     conversation,
     decoder,
     merged,
     run_in_a_loop,
+    staged,
     tokens,
 )
 
@@ -64,6 +66,37 @@ def test_a_token_does_not_copy_the_cache(spelling, is_merged, dtype, numpy_type)
         stream.copy().run(["y", *PRESENTS], third)
 
 
+@pytest.mark.parametrize("spelling", SPELLINGS)
+@pytest.mark.parametrize("stage", STAGES)
+@pytest.mark.parametrize("count", [1, 20])
+def test_a_model_with_stages_has_the_same_cache(spelling, stage, count):
+    calls, empty = conversation(254, 1, 1, 1, 300, 1, batch=1), np.zeros((1, HEADS, 0, WIDTH), np.float32)
+    stream = ow.InferenceSession(staged(decoder(spelling), stage, count)).stream(initial=dict.fromkeys(PASTS, empty))
+    results, cache = run_in_a_loop(open_in_onnxruntime(decoder(spelling)), calls)
+    assert_same(run_all(stream, calls[:2]), results[:2], atol=1e-5)
+    other, [presents] = stream.copy(), stream.copy().run(PRESENTS[:1], calls[2])
+    presents[...] = 0
+    other.run(["y"], tokens(2, np.ones((1, 257))))
+    assert_same(run_all(stream, calls[2:]), results[2:], atol=1e-5)
+    assert_same(stream.state, cache)
+
+
+@pytest.mark.parametrize(("dtype", "numpy_type"), [("float", np.float32), ("float16", np.float16)])
+@pytest.mark.parametrize("spelling", SPELLINGS)
+@pytest.mark.parametrize("stage", STAGES)
+@pytest.mark.parametrize("count", [1, 20, 21, 22, 23])
+def test_a_token_does_not_copy_the_cache_of_a_model_with_stages(spelling, stage, count, dtype, numpy_type):
+    length = 30_000
+    keys = np.zeros((1, HEADS, length, WIDTH), numpy_type)
+    model = staged(decoder(spelling, dtype), stage, count)
+    stream = ow.InferenceSession(model, threads=1, memory_limit=int(2.9 * keys.nbytes)).stream(
+        initial=dict.fromkeys(PASTS, keys)
+    )
+    for new in (1, 2, 3):
+        stream.run(["y"], tokens(1, np.ones((1, length + new)), numpy_type))
+    assert stream.state[PASTS[0]].shape[2] == length + 3
+
+
 @pytest.mark.parametrize("optimize", [True, False])
 def test_padded_sequences_go_on_from_their_own_lengths(optimize):
     masks = [[[1, 1, 1, 1] + [1] * new, [1, 1, 0, 0] + [1] * new] for new in range(4)]
@@ -88,8 +121,9 @@ def test_rows_that_a_mask_skips_are_zeros_though_a_failed_call_wrote_there():
 
 
 @pytest.mark.parametrize(("count", "total"), [(1, 6), (300, 305), (2, 3)], ids=["appends", "grows", "overwrites"])
-def test_a_failed_call_leaves_the_stream_as_it_was(count, total):
-    session = ow.InferenceSession(decoder("GroupQueryAttention"))
+@pytest.mark.parametrize("stages", [0, 1])
+def test_a_failed_call_leaves_the_stream_as_it_was(count, total, stages):
+    session = ow.InferenceSession(staged(decoder("GroupQueryAttention"), "a size", stages))
     prompt, token = conversation(5, 1)
     stream = session.stream()
     stream.run(["y"], prompt)
@@ -156,6 +190,18 @@ def test_a_cache_of_fixed_size_is_put_back_after_a_failure():
 
 
 # Other state
+
+
+def test_state_that_a_later_stage_scatters_into_or_returns_is_kept_apart():
+    stream = session_of("""g (int64[1] at, int64 pick, float[4] s) => (float z, float[4] old, float[4] s_out)
+        <float[1] one = {1}> { n = NonZero(at) s_out = ScatterND<reduction = "add">(s, n, one) old = Identity(s)
+                               z = Gather(s_out, pick) }""").stream()
+    feeds = {"at": ints(1), "pick": np.int64(0)}
+    assert stream.run(["z"], feeds) == [1]
+    with pytest.raises(ow.InputError, match="out of range"):
+        stream.run(["z"], feeds | {"pick": np.int64(9)})
+    stream.run(["old"], feeds)[0][...] = 7
+    assert stream.run(["z"], feeds) == [3]
 
 
 def accumulator(state="h_in", successor="h_out", shape="N, 3"):

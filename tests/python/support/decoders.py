@@ -72,6 +72,28 @@ def merged(model):
     return helper.make_model(whole, ir_version=model.ir_version, opset_imports=model.opset_import)
 
 
+_STAGES = {
+    "a size": "s{0} = Abs(x{0}) m{0} = ReduceMax <keepdims = 0> (s{0}, others) k{0} = Equal(m{0}, m{0})"
+    " x{1} = Compress <axis = 1> (x{0}, k{0})",
+    "a branch": "m{0} = ReduceMax <keepdims = 0> (x{0}) k{0} = Equal(m{0}, m{0}) x{1} = If(k{0})"
+    " <then_branch = t () => (a{0}) {{ a{0} = Identity(x{0}) }}, else_branch = e () => (b{0}) {{ b{0} = Neg(x{0}) }}>",
+}
+STAGES = list(_STAGES)
+
+
+def staged(model, stage, count):
+    """`x` first goes through so many steps that depend on its data, and that leave it as it is."""
+    nodes = " ".join(_STAGES[stage].format(i, i + 1) for i in range(count))
+    front = onnx.parser.parse_graph(f"g () => () <int64[2] others = {{0, 2}}> {{ x0 = Identity(x) {nodes} }}")
+    own = [onnx.NodeProto.FromString(node.SerializeToString()) for node in model.graph.node]
+    for node in own:
+        node.input[:] = [f"x{count}" if name == "x" else name for name in node.input]
+    del model.graph.node[:]
+    model.graph.node.extend([*front.node, *own])
+    model.graph.initializer.extend(front.initializer)
+    return model
+
+
 def tokens(count, mask, dtype=np.float32):
     """The feeds of a call that adds `count` tokens to each sequence."""
     mask = np.int64(mask)
