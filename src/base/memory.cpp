@@ -30,13 +30,6 @@ constexpr size_t kThreadScratchBytes = size_t{1} << 20;
 // arena, where each size class would keep its own.
 constexpr size_t kScratchSlack = 8;
 
-// Under the address sanitizer each block is fresh and exact, so that any stray access is caught.
-#ifdef ONNXWELD_EXACT_BLOCKS
-constexpr bool kExactBlocks = true;
-#else
-constexpr bool kExactBlocks = false;
-#endif
-
 constinit thread_local const MemoryBudget* budget = nullptr;
 
 /// A system that overcommits grants more than it has, and kills the process that fills it.
@@ -72,9 +65,23 @@ std::shared_ptr<void> small_block(size_t bytes) {
     return {owner, owner.get() + (-reinterpret_cast<uintptr_t>(owner.get()) % kAlignment)};
 }
 
-/// Freed blocks, oldest first.
+/// Freed blocks, oldest first. Beside them lies the last one that was too large for the pool, such as the logits of a
+/// long prompt. The system may take its pages whenever it needs them.
 class Pool {
   public:
+    /// Frees that block, unless it suits.
+    Block take_oversized(size_t least, size_t most) {
+        Block block;
+        if (const auto lock = lock_object(this); oversized_.data) block = std::exchange(oversized_, {});
+        return block.bytes >= least && block.bytes <= most ? std::move(block) : Block();
+    }
+
+    void give_oversized(Block block) {
+        if (block.bytes > share_ || !os::offer_pages(block.data.get(), block.bytes)) return;
+        const auto lock = lock_object(this);
+        std::swap(oversized_, block);
+    }
+
     /// The smallest block of from `least` to `most` bytes, and the newest of those.
     Block take(size_t least, size_t most) {
         const auto lock = lock_object(this);
@@ -105,6 +112,7 @@ class Pool {
     void clear() {
         const auto lock = lock_object(this);
         blocks_.clear();
+        oversized_ = {};
         bytes_ = 0;
     }
 
@@ -114,9 +122,11 @@ class Pool {
     }
 
   private:
-    size_t capacity_ = std::min(kPoolBytes, os::usable_memory() / kPoolShare);
+    size_t share_ = os::usable_memory() / kPoolShare;
+    size_t capacity_ = std::min(kPoolBytes, share_);
     std::vector<Block> blocks_;
     size_t bytes_ = 0;
+    Block oversized_;
 };
 
 // Never destroyed: tensors held by other static objects may be freed after it would be.
@@ -133,15 +143,24 @@ size_t size_class(size_t bytes) {
     return round_up(bytes, std::bit_floor(bytes) / 8);
 }
 
+std::shared_ptr<void> oversized_block(size_t bytes) {
+    Block block = pool().take_oversized(bytes, 2 * bytes);
+    if (!block.data) block = fresh_block(bytes);
+    bytes = block.bytes;
+    return {block.data.release(),
+            [bytes](void* data) { pool().give_oversized({std::unique_ptr<void, Free>(data), bytes}); }};
+}
+
 /// The block may be up to `slack` times as large as its size class.
 std::shared_ptr<void> any_block(size_t bytes, size_t slack = 1) {
     if (kExactBlocks) return fresh_block(bytes).data;
     if (bytes < kRecycledFrom) return small_block(bytes);
-    if (bytes > kPoolBytes) return fresh_block(bytes).data;
+    if (bytes > kPoolBytes) return oversized_block(bytes);
     bytes = size_class(bytes);
     Block block = pool().take(bytes, bytes * slack);
     if (!block.data) {
         while (slack > 1 && pool().take(bytes / slack, bytes).data) continue;  // The fresh block does their work too.
+        if (bytes >= kCheckedFrom) pool().take_oversized(0, 0);                // It should not add to the peak.
         block = fresh_block(bytes);
     }
     bytes = block.bytes;

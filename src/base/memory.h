@@ -8,6 +8,13 @@
 
 namespace onnxweld {
 
+/// Under the address sanitizer each block is fresh and exact, so that any stray access is caught.
+#ifdef ONNXWELD_EXACT_BLOCKS
+constexpr bool kExactBlocks = true;
+#else
+constexpr bool kExactBlocks = false;
+#endif
+
 /// A cache line, and the widest vector.
 constexpr size_t kAlignment = 64;
 

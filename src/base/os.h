@@ -29,6 +29,10 @@ bool at_fork(void (*before)(), void (*in_parent)(), void (*in_child)());
 /// Asks for huge pages behind a block that starts on one.
 void advise_huge_pages(void* data, size_t bytes);
 
+/// Lets the system take back the whole pages of a block that starts on one, if it runs short before they are written
+/// again. Returns false if it cannot be told so.
+bool offer_pages(void* data, size_t bytes);
+
 /// Zeros that take no memory until they are written. Raises OutOfMemory if even the addresses are refused.
 std::shared_ptr<void> zero_pages(size_t bytes);
 

@@ -20,21 +20,24 @@ constinit thread_local WeightSlabs* current = nullptr;
 }  // namespace
 
 WeightSlabs::WeightSlabs() {
-#ifndef ONNXWELD_EXACT_BLOCKS
-    // A budget would be charged for the whole of a slab.
-    if (current == nullptr && MemoryBudget::current() == nullptr) current = this;
-#endif
+    if (current == nullptr) current = this;
 }
 
 WeightSlabs::~WeightSlabs() {
     if (current == this) current = nullptr;
 }
 
+bool WeightSlabs::is_model_large() {
+    return current != nullptr && current->given_bytes_ >= kBytesBeforeSlabs;
+}
+
 std::shared_ptr<void> WeightSlabs::allocate(size_t bytes) {
     if (current == nullptr) return onnxweld::allocate(bytes);
     auto& [given, slab, used] = *current;
     given += bytes;
-    if (given < kBytesBeforeSlabs || bytes >= kLargestPiece) return onnxweld::allocate(bytes);
+    // A budget would be charged for the whole of a slab.
+    if (kExactBlocks || MemoryBudget::current() != nullptr || !is_model_large() || bytes >= kLargestPiece)
+        return onnxweld::allocate(bytes);
     if (!slab || used + bytes > kSlabBytes) {
         slab = onnxweld::allocate(kSlabBytes);
         used = 0;

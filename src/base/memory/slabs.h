@@ -17,6 +17,9 @@ class WeightSlabs {
     /// As `onnxweld::allocate`. A slab is freed with the last of its weights.
     static std::shared_ptr<void> allocate(size_t bytes);
 
+    /// Whether so many weights have been allocated that a core's own caches will hold none from call to call.
+    static bool is_model_large();
+
   private:
     size_t given_bytes_ = 0;
     std::shared_ptr<void> slab_;

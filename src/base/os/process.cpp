@@ -70,6 +70,10 @@ void advise_huge_pages(void* data, size_t bytes) {
     madvise(data, bytes, MADV_HUGEPAGE);
 }
 
+bool offer_pages(void* data, size_t bytes) {
+    return madvise(data, bytes - bytes % static_cast<size_t>(getpagesize()), MADV_FREE) == 0;
+}
+
 std::shared_ptr<void> zero_pages(size_t bytes) {
     std::shared_ptr<void> pages = map_pages(std::max<size_t>(bytes, 1), MAP_NORESERVE);
     if (!pages) fail<OutOfMemory>("out of memory: cannot reserve {} bytes", bytes);

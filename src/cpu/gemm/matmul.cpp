@@ -110,8 +110,11 @@ class FloatMatmul {
           gemm_(micro, stacks.depth, stacks.results, traits(stacks)) {
         if (packed_) {
             packed_options_.narrow_columns = stacks.columns() - right_.first_narrow_column;
-            const bool is_gemv = stacks.rows() == 1 && packed_->is_large() && &micro == &packed_->micro();
-            if (is_gemv) packed_options_.k_blocks_at_once = kGemvKBlocks;
+            const bool is_gemv = packed_->is_large() && &micro == &packed_->micro();
+            packed_options_.streams =
+                is_gemv && stacks.rows() <= kMostStreamingRows && stacks.sharing == 1 && packed_->is_streamed();
+            if (is_gemv && stacks.rows() == 1 && !packed_options_.streams)
+                packed_options_.k_blocks_at_once = kGemvKBlocks;
         }
         if (packed_at_call_) {
             copies_left_ = is_left_worth_copying();

@@ -7,6 +7,7 @@
 
 #include "base/dtypes.h"
 #include "base/memory.h"
+#include "cpu/gemm/streaming.h"
 #include "cpu/simd/targets.h"
 #include "loop_ir/window.h"
 
@@ -89,7 +90,7 @@ struct Sums {
     }
 };
 
-enum class Reading : uint8_t { Plain, Prefetching, ByOffsets, ByRuns };
+enum class Reading : uint8_t { Plain, Prefetching, Streaming, ByOffsets, ByRuns };
 
 /// One step along the depth, given each row's element of A.
 template <Pairing kPairing, class T, int kRows, int kVectors, class LeftOf>
@@ -231,6 +232,8 @@ HWY_NOINLINE std::pair<int64_t, const std::byte*> multiply_in_registers(const Ti
             const T* a = static_cast<const T*>(tile.a.data) + row * strides.row;
             for (int64_t k = 0; k < tile.b.depth; ++k, b += tile.b.stride) {
                 prefetch();
+                if constexpr (kReading == Reading::Streaming)
+                    prefetch_once<kVectors * sizeof(Vector<T>)>(std::bit_cast<uintptr_t>(b) + kStreamingDistance);
                 const T* const column = kReading == Reading::ByOffsets ? a + tile.a.offsets[k] : a;
                 if constexpr (kReading != Reading::ByOffsets) a += strides.column;
                 add_step<kPairing>(sums, [&](int i) { return column[i * strides.row]; }, b);
@@ -279,6 +282,8 @@ void multiply_panel(const Tile& tile) {
         }
     }
     if constexpr (kPairing == Pairing::Product && kVectors == kMostVectors) {
+        if (tile.b.is_streamed)
+            return multiply_rows<T, kPairing, Reading::Streaming, kVectors, kMostStreamingRows>(tile, 0, ahead);
         if (ahead) return multiply_rows<T, kPairing, Reading::Prefetching, kVectors, kRows>(tile, 0, ahead);
     }
     multiply_rows<T, kPairing, Reading::Plain, kVectors, kRows>(tile, 0, ahead);

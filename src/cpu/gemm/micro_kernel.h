@@ -51,6 +51,9 @@ struct Panel {
     /// Weights that will be read soon after it, and are unlikely to be in the cache.
     std::span<const std::byte> ahead;
 
+    /// Whether it is one of a run that a few rows read once, as streaming.h says.
+    bool is_streamed = false;
+
     /// Says that the next panel is of the same size, and follows it in memory.
     void prefetch_next(int64_t element_bytes) {
         const int64_t bytes = depth * stride * element_bytes;

@@ -51,6 +51,7 @@ Panel PackedRight::panel(int64_t matrix, Interval columns, int64_t k) {
     const int64_t k_blocks = takes_several ? std::min(options_.k_blocks_at_once, rest / k_block) : 1;
     Panel panel{packed_.at(options_.depth.first + k, columns.first, options_.numbering.offset(matrix)), width,
                 std::min(k_blocks * k_block, rest), count};
+    panel.is_streamed = options_.streams;
     if (is_large_) panel.prefetch_next(packed_.micro().b_bytes);
     return panel;
 }

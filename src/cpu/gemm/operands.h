@@ -97,6 +97,7 @@ class PackedRight final : public RightOperand {
         AxisGroup numbering;  ///< Gives the packed matrix for each matrix of the result.
         int64_t k_blocks_at_once = 1;
         int64_t narrow_columns = 0;  ///< How many of the last columns are read as dot products.
+        bool streams = false;
     };
 
     PackedRight(const PackedMatrix& packed, const Options& options) : packed_(packed), options_(options) {}

@@ -4,6 +4,7 @@
 
 #include "base/task.h"
 #include "cpu/gemm/micro_kernel.h"
+#include "cpu/gemm/streaming.h"
 
 namespace onnxweld::gemm {
 
@@ -68,6 +69,7 @@ class PackedMatrix {
 
     /// Whether it is unlikely to be in the core's own caches when it is needed.
     bool is_large() const { return depth_ * columns() * micro_.b_bytes >= 64 << 10; }
+    bool is_streamed() const { return is_streamed_; }
 
     /// The width, with its padding, of the panel that starts at `column`.
     int64_t width_at(int64_t column) const { return std::min(micro_.panel_width, padded_columns_ - column); }
@@ -92,6 +94,7 @@ class PackedMatrix {
     int64_t padded_columns_;
     int64_t column_bytes_;
     std::shared_ptr<void> panels_;
+    bool is_streamed_ = streams_new_weights();
     std::shared_ptr<void> narrow_;
 };
 

@@ -32,12 +32,21 @@ Tensor unpooled(DType dtype, const Shape& shape) {
     return Tensor::borrow(dtype, shape, pages.get(), charge(bytes, pages));
 }
 
-/// A cache's live rows, in a new buffer of this capacity.
-Tensor with_capacity(const Held& cache, size_t axis, int64_t capacity) {
+/// Whether a buffer has this shape, or more rows.
+bool has_room(const Datum& buffer, DType dtype, Shape shape, size_t axis) {
+    if (!buffer.is_tensor() || buffer.tensor().dtype() != dtype || buffer.tensor().rank() != shape.size()) return false;
+    shape[axis] = std::max(shape[axis], buffer.tensor().shape()[axis]);
+    return shape == buffer.tensor().shape() && is_sole_owner(buffer.tensor().owner());
+}
+
+/// A cache's live rows, in a buffer of at least this capacity. That is `spare` if it has room, and else a new one.
+Tensor with_capacity(const Held& cache, size_t axis, int64_t capacity, Datum spare = {}) {
     const Tensor& old = cache.value.tensor();
     Shape shape = old.shape();
     const int64_t old_capacity = std::exchange(shape[axis], capacity);
-    Tensor moved = unpooled(old.dtype(), shape);
+    if (!has_room(spare, old.dtype(), shape, axis)) spare = {};
+    Tensor moved = spare.is_none() ? unpooled(old.dtype(), shape) : spare.tensor();
+    capacity = moved.shape()[axis];
     const int64_t row_bytes = shape.count(axis + 1, shape.size()) * static_cast<int64_t>(size_of(old.dtype()));
     for (int64_t lane = 0; cache.length * row_bytes > 0 && lane < shape.count(0, axis); ++lane) {
         std::copy_n(static_cast<const std::byte*>(old.data()) + lane * old_capacity * row_bytes,
@@ -79,7 +88,8 @@ struct Stream::State {
     std::vector<StatePort> ports;
     Feeds initial;
 
-    std::vector<Held> held;                     ///< For each port. Empty before the first call.
+    std::vector<Held> held;     ///< For each port. Empty before the first call.
+    std::vector<Datum> spares;  ///< For each port: its buffer from before a reset, whose pages cost no faults.
     std::shared_ptr<const StreamRequest> last;  ///< The request of the last call.
 
     std::vector<Datum> run(const Feeds& feeds, const std::vector<std::string>& outputs) {
@@ -91,7 +101,8 @@ struct Stream::State {
         return results;
     }
 
-    std::vector<Held> first_values(const Feeds& feeds) const {
+    std::vector<Held> first_values(const Feeds& feeds) {
+        spares.resize(ports.size());
         Feeds known = feeds;
         known.insert(initial.begin(), initial.end());
         BlankState blank(*engine, known);
@@ -101,7 +112,7 @@ struct Stream::State {
             Held& state = values.emplace_back(given != initial.end() ? given->second : blank.of(ports[i]));
             if (last->slots[i].length) {
                 state.length = state.value.tensor().shape()[axis_of(i)];
-                grow(state, i, state.length + 1);
+                grow(state, i, state.length + 1, std::exchange(spares[i], {}));
             }
             move_to(engine->device(), {&state.value, 1});
         }
@@ -110,8 +121,8 @@ struct Stream::State {
 
     size_t axis_of(size_t cache) const { return ports[cache].axis.value_or(0); }
 
-    void grow(Held& cache, size_t port, int64_t needed) const {
-        cache.value = with_capacity(cache, axis_of(port), round_up(needed, kGrowthRows));
+    void grow(Held& cache, size_t port, int64_t needed, Datum spare = {}) const {
+        cache.value = with_capacity(cache, axis_of(port), round_up(needed, kGrowthRows), std::move(spare));
     }
 
     std::vector<Datum> arrange(const std::vector<Held>& values, const Feeds& feeds) const {
@@ -270,11 +281,16 @@ Feeds Stream::state() const {
 }
 
 void Stream::reset() {
+    for (size_t i = 0; i < state_->held.size(); ++i) {
+        if (state_->last->slots[i].length) state_->spares[i] = std::move(state_->held[i].value);
+    }
     state_->held.clear();
 }
 
 Stream Stream::copy() const {
-    return Stream(std::make_unique<State>(*state_));
+    State copied = *state_;
+    std::ranges::fill(copied.spares, Datum());
+    return Stream(std::make_unique<State>(std::move(copied)));
 }
 
 }  // namespace onnxweld

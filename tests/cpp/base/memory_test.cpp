@@ -2,6 +2,7 @@
 
 #include <gtest/gtest.h>
 
+#include "base/os.h"
 #include "onnxweld/error.h"
 #include "onnxweld/tensor.h"
 
@@ -25,6 +26,17 @@ TEST(Memory, ThePoolIsBounded) {
     for (size_t megabytes = 1; megabytes < 200; ++megabytes) allocate(megabytes << 20);
     EXPECT_GT(recycled_bytes(), 0U);
     EXPECT_LE(recycled_bytes(), size_t{256} << 20);
+}
+
+TEST(Memory, TheLastBlockThatIsTooLargeForThePoolServesTheNext) {
+    constexpr size_t kBytes = size_t{300} << 20;
+    if (!kRecycles || os::usable_memory() < 8 * kBytes) GTEST_SKIP();
+    const void* first = allocate(kBytes).get();
+    // Freed memory could come back at the same address by chance, but not while another mapping has taken it.
+    const std::shared_ptr<void> other = os::zero_pages(kBytes);
+    const std::shared_ptr<void> second = allocate(kBytes - 1000);
+    EXPECT_EQ(second.get(), first);
+    EXPECT_NE(allocate(kBytes).get(), first);
 }
 
 TEST(Memory, ScratchOfChangingSizesSharesOneBlock) {

@@ -151,6 +151,21 @@ def test_copies_go_their_own_ways_and_a_reset_takes_another_batch():
     assert_same(run_all(stream, conversation(2, 1, batch=3)), run_in_a_loop(session, conversation(2, 1, batch=3))[0])
 
 
+@pytest.mark.parametrize("spelling", SPELLINGS)
+def test_a_reset_leaves_nothing_of_a_longer_conversation_and_spares_a_copy_of_it(spelling):
+    session, long, short = ow.InferenceSession(decoder(spelling)), conversation(600, 1), conversation(3, 1, 1)
+    stream = session.stream()
+    stream.run(["y"], long[0] | {"x": np.full_like(long[0]["x"], np.nan)})
+    stream.reset()
+    assert_same(run_all(stream, short), run_all(session.stream(), short), rtol=0, atol=0)
+    stream.reset()
+    stream.run(["y"], long[0])
+    kept = stream.copy()
+    stream.reset()
+    run_all(stream, short)
+    assert_same(run_all(kept, long[1:]), run_all(session.stream(), long)[1:], rtol=0, atol=0)
+
+
 def test_a_stream_goes_on_from_a_saved_state_and_shares_no_memory_with_the_caller():
     session = ow.InferenceSession(decoder("Attention"))
     calls = conversation(4, 1)

@@ -100,7 +100,8 @@ HWY_INLINE void multiply_groups(const Tile& tile, int64_t row, Prefetcher& prefe
 template <class Method>
 void multiply_tile(const Tile& tile) {
     const int64_t steps = Method::prefetches_in(tile) * divide_up<int64_t>(tile.rows, Method::kGroupRows);
-    Prefetcher prefetcher(tile.prefetch, static_cast<const Blocks*>(tile.b.data)->prefetch_bounds, steps);
+    Prefetcher prefetcher(tile.prefetch, static_cast<const Blocks*>(tile.b.data)->prefetch_bounds, steps,
+                          tile.b.is_streamed);
     multiply_groups<Method>(tile, 0, prefetcher);
 }
 

@@ -52,6 +52,7 @@ class NarrowMatmul {
           method_(method_for(weights_->format(), rows_, product)),
           gemm_(method_.micro, padded_depth_, results_by_row(std::move(epilogue), operands.subspan(input_count)),
                 {.may_use_registers = false}) {
+        method_.streams = rows_ <= kMostStreamingRows && !is_transposed_ && weights_->is_streamed();
         const auto& [dtype, shape, strides] = operands.front();
         given_ = {dtype, {}, {0, strides.back()}};
         std::vector<LoopAxis> axes = axes_of(operands.first(1), AxisSet{1} << (shape.size() - 1));

@@ -12,6 +12,7 @@
 #include "base/dtypes.h"
 #include "base/shapes.h"
 #include "cpu/gemm/narrow/source.h"
+#include "cpu/gemm/streaming.h"
 
 namespace onnxweld::gemm::narrow {
 
@@ -46,6 +47,8 @@ class Matrix {
     int64_t columns() const { return source_.columns; }
     int64_t depth() const { return source_.depth; }
 
+    bool is_streamed() const { return is_streamed_; }
+
     /// The depth in whole blocks. What is added has finite values.
     int64_t padded_depth() const { return blocks_ * format_.block_size; }
     int64_t bytes() const { return divide_up(columns(), format_.width) * blocks_ * format_.block_bytes(); }
@@ -75,6 +78,7 @@ class Matrix {
     Format format_;
     int64_t blocks_;
     std::shared_ptr<void> panels_;
+    bool is_streamed_ = streams_new_weights();
 };
 
 }  // namespace onnxweld::gemm::narrow

@@ -24,10 +24,13 @@ Panel NarrowRight::panel(int64_t /*matrix*/, Interval columns, int64_t k) {
     const std::byte* const first = weights_.at(k, columns.first);
     const int64_t bytes = panel.depth / format.block_size * format.block_bytes();
     // What is widened is read all at once, before its tile starts.
-    const int64_t distance = !widened_                 ? Prefetcher::kWindowBytes
+    panel.is_streamed = method_.streams;
+    const int64_t distance = method_.streams           ? kStreamingDistance
+                             : !widened_               ? Prefetcher::kWindowBytes
                              : method_.int8 != nullptr ? Prefetcher::kWindowBytes + bytes
                                                        : bytes;
-    if (widened_ || !kThisCpu.follows_streams) panel.ahead = {first + distance, static_cast<size_t>(bytes)};
+    if (widened_ || method_.streams || !kThisCpu.follows_streams)
+        panel.ahead = {first + distance, static_cast<size_t>(bytes)};
     blocks_ = {&format, first, blocks_.prefetch_bounds};
     if (!widened_) return panel;
     method_.widen(widened_->data(), blocks_, panel.depth);

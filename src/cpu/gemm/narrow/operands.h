@@ -21,6 +21,7 @@ struct Method {
 
     /// Null if the micro-kernel reads the weights where they lie.
     void (*widen)(void* panel, Blocks blocks, int64_t depth) = nullptr;
+    bool streams = false;
 };
 
 class NarrowRight final : public RightOperand {

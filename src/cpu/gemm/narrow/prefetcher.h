@@ -6,6 +6,7 @@
 #include <span>
 
 #include "base/shapes.h"
+#include "cpu/gemm/streaming.h"
 
 namespace onnxweld::gemm::narrow {
 
@@ -13,18 +14,19 @@ using Bytes = std::span<const std::byte>;
 
 /// Prefetches a range of memory, a share at each step. A core's own prefetcher follows each page apart, so eight pages
 /// at once are read half as fast again as one after another. Within each window, this takes a line from every page in
-/// turn.
+/// turn. Weights that are streamed are prefetched in order instead.
 class Prefetcher {
   public:
     static constexpr int64_t kWindowBytes = 32 << 10;
 
     /// The range should start a window ahead of what is being read. Nothing outside `bounds` is fetched.
-    Prefetcher(Bytes range, Bytes bounds, int64_t steps)
+    Prefetcher(Bytes range, Bytes bounds, int64_t steps, bool streams = false)
         : end_(address_of(range.data())),
           next_(round_up(end_, kTurnBytes)),
           share_(divide_up<uintptr_t>(range.size(), steps)),
           lowest_(address_of(bounds.data())),
-          highest_(lowest_ + bounds.size() - 1) {}
+          highest_(lowest_ + bounds.size() - 1),
+          streams_(streams) {}
 
     /// Catches up with what is to be read from the start of `bounds` on.
     static void start(Bytes bounds) {
@@ -33,7 +35,8 @@ class Prefetcher {
     }
 
     [[gnu::always_inline]] void step() {
-        for (end_ += share_; next_ < end_; next_ += kTurnBytes) {
+        for (end_ += share_; streams_ && next_ < end_; next_ += kTurnBytes) prefetch_once<kTurnBytes>(next_);
+        for (; next_ < end_; next_ += kTurnBytes) {
             const uintptr_t line = next_ / kWindowBytes * kWindowBytes + next_ % kWindowBytes / kPages;
 #pragma GCC unroll 8
             for (uintptr_t page = 0; page < kPages; ++page) {
@@ -56,6 +59,7 @@ class Prefetcher {
     uintptr_t share_;
     uintptr_t lowest_;
     uintptr_t highest_;
+    bool streams_;
 };
 
 }  // namespace onnxweld::gemm::narrow
