@@ -57,7 +57,7 @@ HWY_INLINE void unrolled(Body body) {
 template <int kRows>
 class Totals {
   public:
-    HWY_INLINE Totals(const Tile& tile, int64_t first_row) : tile_(tile), first_row_(first_row) {
+    HWY_INLINE Totals(const Tile& tile, int64_t first_row) : tile_(&tile), first_row_(first_row) {
         const auto* const addend = static_cast<const float*>(tile.addend.data);
         for_each([&](Floats& total, int64_t row, int64_t column, size_t count) HWY_ATTR {
             total = addend == nullptr ? splat(0) : load_first(addend + row * tile.addend.stride + column, count);
@@ -69,8 +69,10 @@ class Totals {
     }
 
     HWY_INLINE void store() {
+        // Else GCC keeps what the constructor worked out, in vector registers that the sums need.
+        asm("" : "+r"(tile_), "+r"(first_row_));
         for_each([&](Floats& total, int64_t row, int64_t column, size_t count) HWY_ATTR {
-            store_first(total, static_cast<float*>(tile_.c.data) + row * tile_.c.stride + column, count);
+            store_first(total, static_cast<float*>(tile_->c.data) + row * tile_->c.stride + column, count);
         });
     }
 
@@ -79,29 +81,30 @@ class Totals {
     HWY_INLINE void for_each(Visit visit) {
 #pragma GCC unroll 4
         for (int v = 0; v < kVectors; ++v) {
-            const auto count = static_cast<size_t>(std::clamp<int64_t>(tile_.b.columns - v * kStep, 0, kStep));
+            const auto count = static_cast<size_t>(std::clamp<int64_t>(tile_->b.columns - v * kStep, 0, kStep));
 #pragma GCC unroll 6
             for (int row = 0; row < kRows; ++row) visit(totals_[row][v], first_row_ + row, v * kStep, count);
         }
     }
 
-    const Tile& tile_;
+    const Tile* tile_;
     int64_t first_row_;
     Floats totals_[kRows][kVectors];
 };
 
 /// Gives a tile's rows to `Method::multiply<rows>` in groups of kRows, and then in smaller ones.
 template <class Method, int kRows = Method::kGroupRows>
-HWY_INLINE void multiply_groups(const Tile& tile, int64_t row, Prefetcher& prefetcher) {
+HWY_INLINE void multiply_groups(const Tile& tile, int64_t row, typename Method::Ahead& prefetcher) {
     for (; row + kRows <= tile.rows; row += kRows) Method::template multiply<kRows>(tile, row, prefetcher);
-    if constexpr (kRows > 1) multiply_groups<Method, kRows == 6 ? 4 : kRows / 2>(tile, row, prefetcher);
+    if constexpr (kRows > 1)
+        multiply_groups<Method, static_cast<int>(std::bit_floor(kRows - 1U))>(tile, row, prefetcher);
 }
 
 template <class Method>
 void multiply_tile(const Tile& tile) {
     const int64_t steps = Method::prefetches_in(tile) * divide_up<int64_t>(tile.rows, Method::kGroupRows);
-    Prefetcher prefetcher(tile.prefetch, static_cast<const Blocks*>(tile.b.data)->prefetch_bounds, steps,
-                          tile.b.is_streamed);
+    typename Method::Ahead prefetcher(tile.prefetch, static_cast<const Blocks*>(tile.b.data)->prefetch_bounds, steps,
+                                      tile.b.is_streamed);
     multiply_groups<Method>(tile, 0, prefetcher);
 }
 

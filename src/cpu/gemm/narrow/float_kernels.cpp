@@ -85,6 +85,8 @@ HWY_INLINE Floats scales_of(const Format& format, const std::byte* block, int v)
 
 template <class Decoder>
 struct InRegisters {
+    using Ahead = Prefetcher;
+
     static constexpr int kGroupRows = 4;
 
     static int64_t prefetches_in(const Tile& tile) { return tile.b.depth / Decoder::kDepth; }

@@ -39,8 +39,13 @@ HWY_INLINE Ints fields_of(Ints words) {
 /// What it multiplies by has been widened if it `kIsWidened`.
 template <class Dot, int kBits, bool kHasZeroPoints, bool kIsWidened = false>
 struct BySpans {
+    using Ahead = std::conditional_t<kIsWidened, LightPrefetcher, Prefetcher>;
+
     static constexpr int kFields = 8 / kBits;
-    static constexpr int kGroupRows = kIsWidened ? 6 : 4;
+
+    /// With three rows, AVX-512's registers hold the totals too. To store six rows' after each span takes a quarter
+    /// longer.
+    static constexpr int kGroupRows = !kIsWidened ? 4 : HWY_TARGET == HWY_AVX3 ? 3 : 6;
 
     static int64_t span_of(const Format& format) { return std::min(format.block_size, Dot::kLongestSpan); }
 
@@ -49,7 +54,7 @@ struct BySpans {
     }
 
     template <int kRows>
-    static HWY_NOINLINE void multiply(const Tile& tile, int64_t first_row, Prefetcher& prefetcher) {
+    static HWY_NOINLINE void multiply(const Tile& tile, int64_t first_row, Ahead& prefetcher) {
         const Format& format = *static_cast<const Blocks*>(tile.b.data)->format;
         const std::byte* words = static_cast<const Blocks*>(tile.b.data)->first;
         const int64_t span = span_of(format);
@@ -60,7 +65,7 @@ struct BySpans {
         const int64_t value_bytes = format.scales_at();
         const int64_t scale_bytes = format.zero_points_at() - value_bytes;
         Totals<kRows> totals(tile, first_row);
-        Prefetcher ahead = prefetcher;
+        Ahead ahead = prefetcher;
         for (int64_t blocks = tile.b.depth / format.block_size; blocks > 0; --blocks) {
             const std::byte* const scales = words + value_bytes;
             do {
@@ -99,7 +104,7 @@ struct BySpans {
                         totals.add(row, v, exact * splat(header(row)->scale), of_weights);
                     }
                 }
-            } while (words != scales);
+            } while (Dot::kLongestSpan < kLargestBlock && words != scales);
             words += scale_bytes + (kHasZeroPoints ? kWidth : 0);
         }
         prefetcher = ahead;
@@ -110,9 +115,10 @@ struct BySpans {
     static HWY_INLINE void add_words(Lanes (&sums)[kRows][kVectors], const std::byte* words, const std::byte* a,
                                      int64_t stride) {
         unrolled<kFields>([&]<int kIndex>() __attribute__((always_inline)) HWY_ATTR {
-            Ints weights[kVectors];
+            Lanes weights[kVectors];
 #pragma GCC unroll 4
-            for (int v = 0; v < kVectors; ++v) weights[v] = fields_of<kBits, kIndex>(load_ints<int32_t>(words, v));
+            for (int v = 0; v < kVectors; ++v)
+                weights[v] = in_register(fields_of<kBits, kIndex>(load_ints<int32_t>(words, v)));
 #pragma GCC unroll 6
             for (int row = 0; row < kRows; ++row) {
                 int32_t word = 0;

@@ -25,10 +25,7 @@ Panel NarrowRight::panel(int64_t /*matrix*/, Interval columns, int64_t k) {
     const int64_t bytes = panel.depth / format.block_size * format.block_bytes();
     // What is widened is read all at once, before its tile starts.
     panel.is_streamed = method_.streams;
-    const int64_t distance = method_.streams           ? kStreamingDistance
-                             : !widened_               ? Prefetcher::kWindowBytes
-                             : method_.int8 != nullptr ? Prefetcher::kWindowBytes + bytes
-                                                       : bytes;
+    const int64_t distance = method_.streams ? kStreamingDistance : widened_ ? bytes : Prefetcher::kWindowBytes;
     if (widened_ || method_.streams || !kThisCpu.follows_streams)
         panel.ahead = {first + distance, static_cast<size_t>(bytes)};
     blocks_ = {&format, first, blocks_.prefetch_bounds};

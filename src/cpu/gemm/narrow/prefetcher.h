@@ -62,4 +62,23 @@ class Prefetcher {
     bool streams_;
 };
 
+/// For a kernel that many rows keep busy, and that has no registers for the above. It prefetches the range in order,
+/// and leaves out what more than four lines a step would take.
+class LightPrefetcher {
+  public:
+    LightPrefetcher(Bytes range, Bytes /*bounds*/, int64_t steps, bool /*streams*/)
+        : next_(range.data()), gap_(std::min<int64_t>(divide_up(std::ssize(range), kLines * steps), 64)) {}
+
+    [[gnu::always_inline]] void step() {
+#pragma GCC unroll 4
+        for (int64_t line = 0; line < kLines; ++line, next_ += gap_) __builtin_prefetch(next_, 0, 2);
+    }
+
+  private:
+    static constexpr int64_t kLines = 4;
+
+    const std::byte* next_;
+    int64_t gap_;
+};
+
 }  // namespace onnxweld::gemm::narrow

@@ -14,6 +14,10 @@ HWY_INLINE Ints broadcast(const int32_t& number) {
     return hn::Set(kInts, number);
 }
 
+HWY_INLINE Lanes in_register(Ints x) {
+    return x.raw;
+}
+
 /// It takes the weights for signed bytes. Those of under 8 bits are that as they stand, and others have their top bit
 /// flipped.
 template <bool kFlips>
@@ -23,9 +27,9 @@ struct Sdot {
     static constexpr bool kSumsIn32Bits = true;
     static constexpr int32_t kWeightShift = kFlips ? -128 : 0;
 
-    static HWY_INLINE Lanes add(Lanes sums, Ints weights, Ints activations) {
-        if constexpr (kFlips) weights = weights ^ hn::BitCast(kInts, hn::Set(Tag<uint8_t>(), 0x80));
-        return sdot(sums, weights.raw, activations.raw);
+    static HWY_INLINE Lanes add(Lanes sums, Lanes weights, Ints activations) {
+        if constexpr (kFlips) weights ^= hn::BitCast(kInts, hn::Set(Tag<uint8_t>(), 0x80)).raw;
+        return sdot(sums, weights, activations.raw);
     }
 };
 

@@ -75,7 +75,7 @@ void multiply(const Tile& tile) {
     const int64_t spans = tile.b.depth / depth;
     const int64_t span_bytes = depth + static_cast<int64_t>(sizeof(SpanHeader));
     const int64_t stride = tile.a.strides.row;
-    Prefetcher prefetcher(tile.prefetch, blocks.prefetch_bounds, divide_up(tile.rows, kSide) * spans * kSide);
+    LightPrefetcher prefetcher(tile.prefetch, {}, divide_up(tile.rows, kSide) * spans * kSide, false);
     alignas(kCacheLine) std::array<Sums, 2> sums;
     configure_tiles();
     for (int64_t row = 0; row < tile.rows; row += kSide) {

@@ -18,6 +18,13 @@ HWY_INLINE Ints broadcast(const int32_t& number) {
     return {Raw(lanes)};
 }
 
+/// Keeps GCC from loading a vector again for each row that multiplies by it.
+HWY_INLINE Lanes in_register(Ints x) {
+    auto lanes = Lanes(x.raw);
+    asm("" : "+v"(lanes));
+    return lanes;
+}
+
 /// VNNI's dot product of four bytes. It is written as assembly since it is not part of Highway's targets.
 struct Vnni {
     static constexpr int64_t kLongestSpan = kLargestBlock;
@@ -25,11 +32,11 @@ struct Vnni {
     static constexpr bool kSumsIn32Bits = true;
     static constexpr int32_t kWeightShift = 0;
 
-    static HWY_INLINE Lanes add(Lanes sums, Ints weights, Ints activations) {
+    static HWY_INLINE Lanes add(Lanes sums, Lanes weights, Ints activations) {
 #if HWY_TARGET == HWY_AVX3
-        asm("vpdpbusd %2, %1, %0" : "+v"(sums) : "v"(weights.raw), "v"(activations.raw));
+        asm("vpdpbusd %2, %1, %0" : "+v"(sums) : "v"(weights), "v"(activations.raw));
 #else
-        asm("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sums) : "x"(weights.raw), "x"(activations.raw));
+        asm("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sums) : "x"(weights), "x"(activations.raw));
 #endif
         return sums;
     }
@@ -42,11 +49,9 @@ struct Pairs {
     static constexpr bool kSumsIn32Bits = false;
     static constexpr int32_t kWeightShift = 0;
 
-    static HWY_INLINE Lanes add(Lanes sums, Ints weights, Ints activations) {
+    static HWY_INLINE Lanes add(Lanes sums, Lanes weights, Ints activations) {
         Lanes pairs;
-        asm("vpmaddubsw %3, %2, %1; vpaddw %1, %0, %0"
-            : "+v"(sums), "=&v"(pairs)
-            : "v"(weights.raw), "v"(activations.raw));
+        asm("vpmaddubsw %3, %2, %1; vpaddw %1, %0, %0" : "+v"(sums), "=&v"(pairs) : "v"(weights), "v"(activations.raw));
         return sums;
     }
 
