@@ -70,11 +70,11 @@ int thread_count(int asked) {
 }
 
 Request::Request(std::vector<std::string> outputs, std::vector<std::string> fed, Graph graph,
-                 const CompileOptions& options)
+                 const CompileOptions& options, Program::Shapes shapes)
     : output_names(std::move(outputs)),
       fed_parameters(std::move(fed)),
       inputs(ports_of(graph.inputs)),
-      program(std::move(graph), options),
+      program(std::move(graph), options, shapes),
       decides_sizes_(inputs.size()) {}
 
 void Request::check(std::span<const Datum> given) const {

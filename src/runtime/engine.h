@@ -23,7 +23,8 @@ int thread_count(int asked);
 
 /// The graph cut down to one list of outputs, with one set of its parameters fed and the others constant.
 struct Request {
-    Request(std::vector<std::string> outputs, std::vector<std::string> fed, Graph graph, const CompileOptions& options);
+    Request(std::vector<std::string> outputs, std::vector<std::string> fed, Graph graph, const CompileOptions& options,
+            Program::Shapes shapes = Program::Shapes::Recur);
     std::vector<std::string> output_names;  ///< Empty for the model's own.
     std::vector<std::string> fed_parameters;
     std::vector<Port> inputs;  ///< The model's and the fed parameters, in the graph's order.

@@ -126,8 +126,9 @@ std::shared_ptr<const Plan> Program::plan_for(std::span<const Datum> inputs) con
     }
     if (!values) fail<InputError>("an input changed while it was being read");
     std::shared_ptr<const Plan> recent = plans_.find([&](const Plan& plan) { return plan.symbolic == symbolic; });
-    std::shared_ptr<const Plan> plan =
-        plans_.insert(lay_out(std::move(symbolic), std::move(*values), inputs, std::move(recent)));
+    std::shared_ptr<const Plan> plan = lay_out(std::move(symbolic), std::move(*values), inputs, std::move(recent));
+    if (shapes_ == Shapes::Pass && plan->base) return plan;
+    plans_.insert(plan);
     for (Pinned& pinned : pinned_) {
         if (const Plan* none = nullptr; !pinned.plan.compare_exchange_strong(none, plan.get())) continue;
         pinned.owner = plan;

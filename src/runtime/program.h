@@ -16,7 +16,12 @@ class Program final : public Executable {
     static constexpr size_t kMostSymbolicPlans = 16;
     static constexpr size_t kMostPlans = 64;
 
-    Program(Graph graph, CompileOptions options) : graph_(std::move(graph)), options_(std::move(options)) {}
+    /// Whether the shapes of a call are likely to come again. Those of a growing KV cache are not. Its adapted plans
+    /// are not kept, so each is made in the memory of the last, which is still in the processor's cache.
+    enum class Shapes : bool { Recur, Pass };
+
+    Program(Graph graph, CompileOptions options, Shapes shapes = Shapes::Recur)
+        : graph_(std::move(graph)), options_(std::move(options)), shapes_(shapes) {}
 
     /// Returns null unless a plan for these inputs is cached.
     std::shared_ptr<const Plan> find_plan(std::span<const Datum> inputs) const {
@@ -50,6 +55,7 @@ class Program final : public Executable {
 
     Graph graph_;
     CompileOptions options_;
+    Shapes shapes_;
     mutable LruCache<SymbolicPlan> symbolic_plans_{kMostSymbolicPlans};
     mutable LruCache<Plan> plans_{kMostPlans};
     mutable std::array<Pinned, 4> pinned_;

@@ -15,9 +15,6 @@ constexpr size_t kSpareBytes = 1024;
 // An int64 for each of a thousand more tokens.
 constexpr size_t kLeastHeadroom = 8 << 10;
 
-// Each layer of a decoder has a buffer of its own for the same few lengths.
-constexpr size_t kRecentSizes = 4;
-
 template <class T>
 void prefetch(std::span<const T> items) {
     const auto bytes = std::as_bytes(items);
@@ -95,15 +92,7 @@ class PlanAdapter {
     Plan::Place home_of(BufferId id) {
         const Buffer& buffer = symbolic_.buffers[id];
         if (buffer.kind != Buffer::Kind::Sizes) return base_.homes[id].place;
-        const Dims& contents = buffer.type.contents.value();
-        if (!has_changed(contents)) return base_.homes[id].place;
-        const auto has_same_values = [&](const Tensor& sizes) {
-            return sizes.dtype() == DType::Int64 && buffer.type.dtype == DType::Int64 &&
-                   std::ranges::equal(sizes.values<int64_t>(), contents, {}, {}, [&](Dim dim) { return at(dim); });
-        };
-        const auto recent = std::span(plan_.sizes).last(std::min(plan_.sizes.size(), kRecentSizes));
-        const auto same = std::ranges::find_if(recent, has_same_values);
-        return same != recent.end() ? place_of(*same) : layout_.place_sizes(buffer);
+        return has_changed(buffer.type.contents.value()) ? layout_.place_sizes(buffer) : base_.homes[id].place;
     }
 
     Plan& plan_;
@@ -112,6 +101,17 @@ class PlanAdapter {
     StepLayout layout_;
     std::map<size_t, std::vector<Operand>> made_;  ///< By step, what each new task was made for.
 };
+
+void place_scalars(Plan& plan) {
+    const std::span<const SizeIndex::Scalar> scalars = plan.symbolic->size_index.scalars();
+    if (scalars.empty()) return;
+    const Tensor& values = plan.sizes.emplace_back(DType::Int64, Shape{std::ssize(scalars)});
+    for (int64_t* next = values.values<int64_t>().data(); const auto& [step, access, value] : scalars) {
+        *next = value.value_in(plan.symbol_values);
+        plan.places[plan.steps[step].first_place + access] = {Plan::Place::kAbsolute,
+                                                              reinterpret_cast<uintptr_t>(next++)};
+    }
+}
 
 }  // namespace
 
@@ -143,6 +143,7 @@ void adapt_plan(Plan& plan, std::shared_ptr<const Plan> base, std::span<const si
     plan.tasks.reserve(changed.size());
     PlanAdapter adapter(plan);
     for (const size_t step : changed) adapter.adapt(step);
+    place_scalars(plan);
     for (const Plan::Step& step : plan.steps) plan.cycles += cycles_of(step);
 }
 

@@ -4,6 +4,7 @@
 #include <unordered_set>
 
 #include "base/shapes.h"
+#include "base/tensors.h"
 #include "compiler/plan/adapt_plan.h"
 #include "compiler/plan/arena.h"
 #include "compiler/plan/backend.h"
@@ -245,8 +246,12 @@ std::shared_ptr<const Plan> lay_out(std::shared_ptr<const SymbolicPlan> symbolic
         const Tensor tensor = input.is_tensor() ? input.tensor() : Tensor();
         plan->inputs.push_back({tensor.dtype(), tensor.shape(), tensor.bytes()});
     }
+    auto& read = plan->inputs_read;
+    read.reserve(plan->symbolic->symbols.inputs_read().size());
     for (const size_t input : plan->symbolic->symbols.inputs_read()) {
-        plan->inputs_read.emplace_back(input, inputs[input].tensor().clone());
+        const Tensor& given = inputs[input].tensor();
+        read.emplace_back(input,
+                          !read.empty() && identical(read.back().second, given) ? read.back().second : given.clone());
     }
     plan->outputs.reserve(plan->symbolic->outputs.size());
     for (const Type& type : plan->symbolic->outputs) {

@@ -26,7 +26,14 @@ SizeIndex::SizeIndex(const SymbolicPlan& symbolic) {
             note_sizes(access.view.strides);
             note_sizes({&access.view.offset, 1});
             note_sizes(buffer.type.dims);
-            if (buffer.kind == Buffer::Kind::Sizes) note_sizes(buffer.type.contents.value());
+            if (buffer.kind != Buffer::Kind::Sizes) continue;
+            const Dims& contents = buffer.type.contents.value();
+            if (contents.size() == 1 && buffer.type.dtype == DType::Int64 && access.view.offset.is(0)) {
+                scalars_.push_back(
+                    {ends_.size(), static_cast<size_t>(&access - step.accesses.data()), contents.front()});
+            } else {
+                note_sizes(contents);
+            }
         }
         ends_.push_back(sizes_.size());
     }

@@ -127,10 +127,13 @@ struct Stream::State {
 
     std::vector<Datum> arrange(const std::vector<Held>& values, const Feeds& feeds) const {
         std::vector<Datum> inputs = last->request->arrange(feeds);
+        Tensor length = Tensor::scalar(int64_t{0});  // Most caches have the same.
         for (size_t i = 0; i < ports.size(); ++i) {
             const StreamRequest::Slots& slots = last->slots[i];
             inputs[slots.input] = lent(values[i].value);
-            if (slots.length) inputs[*slots.length] = Tensor::scalar(values[i].length);
+            if (!slots.length) continue;
+            if (length.values<int64_t>().front() != values[i].length) length = Tensor::scalar(values[i].length);
+            inputs[*slots.length] = length;
         }
         return inputs;
     }

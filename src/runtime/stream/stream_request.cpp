@@ -83,7 +83,7 @@ void build(StreamRequest& made, const Engine& engine, std::span<const StatePort>
     Graph graph = made.request->program.graph();
     add_spare_capacity(graph, ports, made.slots, engine);
     made.request = std::make_shared<const Request>(std::move(outputs), made.request->fed_parameters, std::move(graph),
-                                                   made.request->program.options());
+                                                   made.request->program.options(), Program::Shapes::Pass);
 }
 
 }  // namespace
