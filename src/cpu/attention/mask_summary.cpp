@@ -3,6 +3,24 @@
 #include <cmath>
 
 namespace onnxweld::attention {
+namespace {
+
+/// Takes a row into the least and the greatest byte of each column. Returns its own.
+std::pair<uint8_t, uint8_t> fold_row(const uint8_t* __restrict row, int64_t count, uint8_t* __restrict least,
+                                     uint8_t* __restrict most) {
+    uint8_t own_least = 1;
+    uint8_t own_most = 0;
+    for (int64_t i = 0; i < count; ++i) {
+        const uint8_t flag = row[i];
+        least[i] = least[i] < flag ? least[i] : flag;  // With std::min, GCC 12 does not vectorise the loop.
+        most[i] = most[i] > flag ? most[i] : flag;
+        own_least = own_least < flag ? own_least : flag;
+        own_most = own_most > flag ? own_most : flag;
+    }
+    return {own_least, own_most};
+}
+
+}  // namespace
 
 MaskReader::MaskReader(const gemm::Matrix& given, std::array<float, 2> values, int64_t most_elements)
     : layout(given),
@@ -21,15 +39,8 @@ gemm::Rows MaskReader::read(const std::byte* corner, int64_t queries, int64_t ke
     return {converted_.data(), {row_step == 0 ? 0 : keys, 1}};
 }
 
-Range MaskReader::range_of(const InnerLoops& inner, const std::byte* first, int64_t count) const {
-    if (layout.dtype != DType::Bool) return inner.range_of(reinterpret_cast<const float*>(first), count);
-    uint8_t least = 1;
-    uint8_t most = 0;
-    for (int64_t i = 0; i < count; ++i) {
-        least = std::min(least, static_cast<uint8_t>(first[i]));
-        most = std::max(most, static_cast<uint8_t>(first[i]));
-    }
-    const float a = values_[least];
+Range MaskReader::range_of(uint8_t least, uint8_t most) const {
+    const float a = values_[least != 0 ? 1 : 0];
     const float b = values_[most != 0 ? 1 : 0];
     constexpr float kEndless = std::numeric_limits<float>::infinity();
     return std::isunordered(a, b) ? Range{-kEndless, kEndless} : Range{std::min(a, b), std::max(a, b)};
@@ -62,12 +73,16 @@ const MaskSummary::Tile* MaskSummary::tiles_of(const std::byte* mask, int64_t fi
 void MaskSummary::summarise(Tile* tiles, const std::byte* mask, Interval queries) const {
     const bool is_dense = layout_.strides.column == 1;
     std::fill_n(tiles, across_, is_dense ? Tile{std::numeric_limits<float>::infinity(), true} : Tile{0, false});
+    if (is_dense)
+        layout_.dtype == DType::Bool ? summarise_flags(tiles, mask, queries) : summarise_floats(tiles, mask, queries);
+}
+
+void MaskSummary::summarise_floats(Tile* tiles, const std::byte* mask, Interval queries) const {
     auto* const maxima = maxima_.data<float>();
-    for (int64_t query = queries.first; is_dense && query < queries.last; ++query) {
+    for (int64_t query = queries.first; query < queries.last; ++query) {
+        const float* const row = reinterpret_cast<const float*>(mask) + query * layout_.strides.row;
         for (int64_t i = 0, key = 0; i < across_; ++i, key += tile_keys_) {
-            const int64_t count = std::min(tile_keys_, layout_.columns - key);
-            const int64_t offset = (query * layout_.strides.row + key) * static_cast<int64_t>(size_of(layout_.dtype));
-            const Range range = reader_.range_of(inner_, mask + offset, count);
+            const Range range = inner_.range_of(row + key, std::min(tile_keys_, layout_.columns - key));
             maxima[i] = range.most;
             tiles[i].is_zero &= range.least == 0 && range.most == 0;
         }
@@ -75,6 +90,29 @@ void MaskSummary::summarise(Tile* tiles, const std::byte* mask, Interval queries
         for (int64_t i = 0; i < across_; ++i) {
             tiles[i].shortfall = std::isfinite(most) ? std::min(tiles[i].shortfall, most - maxima[i]) : 0;
         }
+    }
+}
+
+// With only two values, nothing is lost by folding all the queries into one row first.
+void MaskSummary::summarise_flags(Tile* tiles, const std::byte* mask, Interval queries) const {
+    const int64_t keys = layout_.columns;
+    const Scratch memory(2 * static_cast<size_t>(keys));
+    uint8_t* const least = memory.data<uint8_t>();
+    uint8_t* const most = least + keys;
+    std::fill_n(least, keys, 1);
+    std::fill_n(most, keys, 0);
+    float lowest_peak = std::numeric_limits<float>::infinity();
+    for (int64_t query = queries.first; query < queries.last; ++query) {
+        const uint8_t* const row = reinterpret_cast<const uint8_t*>(mask) + query * layout_.strides.row;
+        const auto [row_least, row_most] = fold_row(row, keys, least, most);
+        const float peak = reader_.range_of(row_least, row_most).most;
+        lowest_peak = std::isfinite(peak) ? std::min(lowest_peak, peak) : -std::numeric_limits<float>::infinity();
+    }
+    for (int64_t i = 0, key = 0; i < across_; ++i, key += tile_keys_) {
+        const auto count = static_cast<size_t>(std::min(tile_keys_, keys - key));
+        const Range range = reader_.range_of(std::ranges::min(std::span(least + key, count)),
+                                             std::ranges::max(std::span(most + key, count)));
+        tiles[i] = {std::isfinite(lowest_peak) ? lowest_peak - range.most : 0, range.least == 0 && range.most == 0};
     }
 }
 

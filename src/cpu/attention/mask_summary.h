@@ -15,8 +15,8 @@ class MaskReader {
     /// The piece that starts at `corner`. It lasts until the next one is read.
     gemm::Rows read(const std::byte* corner, int64_t queries, int64_t keys) const;
 
-    /// Of some dense elements.
-    Range range_of(const InnerLoops& inner, const std::byte* first, int64_t count) const;
+    /// Of some bools, given the least and the greatest of their bytes.
+    Range range_of(uint8_t least, uint8_t most) const;
 
     const gemm::Matrix layout;
 
@@ -50,6 +50,8 @@ class MaskSummary {
 
   private:
     void summarise(Tile* tiles, const std::byte* mask, Interval queries) const;
+    void summarise_floats(Tile* tiles, const std::byte* mask, Interval queries) const;
+    void summarise_flags(Tile* tiles, const std::byte* mask, Interval queries) const;
 
     const InnerLoops& inner_;
     const MaskReader& reader_;
