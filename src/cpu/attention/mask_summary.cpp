@@ -71,13 +71,27 @@ const MaskSummary::Tile* MaskSummary::tiles_of(const std::byte* mask, int64_t fi
 }
 
 void MaskSummary::summarise(Tile* tiles, const std::byte* mask, Interval queries) const {
-    const bool is_dense = layout_.strides.column == 1;
-    std::fill_n(tiles, across_, is_dense ? Tile{std::numeric_limits<float>::infinity(), true} : Tile{0, false});
-    if (is_dense)
-        layout_.dtype == DType::Bool ? summarise_flags(tiles, mask, queries) : summarise_floats(tiles, mask, queries);
+    if (layout_.strides.column != 1) {
+        std::fill_n(tiles, across_, Tile{0, layout_.strides.column == 0 && are_rows_zero(mask, queries)});
+    } else if (layout_.dtype == DType::Bool) {
+        summarise_flags(tiles, mask, queries);
+    } else {
+        summarise_floats(tiles, mask, queries);
+    }
+}
+
+// A model that is given no mask may still make one, by stretching a constant.
+bool MaskSummary::are_rows_zero(const std::byte* mask, Interval queries) const {
+    const int64_t row_bytes = layout_.strides.row * static_cast<int64_t>(size_of(layout_.dtype));
+    const gemm::Rows values = reader_.read(mask + queries.first * row_bytes, queries.size(), 1);
+    for (int64_t query = 0; query < queries.size(); ++query) {
+        if (static_cast<const float*>(values.data)[query * values.strides.row] != 0) return false;
+    }
+    return true;
 }
 
 void MaskSummary::summarise_floats(Tile* tiles, const std::byte* mask, Interval queries) const {
+    std::fill_n(tiles, across_, Tile{std::numeric_limits<float>::infinity(), true});
     auto* const maxima = maxima_.data<float>();
     for (int64_t query = queries.first; query < queries.last; ++query) {
         const float* const row = reinterpret_cast<const float*>(mask) + query * layout_.strides.row;

@@ -50,6 +50,7 @@ class MaskSummary {
 
   private:
     void summarise(Tile* tiles, const std::byte* mask, Interval queries) const;
+    bool are_rows_zero(const std::byte* mask, Interval queries) const;
     void summarise_floats(Tile* tiles, const std::byte* mask, Interval queries) const;
     void summarise_flags(Tile* tiles, const std::byte* mask, Interval queries) const;
 
