@@ -114,6 +114,10 @@ std::vector<int64_t> to_integers(const Tensor& tensor) {
 
 std::vector<double> to_doubles(const Tensor& tensor) {
     const DType dtype = tensor.dtype();
+    if (dtype == DType::Bool) {
+        const std::vector<int64_t> flags = to_integers(tensor);
+        return {flags.begin(), flags.end()};
+    }
     if (is_native(dtype)) {
         return with_native_type(dtype, [&]<class T>() {
             return std::vector<double>(tensor.values<T>().begin(), tensor.values<T>().end());

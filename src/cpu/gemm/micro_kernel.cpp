@@ -407,12 +407,14 @@ void pack(void* to, const Matrix& matrix) {
         return transpose_matrix<true>(static_cast<T*>(to), width, static_cast<const T*>(from), strides.column, columns,
                                       depth);
     }
+    constexpr int64_t kRowsAhead = 16;  // A panel has too little of each row for the processor's own prefetcher.
     const Tag<T> tag;
     for (int64_t k = 0; k < depth; ++k) {
         T* packed = static_cast<T*>(to) + k * width;
         const T* row = static_cast<const T*>(from) + k * strides.row;
         if (strides.column == 1) {
             for (int64_t i = 0; i < columns; i += kWidth<T>) {
+                if (k + kRowsAhead < depth) __builtin_prefetch(row + kRowsAhead * strides.row + i);
                 hn::StoreU(load_first(row + i, static_cast<size_t>(std::min(kWidth<T>, columns - i))), tag, packed + i);
             }
         } else {

@@ -176,6 +176,14 @@ def test_a_query_that_sees_no_key_in_float64():
     check_in_float64(model, operands() | {"M": seen}, functools.partial(F.scaled_dot_product_attention, scale=0.25))
 
 
+@pytest.mark.parametrize("hidden_queries", [[], [3, 69]])
+def test_a_mask_that_is_stretched_along_the_keys(hidden_queries):
+    seen = np.ones((2, 1, 70, 1), bool)
+    seen[1, 0, hidden_queries] = False
+    model = model_of(f"{SCORES} m = Where(M, s, low) p = Softmax(m) {RESULT}", "bool")
+    check(model, operands() | {"M": seen}, lambda q, k, v, m: (q @ k.mT).where(m, -3).softmax(-1) @ v)
+
+
 def test_attention_in_einsum():
     body = (
         's = Einsum<equation = "bhid,bhjd->bhij">(Q, K) p = Softmax(s) Y = Einsum<equation = "bhij,bhjd->bhid">(p, V)'
