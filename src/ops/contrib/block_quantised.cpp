@@ -176,17 +176,19 @@ Expr multiply(const Call& c) {
     expect_packed(c, kWeights);
     expect_float(c, kScales);
 
-    // Blocks run on from one row of the matrix into the next.
+    // Blocks run on from one row of the matrix into the next. Where none has to, the weights can stay in them.
     const Dim count = Dim(columns) * depth;
-    const Expr flat = dequantise({
-        .bytes = shaped_input(c, kWeights, {packed_size(count, kBits)}),
+    const bool has_whole_blocks = depth % block_size == 0;
+    const auto rows_of = [&](Expr flat) { return has_whole_blocks ? reshape(flat, {columns, -1}) : flat; };
+    const Expr real = dequantise({
+        .bytes = rows_of(shaped_input(c, kWeights, {packed_size(count, kBits)})),
         .bits = kBits,
-        .length = count.settle(),
+        .length = has_whole_blocks ? depth : count.settle(),
         .block_size = block_size,
-        .scales = cast(shaped_input(c, kScales, {ceil_div(count, block_size)}), c.dtype(kRows)),
+        .scales = cast(rows_of(shaped_input(c, kScales, {ceil_div(count, block_size)})), c.dtype(kRows)),
         .codebook = format == 0 ? fp4_levels() : nf4_levels(),
     });
-    const Expr weights = reshape(flat, {columns, depth});
+    const Expr weights = reshape(real, {columns, depth});
     return matmul(c.in(kRows), transposed ? transpose(weights, {1, 0}) : weights);
 }
 

@@ -32,6 +32,7 @@ Source source_of(const Call& c) {
     for (Plane& plane : source.planes) {
         plane = {static_cast<DType>(next()), next(), next(), next(), static_cast<Plane::Packing>(next())};
     }
+    source.codebook = c.attributes.reals("codebook");
     if (number != numbers.end()) {
         source.order.assign(number, number + source.depth);
         source.block_order.assign(number + source.depth, numbers.end());
@@ -61,7 +62,8 @@ std::shared_ptr<const Matrix> packed(const KernelCall& c) {
     };
     const auto owners = std::make_shared<Owners>();
     const Source source = source_of(c);
-    std::string key = text("narrow {} {}", panel_width(), join(c.attributes.integers("source"), " "));
+    std::string key =
+        text("narrow {} {} {}", panel_width(), join(c.attributes.integers("source"), " "), join(source.codebook, " "));
     for (const Part part : kParts) {
         if (!c.has(kFirstPart + part)) continue;
         c.packed_inputs.push_back(kFirstPart + part);
@@ -149,7 +151,8 @@ const Register kNarrow{
 
 void take_over(Node& node, std::string_view op_name, ValueId first, const NarrowWeights& weights) {
     const auto& [values, scales, zero_points] = weights.constants;
-    become_internal(node, op_name, {first, values, scales, zero_points}, {{"source", as_attribute(weights.source)}});
+    become_internal(node, op_name, {first, values, scales, zero_points},
+                    {{"source", as_attribute(weights.source)}, {"codebook", weights.source.codebook}});
 }
 
 }  // namespace

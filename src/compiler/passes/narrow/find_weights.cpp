@@ -1,6 +1,7 @@
 #include "compiler/passes/narrow/find_weights.h"
 
 #include "base/dtypes.h"
+#include "base/narrow_types.h"
 #include "graph/lookups.h"
 #include "graph/op_table/op.h"
 
@@ -128,8 +129,11 @@ std::optional<NarrowWeights> WeightFinder::linear(const Node& node, const Source
     const auto& [values, scales, zero_points] = weights.source.planes;
     const int64_t block_size = weights.source.block_size;
     weights.source.bits = bits_of(values.dtype);
-    const bool suits = is_integer(values.dtype) && weights.source.bits <= 8 && fits_float32(scales.dtype) &&
-                       (block_size == source.depth || block_size % kSmallestBlock == 0);
+    const bool is_coded = values.dtype == DType::Float4E2M1 && !zero_points.exists();
+    for (uint16_t code = 0; is_coded && code < 1 << weights.source.bits; ++code)
+        weights.source.codebook.push_back(static_cast<float>(decode_narrow(values.dtype, code)));
+    const bool suits = (is_integer(values.dtype) || is_coded) && weights.source.bits <= 8 &&
+                       fits_float32(scales.dtype) && (block_size == source.depth || block_size % kSmallestBlock == 0);
     return suits ? std::optional(weights) : std::nullopt;
 }
 
@@ -139,13 +143,13 @@ std::optional<NarrowWeights> WeightFinder::packed_blocks(const Node& node, Sourc
     constexpr size_t kGroups = 4;
     source.bits = node.attributes.integer("bits");
     source.block_size = node.attributes.integer("block_size");
-    if (has(node, kGroups) || node.attributes.has("codebook") || source.block_size == 0 || 8 % source.bits != 0 ||
-        source.bits == 1) {
+    if (has(node, kGroups) || source.block_size == 0 || 8 % source.bits != 0 || source.bits == 1) {
         return std::nullopt;
     }
     source.stored_depth =
         round_up(static_cast<int64_t>(scalar_in(graph_, node.inputs[kLength]).value_or(0)), source.block_size);
     source.zero_point = 1 << (source.bits - 1);
+    source.codebook = node.attributes.reals("codebook");
     source.order = node.attributes.integers("order");
     source.block_order = node.attributes.integers("block_order");
     NarrowWeights weights{source};
@@ -157,7 +161,8 @@ std::optional<NarrowWeights> WeightFinder::packed_blocks(const Node& node, Sourc
         if (array->dtype != DType::UInt8 && !fits_float32(array->dtype)) return std::nullopt;
         weights.constants[part] = array->root;
         weights.source.planes[part] = array->plane(0);
-        if (array->dtype == DType::UInt8) weights.source.planes[part].packing = Packing::Bytes;
+        if (array->dtype == DType::UInt8)
+            weights.source.planes[part].packing = source.codebook.empty() ? Packing::Bytes : Packing::BytesHighFirst;
     }
     return weights;
 }

@@ -59,25 +59,41 @@ struct Integers {
     Floats zero_points[kVectors];
 };
 
-#if HWY_TARGET == HWY_AVX3
-/// With one zero point, a vector holds all that 4 bits can stand for. Its permutation ignores the higher bits.
+/// Looks values of 4 bits up in a table: a codebook, or else the numbers less their one zero point.
 struct Nibbles {
     static constexpr int kDepth = 8;
     static constexpr int64_t kStepBytes = kWidth * kWordBytes;
+    static constexpr int64_t kEntries = 16;
 
-    HWY_INLINE Nibbles(const Format& format, const std::byte* /*block*/)
-        : table(hn::Iota(kTag, 0) - splat(static_cast<float>(format.zero_point))) {}
+    HWY_INLINE Nibbles(const Format& format, const std::byte* /*block*/) {
+        for (int64_t i = 0; i < kEntries; i += kStep) {
+            table[i / kStep] = format.codebook != nullptr ? hn::LoadU(kTag, format.codebook + i)
+                                                          : hn::Iota(kTag, static_cast<float>(i - format.zero_point));
+        }
+    }
 
     template <int kIndex>
     HWY_INLINE Floats value(const std::byte* step, int v) const {
-        return Floats{_mm512_permutexvar_ps(hn::ShiftRight<4 * kIndex>(load_ints<int32_t>(step, v)).raw, table.raw)};
+        const Ints codes = hn::ShiftRight<4 * kIndex>(load_ints<int32_t>(step, v));  // With other values above each.
+#if HWY_TARGET == HWY_AVX3
+        return Floats{_mm512_permutexvar_ps(codes.raw, table[0].raw)};
+#elif HWY_TARGET == HWY_AVX2
+        return Floats{_mm256_blendv_ps(_mm256_permutevar8x32_ps(table[0].raw, codes.raw),
+                                       _mm256_permutevar8x32_ps(table[1].raw, codes.raw),
+                                       hn::BitCast(kTag, hn::ShiftLeft<28>(codes)).raw)};
+#elif HWY_TARGET == HWY_NEON
+        const auto bytes = [](auto x) HWY_ATTR { return hn::BitCast(Tag<uint8_t>(), x).raw; };
+        const Ints places =
+            (codes & hn::Set(kInts, kEntries - 1)) * hn::Set(kInts, 0x04040404) + hn::Set(kInts, 0x03020100);
+        return Floats{vreinterpretq_f32_u8(
+            vqtbl4q_u8({bytes(table[0]), bytes(table[1]), bytes(table[2]), bytes(table[3])}, bytes(places)))};
+#else
+        return hn::GatherIndex(kTag, reinterpret_cast<const float*>(table), codes & hn::Set(kInts, kEntries - 1));
+#endif
     }
 
-    Floats table;
+    Floats table[kEntries / kStep];
 };
-#else
-using Nibbles = Integers<4>;
-#endif
 
 HWY_INLINE Floats scales_of(const Format& format, const std::byte* block, int v) {
     return format.scales == DType::Undefined ? splat(1) : load_floats(format.scales, block + format.scales_at(), v);
@@ -165,7 +181,10 @@ const FloatKernels* find_kernels(const Format& format) {
     if (format.floats == DType::Float16) return &kKernels<FloatValues<DType::Float16>>;
     if (format.floats == DType::BFloat16) return &kKernels<FloatValues<DType::BFloat16>>;
     if (format.bits != 4) return format.bits == 2 ? &kKernels<Integers<2>> : &kKernels<Integers<8>>;
-    return format.zero_points == DType::Undefined ? &kKernels<Nibbles> : &kKernels<Integers<4>>;
+    // Only with AVX-512 is a look-up faster than the arithmetic.
+    const bool looks_up =
+        format.codebook != nullptr || (HWY_TARGET == HWY_AVX3 && format.zero_points == DType::Undefined);
+    return looks_up ? &kKernels<Nibbles> : &kKernels<Integers<4>>;
 }
 
 }  // namespace

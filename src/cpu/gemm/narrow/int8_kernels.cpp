@@ -229,7 +229,8 @@ const Int8Kernels* kernels_for(const Format& format) {
 }
 
 const Int8Kernels* find_kernels(const Format& format) {
-    if (format.floats != DType::Undefined || format.zero_points == DType::Float32) return nullptr;
+    if (format.floats != DType::Undefined || format.codebook != nullptr || format.zero_points == DType::Float32)
+        return nullptr;
     return format.bits == 8   ? kernels_for<8>(format)
            : format.bits == 4 ? kernels_for<4>(format)
                               : kernels_for<2>(format);

@@ -36,6 +36,8 @@ Field field_in(const Plane& plane, int64_t index, int64_t bits) {
     };
     if (plane.packing == Packing::None) return field(index * plane.depth_stride, 0);
     if (plane.packing == Packing::Bytes) return field(index * bits / 8 * plane.depth_stride, index * bits % 8);
+    if (plane.packing == Packing::BytesHighFirst)
+        return field(index * bits / 8 * plane.depth_stride, 8 - bits - index * bits % 8);
     const int64_t block_bytes = kGgufBlock * bits / 8;
     return field(index / kGgufBlock * plane.depth_stride + index % block_bytes,
                  index % kGgufBlock / block_bytes * bits);
@@ -114,12 +116,13 @@ Format format_for(const Source& source, const void* scales, int64_t width) {
     return {.width = width,
             .block_size = std::gcd(whole, kLargestBlock),
             .bits = source.bits,
-            .floats = is_float(values.dtype) ? values.dtype : DType::Undefined,
+            .floats = is_float(values.dtype) && source.codebook.empty() ? values.dtype : DType::Undefined,
             .scales = narrowest_scales(source, scales),
             .zero_points = !zero_points.exists()         ? DType::Undefined
                            : is_float(zero_points.dtype) ? DType::Float32
                                                          : DType::UInt8,
-            .zero_point = source.zero_point + flip_of(source)};
+            .zero_point = source.zero_point + flip_of(source),
+            .codebook = source.codebook.empty() ? nullptr : source.codebook.data()};
 }
 
 /// Calls `visit(in_source, in_panel)` for each field of a column's values, or its scales.
@@ -160,7 +163,7 @@ struct Matrix::Columns {
 Matrix::Matrix(const Context& context, const Source& source, std::array<const void*, kParts.size()> buffers,
                int64_t panel_width)
     : source_(source),
-      format_(format_for(source, buffers[kScales], panel_width)),
+      format_(format_for(source_, buffers[kScales], panel_width)),
       blocks_(divide_up(source.packed_depth(), format_.block_size)),
       panels_(WeightSlabs::allocate(static_cast<size_t>(bytes()))) {
     const auto cycles = static_cast<double>(padded_depth() * panel_width);
@@ -220,7 +223,7 @@ void Matrix::unpack_column(Part part, int64_t column, void* buffer) const {
 }
 
 void Matrix::widen_column(int64_t column, float* weights) const {
-    const auto& [width, block_size, bits, floats, scales, zero_points, common_zero_point] = format_;
+    const auto& [width, block_size, bits, floats, scales, zero_points, common_zero_point, codebook] = format_;
     const int64_t lane = column % width;
     for (int64_t first = 0; first < depth(); first += block_size) {
         const std::byte* const block = at(first, column);
@@ -235,7 +238,9 @@ void Matrix::widen_column(int64_t column, float* weights) const {
                                      : number_at(zero_points, block + format_.zero_points_at(), lane);
         for (int64_t k = 0; k < count; ++k) {
             const uint32_t word = reinterpret_cast<const uint32_t*>(block)[k * bits / 32 * width + lane];
-            weights[first + k] = (static_cast<float>(word >> k * bits % 32 & ((1U << bits) - 1)) - zero_point) * scale;
+            const uint32_t value = word >> k * bits % 32 & ((1U << bits) - 1);
+            weights[first + k] =
+                (codebook != nullptr ? codebook[value] : static_cast<float>(value) - zero_point) * scale;
         }
     }
 }

@@ -26,6 +26,7 @@ struct Format {
     DType scales = DType::Undefined;
     DType zero_points = DType::Undefined;  ///< UInt8 or Float32, if each block has its own.
     int64_t zero_point = 0;
+    const float* codebook = nullptr;  ///< Of 16 numbers, which its matrix owns.
 
     int64_t cell_bits() const { return floats == DType::Undefined ? 32 : bits; }
     int64_t scales_at() const { return block_size * width * bits / 8; }
@@ -42,6 +43,8 @@ class Matrix {
     /// `buffers` has the address that each of the source's planes counts from.
     Matrix(const Context& context, const Source& source, std::array<const void*, kParts.size()> buffers,
            int64_t panel_width);
+    Matrix(const Matrix&) = delete;
+    Matrix& operator=(const Matrix&) = delete;
 
     const Format& format() const { return format_; }
     int64_t columns() const { return source_.columns; }

@@ -1,5 +1,5 @@
 // A narrow weight matrix as its file has it: floats, or integers of 2, 4 or 8 bits with a scale for each block
-// of a column. A weight is `(value - zero point) * scale`.
+// of a column. A weight is `(value - zero point) * scale`, or else `codebook[value] * scale`.
 #pragma once
 
 #include <array>
@@ -19,7 +19,8 @@ struct Plane {
     enum class Packing : uint8_t {
         None,   ///< Each has an element to itself.
         Bytes,  ///< Several to a byte, along the depth, with the low bits first. The depth's stride is for whole bytes.
-        Gguf,   ///< In blocks of 32, a depth's stride apart. Two halves of a 4-bit block share their bytes.
+        BytesHighFirst,  ///< As bitsandbytes has them: the same, but with the high bits first.
+        Gguf,            ///< In blocks of 32, a depth's stride apart. Two halves of a 4-bit block share their bytes.
     };
 
     DType dtype = DType::Undefined;  ///< Undefined if the matrix has no such part.
@@ -57,6 +58,8 @@ struct Source {
     /// Every stored value and scale is named, and may be named again.
     std::vector<int64_t> order;
     std::vector<int64_t> block_order;
+
+    std::vector<float> codebook;  ///< If not empty, what each value of 4 bits stands for.
 
     bool operator==(const Source&) const = default;
 

@@ -103,6 +103,25 @@ def gguf(bits, depth=416):
     return Weights(nodes, {"w": w}, (values * per_value(scales, 32, depth)).T)
 
 
+def bnb4(quant_type, block_size, depth=384):
+    """onnxruntime gives the real weights, as the product with an identity matrix."""
+    constants = {
+        "w": integers(0, 256, COLUMNS * depth // 2).astype(np.uint8),
+        "s": normal(COLUMNS * depth // block_size),
+    }
+    attributes = f"K={depth}, N={COLUMNS}, block_size={block_size}, quant_type={quant_type}"
+    nodes = f"y = com.microsoft.MatMulBnb4<{attributes}>(x, w, s)"
+    [real] = on_onnxruntime(model_of(nodes, constants, opset=21), {"x": np.eye(depth, dtype=np.float32)})
+    return Weights(nodes, constants, np.float64(real))
+
+
+def float4(depth=416):
+    w = integers(0, 16, COLUMNS, depth).astype(np.uint8).view(ml_dtypes.float4_e2m1fn)
+    scales = normal(COLUMNS, depth // 16)
+    nodes = "r = DequantizeLinear<axis=1, block_size=16>(w, s) y = Gemm<transB=1>(x, r)"
+    return Weights(nodes, {"w": w, "s": scales}, (w.astype(np.float64) * per_value(scales, 16, depth)).T)
+
+
 SPELLINGS = {
     "4 bits": lambda: nbits(),
     "4 bits, bfloat16's scales": lambda: nbits(scales_of=ml_dtypes.bfloat16),
@@ -115,6 +134,8 @@ SPELLINGS = {
     "2 bits, g_idx, float zero points": lambda: scattered(2, 128, 384, "float"),
     "4 bits, unequal groups": lambda: in_unequal_groups(4, 32, 416),
     "8 bits, unequal groups, zero points, a part of a block": lambda: in_unequal_groups(8, 128, 403, "packed"),
+    "4 bits, bitsandbytes' FP4": lambda: bnb4(0, 16),
+    "4 bits, bitsandbytes' NF4": lambda: bnb4(1, 64),
     "2 bits": lambda: nbits(2, 16),
     "2 bits, zero points": lambda: nbits(2, 128, zero_points="packed"),
     "8 bits": lambda: nbits(8),
@@ -123,6 +144,7 @@ SPELLINGS = {
     "int4 in blocks, zero points": lambda: linear(ml_dtypes.int4, 48, 403),
     "uint4 in blocks, transposed": lambda: linear(ml_dtypes.uint4, 32, transposed=True),
     "uint4, float16 scales": lambda: linear(ml_dtypes.uint4, 32, has_zero_points=False, scales_of=np.float16),
+    "float4 in blocks": float4,
     "int2 in blocks": lambda: linear(ml_dtypes.int2, 32),
     "int8 by column": lambda: linear(np.int8, depth=403),
     "uint8 by column, transposed": lambda: linear(np.uint8, transposed=True),
@@ -348,6 +370,7 @@ def tied(spelling, columns=COLUMNS):
         "transposed float16",
         "transposed float32",
         "uint4 in blocks, transposed",
+        "float4 in blocks",
         "q4_0",
     ],
 )
