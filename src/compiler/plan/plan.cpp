@@ -22,8 +22,10 @@ bool Plan::may_overwrite(size_t input, size_t output) const {
 }
 
 bool Plan::writes_rows(size_t input, size_t output) const {
-    const SymbolicStep& step = symbolic->steps[symbolic->buffers[inputs.size() + output].first_step];
-    return step.info->op_type == "WriteRows" && std::cmp_equal(step.accesses.front().buffer, input);
+    const Buffer& result = symbolic->buffers[inputs.size() + output];
+    const SymbolicStep& step = symbolic->steps[result.first_step];
+    return result.last_writing_step == result.first_step && step.info->op_type == "WriteRows" &&
+           std::cmp_equal(step.accesses.front().buffer, input);
 }
 
 bool Plan::fits(std::span<const Datum> given) const {

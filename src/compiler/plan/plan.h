@@ -90,7 +90,8 @@ struct Plan {
     /// Whether an output may be written over an input that starts at the same address.
     bool may_overwrite(size_t input, size_t output) const;
 
-    /// Whether an output is an input with some rows written into it. That is the one update that an UndoLog records.
+    /// Whether an output is an input with some rows written into it, and no other change. That is the one update that
+    /// an UndoLog records.
     bool writes_rows(size_t input, size_t output) const;
 };
 

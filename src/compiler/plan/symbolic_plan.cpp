@@ -192,6 +192,7 @@ class Lowerer {
         Buffer& used = symbolic_.buffers[buffer_ids_[buffer]];
         if (used.kind == Buffer::Kind::Constant && !is_packed) used.constant = graph_[buffer].data->tensor();
         if (writes && written_.insert(buffer_ids_[buffer]).second) used.first_step = step;
+        if (writes) used.last_writing_step = step;
         used.last_step = step;
         return {buffer_ids_[buffer], std::move(view), writes};
     }

@@ -72,6 +72,7 @@ struct Buffer {
     Tensor constant;      ///< Its elements, unless every step that reads it holds them packed.
     size_t first_step = 0;
     size_t last_step = 0;
+    size_t last_writing_step = 0;
 };
 
 using BufferId = int;

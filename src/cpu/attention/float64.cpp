@@ -203,7 +203,9 @@ class Backward : Band {
                 static_cast<double*>(operands_[kOfMask]) + layout->batch.offset(matrix) + query * layout->strides.row;
             for (int64_t key = 0; key < problem_.keys; ++key) sums[key * layout->strides.column] += gradients[key];
         }
-        for (int64_t key = 0; key < problem_.keys; ++key) gradients[key] *= slopes[key];
+        // Not even a NaN passes a score that the mask replaces.
+        for (int64_t key = 0; key < problem_.keys; ++key)
+            gradients[key] = slopes[key] == 0 ? 0 : gradients[key] * slopes[key];
     }
 
     Scratch keys_;

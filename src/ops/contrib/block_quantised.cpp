@@ -1,5 +1,6 @@
 // onnxruntime's matmuls and embedding look-up for weights that are quantised in blocks.
 #include <algorithm>
+#include <ranges>
 
 #include "base/shapes.h"
 #include "base/tensors.h"
@@ -40,7 +41,8 @@ enum Input : uint8_t { kRows, kWeights, kScales, kZeroPoints, kGroups, kBias };
 constexpr int64_t kInt8Accuracy = 4;
 
 /// GPTQ scatters each group over K, and g_idx says where to. This brings a group's values together again, in as many
-/// whole blocks as they need, which is one unless the groups are of unequal size.
+/// whole blocks as they need, which is one unless the groups are of unequal size. A block is padded with the first
+/// stored value, which is multiplied by zero.
 struct Regrouping {
     std::vector<int64_t> stored;  ///< For each new place, which of a column's stored values it has.
     std::vector<int64_t> rows;    ///< And which element of a row goes with that. K stands for a zero.
@@ -52,17 +54,18 @@ std::optional<Regrouping> regroup(const Call& c, int64_t depth, int64_t block_si
     const std::optional<Tensor> given = c.constant(kGroups);
     if (!given) return std::nullopt;
     std::vector<std::vector<int64_t>> members(static_cast<size_t>(divide_up(depth, block_size)));
-    // What only fills the last block gets a place too, so that the packed weights can give back every stored byte.
-    std::vector<int64_t> groups = to_integers(*given);
-    groups.resize(static_cast<size_t>(depth));
-    groups.resize(members.size() * static_cast<size_t>(block_size), std::ssize(members) - 1);
-    for (int64_t k = 0; const int64_t group : groups) {
-        if (group < 0 || group >= std::ssize(members)) return std::nullopt;
-        members[group].push_back(k++);
+    const std::vector<int64_t> groups = to_integers(*given);
+    for (int64_t k = 0; k < depth; ++k) {
+        if (groups[k] < 0 || groups[k] >= std::ssize(members)) return std::nullopt;
+        members[groups[k]].push_back(k);
     }
+    // What only fills the last stored block gets a place too, so that the packed weights can give back every byte.
+    std::vector<int64_t>& last = members[std::ranges::max(std::span(groups).first(static_cast<size_t>(depth)))];
+    for (int64_t k = depth; k % block_size != 0; ++k) last.push_back(k);
+
     Regrouping regrouping;
     for (int64_t group = 0; const std::vector<int64_t>& own : members) {
-        const int64_t blocks = std::max<int64_t>(1, divide_up(std::ssize(own), block_size));
+        const int64_t blocks = divide_up(std::ssize(own), block_size);
         regrouping.groups.insert(regrouping.groups.end(), blocks, group++);
         for (int64_t i = 0; i < blocks * block_size; ++i) {
             const bool is_member = i < std::ssize(own);
@@ -110,7 +113,11 @@ Expr times_weights(const Call& c, int64_t columns, int64_t depth) {
     PackedBlocks weights = weights_of(c, columns, depth);
     if (std::optional<Regrouping> found = c.has(kGroups) ? regroup(c, depth, weights.block_size) : std::nullopt) {
         weights.groups = {};
-        if (!std::ranges::is_sorted(found->stored)) {
+        const std::vector<int64_t>& groups = found->groups;
+        const bool changes_nothing =
+            std::ranges::is_sorted(found->stored) &&
+            std::ranges::equal(groups, std::views::iota(int64_t{0}, divide_up(depth, weights.block_size)));
+        if (!changes_nothing) {
             if (std::ranges::count(found->rows, depth) > 0) rows = with_zero_appended(rows);
             rows = gather(rows, integers(rows, found->rows), -1);
             weights.length = round_up(depth, weights.block_size);

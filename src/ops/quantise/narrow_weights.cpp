@@ -1,5 +1,8 @@
 #include "ops/quantise/narrow_weights.h"
 
+#include <algorithm>
+#include <ranges>
+
 #include "cpu/gemm/narrow/matmul.h"
 #include "ops/packed_weights.h"
 #include "ops/rules.h"
@@ -48,6 +51,10 @@ Product product_of(const Call& c) {
 std::optional<std::pair<size_t, size_t>> range_of_part(const Source& source, Part part) {
     const auto& [dtype, offset, column_stride, depth_stride, packing] = source.planes[part];
     const int64_t length = source.stored_length(part);
+    const auto is_packed = [&](int64_t scale) { return std::ranges::binary_search(source.block_order, scale); };
+    if (part == kScales && !source.order.empty() &&
+        !std::ranges::all_of(std::views::iota(int64_t{0}, length), is_packed))
+        return std::nullopt;
     // GGUF's blocks hold their scales too.
     if (packing == Plane::Packing::Gguf) return std::pair(0, source.columns * column_stride);
     if (!fills_range({dtype, {source.columns, length}, {column_stride, depth_stride}})) return std::nullopt;

@@ -169,6 +169,19 @@ def test_a_trained_mask_in_float64(shape):
     )
 
 
+@pytest.mark.parametrize(("dtype", "numbers"), [("float", np.float32), ("double", np.float64)])
+def test_the_nan_of_a_query_that_sees_no_key_stops_at_the_mask(dtype, numbers):
+    seen, feeds = flags(1, 1, 70, 101), {name: numbers(x) for name, x in operands().items()}
+    seen[0, 0, 3] = False
+    model = model_of(f"{SCORES} m = Where(M, s, lowest) p = Softmax(m) {RESULT}", "bool", dtype)
+    seed = numbers(normal(2, 2, 70, 21))
+    got = ow.InferenceSession(ow.grad(model, wrt=["Q", "K"])).run(None, feeds | {"M": seen, "Y_grad": seed})[1:]
+    q, k, v = (torch.tensor(x, requires_grad=True) for x in feeds.values())
+    y = (q @ k.mT).where(torch.tensor(seen), -np.inf).softmax(-1) @ v
+    assert np.isfinite(got[1]).all()
+    assert_same(got, [x.numpy() for x in torch.autograd.grad(y, [q, k], torch.tensor(seed))], rtol=1e-3, atol=1e-4)
+
+
 def test_a_query_that_sees_no_key_in_float64():
     seen = flags(2, 1, 70, 101)
     seen[0, 0, 3] = False

@@ -219,6 +219,19 @@ def test_state_that_a_later_stage_scatters_into_or_returns_is_kept_apart():
     assert stream.run(["z"], feeds) == [3]
 
 
+@pytest.mark.parametrize("front", ["u = Identity(x)", "k = Equal(at, at) u = Compress<axis = 0>(x, k)"])
+def test_a_failure_undoes_a_scatter_that_follows_the_new_rows(front):
+    stream = session_of(f"""g (float[1,1,1] x, int64[1] at, int64 pick, float[1,3,1] s)
+        => (float[3,1] z, float[1,3,1] s_out) <int64[1,3] corner = {{0, 0, 0}}, float[1] much = {{100}}> {{
+        {front} w = TensorScatter<axis = 1>(s, u, at) s_out = ScatterND<reduction = "add">(w, corner, much)
+        z = Gather(s_out, pick) }}""").stream()
+    feeds = {"x": np.ones((1, 1, 1), np.float32), "at": ints(1), "pick": np.int64(0)}
+    stream.run(["z"], feeds)
+    with pytest.raises(ow.InputError, match="out of range"):
+        stream.run(["z"], feeds | {"at": ints(2), "pick": np.int64(9)})
+    assert stream.state["s"].ravel().tolist() == [100, 1, 0]
+
+
 def accumulator(state="h_in", successor="h_out", shape="N, 3"):
     return ow.InferenceSession(
         parse(f"""g (float[N, 3] x, float[{shape}] "{state}") => (float[N, 3] y, float[{shape}] "{successor}") {{

@@ -55,7 +55,7 @@ struct Source {
     std::array<Plane, kParts.size()> planes;
 
     /// If not empty, where each row of the matrix is among a column's stored values, and each block among its scales.
-    /// Every stored value and scale is named, and may be named again.
+    /// Every stored value is named, perhaps more than once. The scale of an empty group is not.
     std::vector<int64_t> order;
     std::vector<int64_t> block_order;
 

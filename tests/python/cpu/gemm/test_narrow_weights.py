@@ -59,11 +59,13 @@ def scattered(bits, block_size, depth, zero_points=None, shuffles=True):
     return Weights(nodes[:-1] + (", g)" if zero_points else ', "", g)'), constants, real[order])
 
 
-def in_unequal_groups(bits, block_size, depth, zero_points=None):
-    """As a shard of such weights has them. The second group is empty, and the third is longer than a block."""
+def in_unequal_groups(bits, block_size, depth, zero_points=None, only_group=None):
+    """As a shard of such weights has them. The second group is empty and has no scale, and the third is long."""
     nodes, constants, _ = nbits(bits, block_size, depth, zero_points)
     groups = integers(0, constants["s"].shape[1], depth)
     groups[groups == 1] = 2
+    groups[:] = groups if only_group is None else only_group
+    constants["s"][:, 1] = np.nan
 
     def unpacked(codes):
         return (codes.reshape(COLUMNS, -1, 1) >> np.arange(0, 8, bits) & 2**bits - 1).reshape(COLUMNS, -1)
@@ -133,6 +135,8 @@ SPELLINGS = {
     "4 bits, g_idx, zero points, a part of a block": lambda: scattered(4, 32, 403, "packed"),
     "2 bits, g_idx, float zero points": lambda: scattered(2, 128, 384, "float"),
     "4 bits, unequal groups": lambda: in_unequal_groups(4, 32, 416),
+    "4 bits, all in the first group": lambda: in_unequal_groups(4, 32, 403, only_group=0),
+    "4 bits, all in the last group": lambda: in_unequal_groups(4, 32, 416, only_group=12),
     "8 bits, unequal groups, zero points, a part of a block": lambda: in_unequal_groups(8, 128, 403, "packed"),
     "4 bits, bitsandbytes' FP4": lambda: bnb4(0, 16),
     "4 bits, bitsandbytes' NF4": lambda: bnb4(1, 64),

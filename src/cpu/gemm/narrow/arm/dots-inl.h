@@ -28,7 +28,7 @@ struct Sdot {
     static constexpr int32_t kWeightShift = kFlips ? -128 : 0;
 
     static HWY_INLINE Lanes add(Lanes sums, Lanes weights, Ints activations) {
-        if constexpr (kFlips) weights ^= hn::BitCast(kInts, hn::Set(Tag<uint8_t>(), 0x80)).raw;
+        if constexpr (kFlips) weights = veorq_s32(weights, vreinterpretq_s32_u8(vdupq_n_u8(0x80)));
         return sdot(sums, weights, activations.raw);
     }
 };
