@@ -4,6 +4,7 @@
 #include <bit>
 #include <cstring>
 
+#include "base/cpu.h"
 #include "base/memory.h"
 #include "cpu/simd/targets.h"
 #include "loop_ir/element_operations.h"
@@ -58,7 +59,8 @@ HWY_INLINE Floats load_widened(const Stored<kType>* row, VectorPart<kWhole> part
     }
 }
 
-/// A row of `b`. Each load prefetches its counterpart in what follows, into the second-level cache.
+/// A row of `b`. Each load prefetches its counterpart in what follows, into the second-level cache. AMD's
+/// processors read memory faster into the first.
 template <DType kType>
 class Row {
   public:
@@ -69,13 +71,15 @@ class Row {
 
     template <bool kWhole>
     HWY_INLINE Floats load(VectorPart<kWhole> part, int64_t shift = 0) const {
-        __builtin_prefetch(std::bit_cast<const void*>(later_ + (part.first + shift) * sizeof(Stored<kType>)), 0, 2);
+        const auto* const later = std::bit_cast<const void*>(later_ + (part.first + shift) * sizeof(Stored<kType>));
+        fills_l1_ ? __builtin_prefetch(later, 0, 3) : __builtin_prefetch(later, 0, 2);
         return load_widened<kType>(data_ + shift, part);
     }
 
   private:
     const Stored<kType>* data_;
     uintptr_t later_;  ///< Not a pointer, since what follows may have fewer rows.
+    bool fills_l1_ = kThisCpu.follows_streams;
 };
 
 /// Stores the total of each vector's lanes, for kRows rows of kSums.
