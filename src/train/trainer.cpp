@@ -2,10 +2,12 @@
 
 #include <cmath>
 #include <cstring>
+#include <numeric>
 
 #include "autodiff/parameters.h"
 #include "base/context.h"
 #include "base/dtypes.h"
+#include "base/memory.h"
 #include "base/tensors.h"
 #include "compiler/passes/export.h"
 #include "graph/lookups.h"
@@ -37,6 +39,12 @@ Tensor zeros_like(const Tensor& tensor) {
     Tensor zeros(tensor.dtype(), tensor.shape());
     std::memset(zeros.data(), 0, zeros.bytes());
     return zeros;
+}
+
+bool is_large(std::span<const Tensor> tensors) {
+    constexpr size_t kLargeBytes = size_t{16} << 20;
+    return std::transform_reduce(tensors.begin(), tensors.end(), size_t{0}, std::plus(), std::mem_fn(&Tensor::bytes)) >=
+           kLargeBytes;
 }
 
 void check_sample_weights(const Tensor& weights) {
@@ -84,6 +92,10 @@ Trainer::State::State(Model given_model, TrainerOptions given_options)
     for (const auto& [id, port] : std::span(objective.training.inputs).subspan(objective.data.size())) {
         tensors.push_back(objective.training[id].data->tensor().clone());
         names.push_back(port.name);
+    }
+    for (Graph* const graph : {&objective.training, &objective.evaluation}) {
+        for (const Terminal& input : std::span(graph->inputs).subspan(objective.data.size()))
+            (*graph)[input.value] = {Value::Kind::Input, (*graph)[input.value].name, (*graph)[input.value].type};
     }
     for (size_t i = 0; i < objective.weights.size(); ++i) {
         for (const std::string_view slot : slot_names(options)) {
@@ -149,6 +161,7 @@ void Trainer::State::gather_inputs(const Batch& batch, std::vector<Datum>& input
 
 Trainer::State::Runner& Trainer::State::runner_for(const StepForm& form) {
     if (const auto found = std::ranges::find(runners_, form, &Runner::form); found != runners_.end()) return *found;
+    if (runners_.empty() && is_large(tensors)) release_free_memory();  // The initial weights wait in the pool.
     Graph graph = step_graph(objective, options, form, own_operators_on(options.device));
     seed_from_key(graph);
     using Names = std::vector<std::string>;
@@ -258,8 +271,9 @@ void Trainer::State::count_step(const Batch& batch, const StepForm& form) {
 
 Trainer::Trainer(const Model& model, TrainerOptions options)
     : state_(std::make_unique<State>(without_checkpoint(model), std::move(options))) {
-    // A weight that cannot be written back is better refused now than after it is trained.
-    with_weights(*state_, [](const Tensor& tensor) { return tensor.to(nullptr); });
+    // Nothing reads the initial weights again, so the model gets the trainer's own tensors in their place. This also
+    // refuses a weight that cannot be written back, which is better done now than after it is trained.
+    state_->model = with_weights(*state_, [](const Tensor& tensor) { return tensor.to(nullptr); });
 }
 
 Trainer::~Trainer() = default;

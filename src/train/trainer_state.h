@@ -26,7 +26,7 @@ Model without_checkpoint(const Model& model);
 struct Trainer::State {
     State(Model given_model, TrainerOptions given_options);
 
-    Model model;
+    Model model;  ///< Its trained weights are stale or changing, and are replaced wherever it is written out.
     TrainerOptions options;
     Objective objective;
 

@@ -60,3 +60,15 @@ def test_the_backward_pass_holds_no_float_copy_of_the_base():
     before = resident_bytes()
     trainer.step(x, x)
     assert resident_bytes() - before < width * width * 4 / 2
+
+
+@pytest.mark.own_process
+def test_a_trainer_does_not_keep_the_initial_weights(tmp_path):
+    width, path = 3000, tmp_path / "model.onnx"
+    model = parse(f"g (float[N,{width}] x) => (float[N,{width}] y) {{ y = MatMul(x, w) }}")
+    model.graph.initializer.append(numpy_helper.from_array(normal(width, width) / width, "w"))
+    path.write_bytes(model.SerializeToString())
+    x, before = normal(2, width), resident_bytes()
+    trainer = ow.Trainer(path, optimizer=ow.SGD(0.1), threads=1)
+    trainer.step(x, x)
+    assert resident_bytes() - before < 1.5 * 4 * width * width
