@@ -116,7 +116,7 @@ constexpr MicroKernel micro_kernel_of(int64_t a_bytes, int64_t products_per_cycl
             .lanes = kStep,
             .panel_width = kWidth,
             .register_rows = Method::kGroupRows,
-            .k_block = (48 << 10) / kWidth,
+            .k_block = (32 << 10) / kWidth,  // Widened, it stays in the first-level cache beside its scales.
             .k_step = 1,
             .products_per_cycle = products_per_cycle,
             .multiply = &multiply_tile<Method>};

@@ -10,7 +10,7 @@ NarrowRight::NarrowRight(const Matrix& weights, const Method& method, Bytes pref
       widened_format_(weights.format()),
       blocks_{.prefetch_bounds = prefetch_bounds} {
     if (method.widen == nullptr) return;
-    k_block_ = std::min(k_block_, method.micro.k_block);
+    k_block_ = std::min(k_block_, method.int8 != nullptr ? method.micro.k_block_for(k_block_) : method.micro.k_block);
     widened_format_.bits = 8;
     widened_format_.scales = DType::Float32;
     widened_.emplace(method.int8 != nullptr ? k_block_ / widened_format_.block_size * widened_format_.block_bytes()
