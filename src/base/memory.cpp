@@ -76,6 +76,8 @@ class Pool {
         return block.bytes >= least && block.bytes <= most ? std::move(block) : Block();
     }
 
+    void free_oversized() { take_oversized(0, 0); }
+
     void give_oversized(Block block) {
         if (block.bytes > share_ || !os::offer_pages(block.data.get(), block.bytes)) return;
         const auto lock = lock_object(this);
@@ -160,7 +162,7 @@ std::shared_ptr<void> any_block(size_t bytes, size_t slack = 1) {
     Block block = pool().take(bytes, bytes * slack);
     if (!block.data) {
         while (slack > 1 && pool().take(bytes / slack, bytes).data) continue;  // The fresh block does their work too.
-        if (bytes >= kCheckedFrom) pool().take_oversized(0, 0);                // It should not add to the peak.
+        if (bytes >= kCheckedFrom) pool().free_oversized();                    // It should not add to the peak.
         block = fresh_block(bytes);
     }
     bytes = block.bytes;
