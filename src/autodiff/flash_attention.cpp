@@ -28,14 +28,18 @@ class AttentionMatch {
           values_(last.node().inputs[1]),
           origins_(last.node().origins) {
         const Type& values = graph_[values_].type;
-        if ((values.dtype != DType::Float32 && values.dtype != DType::Float64) || values.rank() < 3) return;
+        if ((values.dtype != DType::Float32 && values.dtype != DType::Float64) || values.rank() < 2) return;
         const ValueId weights = before_dropout(before_regrouping(before_stretching(last.node().inputs[0])));
         const size_t frames_after_dropout = frames_.size();
         const ValueId logits = before_regrouping(before_softmax(before_regrouping(weights)));
         if (frames_.size() > frames_after_dropout) regrouped_weights_ = weights;
         const ValueId scores = before_scalings(before_regrouping(before_scalings(before_cap(before_masks(logits)))));
         const Node* const first = take(scores, "MatMul");
-        if (first == nullptr || rank(first->inputs[0]) < 2 || rank(first->inputs[1]) < 3) return;
+        if (first == nullptr || rank(first->inputs[0]) < 2 || rank(first->inputs[1]) < 2) return;
+        // A single matrix that a whole batch is multiplied by is a layer's weights.
+        if (std::min(rank(first->inputs[1]), values.rank()) == 2 &&
+            std::max({rank(first->inputs[0]), rank(first->inputs[1]), values.rank()}) > 2)
+            return;
         logits_ = logits;
         if (frames_.empty() || only_folds_batch(*first)) first_ = first;
     }

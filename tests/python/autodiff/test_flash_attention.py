@@ -197,6 +197,13 @@ def test_a_mask_that_is_stretched_along_the_keys(hidden_queries):
     check(model, operands() | {"M": seen}, lambda q, k, v, m: (q @ k.mT).where(m, -3).softmax(-1) @ v)
 
 
+def test_attention_of_one_sequence_and_one_head():
+    body = "t = Transpose(K) s = MatMul(Q, t) p = Softmax(s) Y = MatMul(p, V)"
+    model = parse(f"g (double[?,?] Q, double[?,?] K, double[?,?] V) => (double[?,?] Y) {{ {body} }}")
+    feeds = {name: x[0, 0] for name, x in operands().items()}
+    check_in_float64(model, feeds, lambda q, k, v: (q @ k.mT).softmax(-1) @ v)
+
+
 def test_attention_in_einsum():
     body = (
         's = Einsum<equation = "bhid,bhjd->bhij">(Q, K) p = Softmax(s) Y = Einsum<equation = "bhij,bhjd->bhid">(p, V)'
