@@ -109,6 +109,11 @@ std::vector<Datum> run_stage(const Plan& plan, std::vector<Datum> slots) {
     return follow(symbolic.results, slots);
 }
 
+std::vector<Datum> run_stages(const Plan& first, std::vector<Datum> inputs) {
+    std::vector<Datum> results = run_stage(first, std::move(inputs));
+    return first.symbolic->rest ? first.symbolic->rest->run(std::move(results)) : std::move(results);
+}
+
 std::shared_ptr<const Plan> Program::plan_for(std::span<const Datum> inputs) const {
     if (inputs.size() != graph_.inputs.size()) {
         fail<ModelError>("graph '{}' has {} inputs, and is given {}", graph_.name, graph_.inputs.size(), inputs.size());
@@ -140,8 +145,7 @@ std::shared_ptr<const Plan> Program::plan_for(std::span<const Datum> inputs) con
 std::vector<Datum> Program::run(std::vector<Datum> inputs) const {
     Context::current().check_cancellation();
     const std::shared_ptr<const Plan> plan = plan_for(inputs);
-    std::vector<Datum> results = run_stage(*plan, std::move(inputs));
-    return plan->symbolic->rest ? plan->symbolic->rest->run(std::move(results)) : std::move(results);
+    return run_stages(*plan, std::move(inputs));
 }
 
 }  // namespace onnxweld

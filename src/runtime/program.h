@@ -64,4 +64,7 @@ class Program final : public Executable {
 /// The results of one stage, given its inputs.
 std::vector<Datum> run_stage(const Plan& plan, std::vector<Datum> slots);
 
+/// Those of the whole program, given the plan of its first stage.
+std::vector<Datum> run_stages(const Plan& first, std::vector<Datum> inputs);
+
 }  // namespace onnxweld

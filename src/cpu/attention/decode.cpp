@@ -9,6 +9,7 @@
 #include <cmath>
 
 #include "base/lru_cache.h"
+#include "cpu/attention/dense.h"
 #include "cpu/attention/mask_summary.h"
 #include "cpu/attention/row_products.h"
 
@@ -145,10 +146,6 @@ Corners moved(Corners corners, std::span<const Axis> axes, int64_t index) {
         for (size_t i = 0; i < corners.size(); ++i) corners[i] += along * axis->strides[i];
     }
     return corners;
-}
-
-Matrix transposed(const Matrix& x) {
-    return {x.dtype, x.data, x.columns, x.rows, {x.strides.column, x.strides.row}};
 }
 
 /// One thread's work on some teams.

@@ -7,8 +7,7 @@
 namespace onnxweld::attention {
 
 /// As `kernel`, but the keys are rows, [..., keys, depth], and the weights may have dropout. Any of the inputs after
-/// the values may be left out, and all but the mask and kKept are floats of the
-/// settings' type.
+/// the values may be left out, and all but the mask and kKept are floats of the settings' type.
 Kernel forward_kernel(const Settings& settings, size_t input_count, std::optional<LoopProgram> epilogue);
 Kernel forward_kernel(const BasicSettings<double>& settings, size_t input_count, std::optional<LoopProgram> epilogue);
 

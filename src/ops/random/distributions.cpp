@@ -10,9 +10,6 @@
 namespace onnxweld {
 namespace {
 
-// They stay in the first-level cache until they are rounded.
-constexpr int64_t kDrawnAtOnce = 2048;
-
 /// A node has one stream in a session, so its numbers go on, and do not start again, when it is compiled anew.
 std::shared_ptr<const RandomStream> own_stream(const KernelCall& c) {
     const double seed = c.attributes.real("seed", 0);
@@ -64,12 +61,20 @@ Distribution uniform(const KernelCall& c) {
     return uniform_of(c, c.output(0).dtype);
 }
 
-void fill(const Array& results, const RandomStream& stream, const Distribution& distribution) {
-    const int64_t count = results.shape.count();
+/// Draws `count` numbers, and calls `take(numbers, first)` for one block of them after another.
+template <class Take>
+void draw_in_blocks(int64_t count, const RandomStream& stream, const Distribution& distribution, Take take) {
+    constexpr int64_t kBlock = 2048;  // In the first-level cache until it is taken.
     std::vector<double> numbers;
-    for (int64_t first = 0; first < count; first += kDrawnAtOnce) {
-        numbers.resize(static_cast<size_t>(std::min(kDrawnAtOnce, count - first)));
+    for (int64_t first = 0; first < count; first += kBlock) {
+        numbers.resize(static_cast<size_t>(std::min(kBlock, count - first)));
         distribution(stream, numbers);
+        take(numbers, first);
+    }
+}
+
+void fill(const Array& results, const RandomStream& stream, const Distribution& distribution) {
+    draw_in_blocks(results.shape.count(), stream, distribution, [&](const std::vector<double>& numbers, int64_t first) {
         if (results.dtype == DType::Float64) {
             std::ranges::copy(numbers, results.data<double>() + first);
         } else if (results.dtype == DType::Float32) {
@@ -78,7 +83,7 @@ void fill(const Array& results, const RandomStream& stream, const Distribution& 
             const Tensor halves = from_doubles(results.dtype, {std::ssize(numbers)}, numbers);
             copy_elements(results.dtype, results.data<uint16_t>() + first, halves.data(), halves.count());
         }
-    }
+    });
 }
 
 /// The result is like the input if there is one, and else has the shape in an attribute.
@@ -126,16 +131,14 @@ Kernel lower_seeded_flips(const KernelCall& c) {
     const DType dtype = dtype_attribute(c, "dtype", DType::Float32);
     return simple_kernel(c, [dtype, stream = own_stream(c), distribution = uniform_of(c, dtype),
                              outcomes = outcomes_of(c), bound = c.attributes.real("bound", 0)](const Arrays& a) {
-        const int64_t count = a.out(0).shape.count();
-        std::vector<double> numbers;
-        for (int64_t first = 0; first < count; first += kDrawnAtOnce) {
-            numbers.resize(static_cast<size_t>(std::min(kDrawnAtOnce, count - first)));
-            distribution(*stream, numbers);
-            std::ranges::transform(numbers, a.out(0).data<bool>() + first, [&](double number) {
-                if (dtype == DType::Float32) number = static_cast<float>(number);
-                return outcomes[number < bound ? 0 : number == bound ? 1 : 2];
-            });
-        }
+        const auto flip = [&](double number) {
+            if (dtype == DType::Float32) number = static_cast<float>(number);
+            return outcomes[number < bound ? 0 : number == bound ? 1 : 2];
+        };
+        draw_in_blocks(a.out(0).shape.count(), *stream, distribution,
+                       [&](const std::vector<double>& numbers, int64_t first) {
+                           std::ranges::transform(numbers, a.out(0).data<bool>() + first, flip);
+                       });
     });
 }
 

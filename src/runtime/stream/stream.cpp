@@ -154,7 +154,7 @@ struct Stream::State {
     }
 
     /// A stage updates in place an input that nothing else holds. So each buffer is lent with an owner of its own.
-    std::vector<Datum> compute_in_stages(const std::vector<Held>& values, std::vector<Datum> inputs,
+    std::vector<Datum> compute_in_stages(const Plan& first, const std::vector<Held>& values, std::vector<Datum> inputs,
                                          UndoLog& log) const {
         last->request->check(inputs);
         std::vector<std::weak_ptr<void>> loans;
@@ -166,7 +166,8 @@ struct Stream::State {
             loans.push_back(loan);
             log.protect(buffer.data());
         }
-        std::vector<Datum> outputs = last->request->program.run(std::move(inputs));
+        Context::current().check_cancellation();
+        std::vector<Datum> outputs = run_stages(first, std::move(inputs));
 
         // With a second owner, any other output that is still a part of a buffer gets copied.
         std::vector<std::shared_ptr<void>> second_owners(loans.size());
@@ -188,7 +189,7 @@ struct Stream::State {
         const std::vector<Datum> inputs = arrange(values, feeds);
         if (engine->device() != nullptr) return engine->run(request, inputs);
         const std::shared_ptr<const Plan> plan = request.plan_for(inputs);
-        if (!plan->symbolic->is_direct) return compute_in_stages(values, inputs, log);
+        if (!plan->symbolic->is_direct) return compute_in_stages(*plan, values, inputs, log);
         if (make_room(values, *plan)) return compute(values, feeds, log);
 
         std::vector<Datum> outputs(plan->outputs.size());

@@ -11,7 +11,7 @@ namespace onnxweld {
 namespace {
 
 // Files have three or four nodes between a constant and its reader. Copying them recurses.
-constexpr size_t kDeepestRecipe = 16;
+constexpr size_t kLongestChain = 16;
 
 /// A view that repeats its input is left out, since a loop's body might have to fill it in each iteration.
 bool rearranges(const Graph& graph, const Node& node) {
@@ -58,8 +58,8 @@ UnfoldedWeights::UnfoldedWeights(const Graph& graph) : graph_(graph) {
         if (!reads_weights || node.outputs.size() != 1) continue;
         if (!rearranges(graph, node) && !widens_weights(graph, node, graph[node.outputs.front()].type)) continue;
         size_t depth = 1;
-        for (const ValueId id : node.inputs) depth = std::max(depth, contains(id) ? recipes_.at(id).depth + 1 : 0);
-        if (depth <= kDeepestRecipe) recipes_.emplace(node.outputs.front(), Recipe{node, depth});
+        for (const ValueId id : node.inputs) depth = std::max(depth, contains(id) ? producers_.at(id).depth + 1 : 0);
+        if (depth <= kLongestChain) producers_.emplace(node.outputs.front(), Producer{node, depth});
     }
 }
 
@@ -67,7 +67,7 @@ ValueId UnfoldedWeights::copy_into(Graph& target, ValueId id, std::vector<ValueI
     if (id == kAbsent) return id;
     if (ids[id] != kAbsent) return ids[id];
     if (!contains(id)) return ids[id] = target.add_value(graph_[id]);
-    Node node = recipes_.at(id).node;
+    Node node = producers_.at(id).node;
     for (ValueId& input : node.inputs) input = copy_into(target, input, ids);
     node.outputs = {ids[id] = target.add_value({.name = graph_[id].name})};
     node.postponed = false;

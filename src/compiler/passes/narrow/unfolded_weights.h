@@ -14,7 +14,7 @@ class UnfoldedWeights {
   public:
     explicit UnfoldedWeights(const Graph& graph);
 
-    bool contains(ValueId id) const { return recipes_.contains(id); }
+    bool contains(ValueId id) const { return producers_.contains(id); }
 
     /// Whether the value is one of those, or a constant.
     bool can_copy(ValueId id) const { return contains(id) || graph_[id].kind == Value::Kind::Constant; }
@@ -23,13 +23,13 @@ class UnfoldedWeights {
     ValueId copy_into(Graph& target, ValueId id, std::vector<ValueId>& ids) const;
 
   private:
-    struct Recipe {
+    struct Producer {
         Node node;
         size_t depth;
     };
 
     const Graph& graph_;
-    std::unordered_map<ValueId, Recipe> recipes_;
+    std::unordered_map<ValueId, Producer> producers_;
 };
 
 /// Moves the unfolded weights that a node captures into its subgraphs.

@@ -23,8 +23,8 @@ Panel NarrowRight::panel(int64_t /*matrix*/, Interval columns, int64_t k) {
                 std::min(format.width, columns.size())};
     const std::byte* const first = weights_.at(k, columns.first);
     const int64_t bytes = panel.depth / format.block_size * format.block_bytes();
-    // What is widened is read all at once, before its tile starts.
     panel.is_streamed = method_.streams;
+    // What is widened is read all at once, before its tile starts.
     const int64_t distance = method_.streams ? kStreamingDistance : widened_ ? bytes : Prefetcher::kWindowBytes;
     if (widened_ || method_.streams || !kThisCpu.follows_streams)
         panel.ahead = {first + distance, static_cast<size_t>(bytes)};
